@@ -1,0 +1,1 @@
+"""What generated code is written against: calls going out, models coming back."""

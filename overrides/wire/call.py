@@ -1,0 +1,90 @@
+"""A call as a generated method states it, before anything is encoded or checked."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import IO, Any, Final, NamedTuple, TypeAlias
+
+CAP_FIELD: Final = "generation_spend_cap_usd"
+
+Usd: TypeAlias = int | float | Decimal
+Content: TypeAlias = bytes | IO[bytes]
+#: A file in a multipart body: its content, or (name, content), or (name, content, media type).
+FilePart: TypeAlias = Content | tuple[str, Content] | tuple[str, Content, str]
+
+
+class Unset(enum.Enum):
+    """The type of `UNSET`: a field that was left out, which is not the same as a null."""
+
+    UNSET = enum.auto()
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return "UNSET"
+
+
+UNSET: Final = Unset.UNSET
+
+
+class Operation(NamedTuple):
+    """What the document and the overlay say about one route."""
+
+    method: str
+    #: A template such as `/v1/jobs/{id}`.
+    path: str
+    paid: bool = False
+    #: The body has the cap field, so Sume enforces the cap. Otherwise the client does.
+    cap_in_body: bool = False
+    #: It may be sent again after a send that may have arrived. Reads always may.
+    resendable: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.path}"
+
+
+class Call(NamedTuple):
+    """One use of an operation. Names are the wire's, and `UNSET` values are left out."""
+
+    operation: Operation
+    #: One value for each `{placeholder}` of the path, in order.
+    path: Sequence[object] = ()
+    #: A list repeats its name, and a mapping becomes `name[key]`.
+    query: Mapping[str, object] | None = None
+    headers: Mapping[str, object] | None = None
+    #: Plain JSON, in which objects with `to_dict()` may stand. Never holds the cap.
+    body: object = UNSET
+    #: JSON, multipart and URL-encoded bodies are encoded; any other is `Content` or text.
+    media_type: str = "application/json"
+    extra_body: Mapping[str, object] | None = None
+    timeout: float | None = None
+
+
+class Terms(NamedTuple):
+    """The arguments that every paid call adds."""
+
+    cap: Usd
+    business_id: str | None = None
+    take: int | str = 0
+    idempotency_key: str | None = None
+    allow_unpriced: bool = False
+
+
+class Paging(NamedTuple):
+    """Where a list's reply keeps its items and cursor, and which query field takes the cursor."""
+
+    items: Sequence[str]
+    cursor: Sequence[str]
+    parameter: str
+
+
+def dig(value: Any, *path: str) -> Any:
+    """Return what lies at `path` in plain JSON, or `None` if the shape is another."""
+    for name in path:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(name)
+    return value
