@@ -1,0 +1,186 @@
+# What we know about Sume that its document does not say. Routes are matched by method and path,
+# whatever their {placeholders} are called. The drift report names entries that are no longer needed.
+
+# Verdicts that overrule the document. A write is otherwise paid if its body has the cap field, if it
+# declares Idempotency-Key or a 402, or if it creates a job or a run.
+#   paid:       the call needs a cap and gets a key
+#   resendable: it may be sent again after a send that may have arrived
+rules:
+  POST /v1/agent/completions: {paid: true, resendable: true}
+  POST /v1/image-router/generate: {paid: true, resendable: true}
+  POST /v1/video-router/generate: {paid: true, resendable: true}
+  POST /v1/sume/remix/motion-transfer/v1.0: {paid: true, resendable: true}
+  POST /v1/sume/remix/object-swap/v1.0: {paid: true, resendable: true}
+  POST /v1/sume/remix/restyle/v1.0: {paid: true, resendable: true}
+  POST /v1/open/estimate: {paid: false, resendable: true}
+  POST /v1/jobs/{id}/cancel: {paid: false, resendable: true}
+  # A key made from the body would give two files of one size the same URL.
+  POST /v1/files/generate-upload-url: {paid: false, resendable: true}
+
+# What the hand-written code calls. A document that lacks any of it is refused.
+needs:
+  POST /v1/agent/completions: [instruction, generation_spend_cap_usd]
+  POST /v1/image-router/generate: [model, prompt]
+  POST /v1/video-router/generate: [model]
+  POST /v1/open/estimate: []
+  GET /v1/open/balance: []
+  GET /v1/open/catalog: []
+  GET /v1/jobs: []
+  GET /v1/jobs/{id}: []
+  GET /v1/jobs/{id}/status: []
+  GET /v1/jobs/{id}/result: []
+  POST /v1/jobs/{id}/cancel: []
+  POST /v1/files/generate-upload-url: []
+
+# Live routes that the document lacks, as OpenAPI operations. Each is added only while it is lacking.
+additions:
+  POST /v1/open/estimate:
+    summary: Price a router request.
+    description: Free. It does not validate the request, and a model that it does not list is a 404.
+    requestBody:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [model, input]
+            properties:
+              model: {type: string}
+              input: {type: object, description: The request's other fields.}
+    responses:
+      '200':
+        description: OK.
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [data]
+              properties:
+                data:
+                  type: object
+                  required: [usd, usd_micros]
+                  properties:
+                    model: {type: string}
+                    currency: {type: string}
+                    usd: {type: string, description: A decimal number of US dollars.}
+                    usd_micros: {type: integer}
+                    route: {type: string}
+                    billing:
+                      type: object
+                      properties:
+                        unit: {type: string}
+                        quantity: {type: number, description: Can be fractional.}
+                        duration_seconds: {type: number}
+                        resolution: {type: string}
+  GET /v1/open/balance:
+    summary: Get the balance.
+    responses:
+      '200':
+        description: OK.
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [data]
+              properties:
+                data:
+                  type: object
+                  required: [balance, balance_usd_micros]
+                  properties:
+                    balance: {type: number}
+                    balance_usd_micros: {type: integer}
+  GET /v1/open/catalog:
+    summary: List models and their prices.
+    responses:
+      '200':
+        description: OK.
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [data]
+              properties:
+                data:
+                  type: object
+                  required: [models]
+                  properties:
+                    currency: {type: string}
+                    models:
+                      type: array
+                      items:
+                        type: object
+                        required: [id]
+                        properties:
+                          id: {type: string, description: May hold a slash.}
+                          slug: {type: string}
+                          name: {type: string}
+                          kind: {type: string}
+                          description: {type: string}
+                          company:
+                            type: object
+                            properties:
+                              slug: {type: string}
+                              name: {type: string}
+                          modes:
+                            type: array
+                            items: {type: string}
+                          constraints:
+                            type: array
+                            items: {type: string}
+                          pricing:
+                            type: object
+                            properties:
+                              currency: {type: string}
+                              unit: {type: string}
+                              qualifier: {type: string}
+                              from_usd: {type: string}
+                              from_usd_micros: {type: integer}
+                              to_usd: {type: string}
+                              options:
+                                type: array
+                                items:
+                                  type: object
+                                  properties:
+                                    label: {type: string}
+                                    usd: {type: string}
+                                    usd_micros: {type: integer}
+                                    route: {type: string}
+                                    resolution: {type: string}
+                                    quality: {type: string}
+                                    audio: {type: boolean}
+                          capabilities:
+                            type: object
+                            properties:
+                              text_to_video: {type: boolean}
+                              image_to_video: {type: boolean}
+                              end_frame: {type: boolean}
+                              reference_images: {type: boolean}
+                              reference_videos: {type: boolean}
+                              reference_audios: {type: boolean}
+                              video_to_video: {type: boolean}
+                              audio: {type: boolean}
+                              lipsync: {type: boolean}
+                              text_to_image: {type: boolean}
+                              image_edit: {type: boolean}
+                              resolutions:
+                                type: array
+                                items: {type: string}
+                              aspect_ratios:
+                                type: array
+                                items: {type: string}
+                              qualities:
+                                type: array
+                                items: {type: string}
+                              output_formats:
+                                type: array
+                                items: {type: string}
+                              max_images: {type: integer}
+                              duration_seconds:
+                                type: object
+                                properties:
+                                  min: {type: number}
+                                  max: {type: number}
+                              duration_values:
+                                type: array
+                                items: {type: number}
+                          request_fields: {type: object}
