@@ -1,0 +1,126 @@
+"""The other host: it takes uploads and serves artifacts, and has no use for an API key."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from . import bodies
+from .artifacts import artifacts_of, job_id_of
+from .clock import Clock, timestamp
+from .jobs import Job
+from .messages import JSON, Reply, Request, bytes_reply, data_reply, redirect_reply
+from .refusals import Refusal, invalid
+from .settings import Settings
+
+_MAX_UPLOAD_BYTES = 2 * 1024**3
+_UPLOAD_SECONDS = 15 * 60
+_ASSET_URL = re.compile(r"https?://[^/]+/assets/(asset_fake\d+)/")
+_ARTIFACT_PATH = re.compile(r"(/cdn)?(/artifacts/([^/]+)/.+)")
+
+
+@dataclass(slots=True, kw_only=True)
+class Upload:
+    """A file that was uploaded. Its bytes are not kept."""
+
+    asset_id: str
+    public_url: str
+    filename: str | None
+    content_type: str
+    size_bytes: int
+    sha256: str | None = None
+    expired: bool = False
+    signature: str = field(repr=False)
+    put_before: float = field(repr=False)
+
+
+class Media:
+    def __init__(self, settings: Settings, clock: Clock, jobs: Mapping[str, Job]) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._jobs = jobs
+        self._offered: dict[str, Upload] = {}
+        self.uploads: list[Upload] = []
+
+    def offer_upload(self, request: Request) -> Reply:
+        body = bodies.UPLOAD.read(request)
+        if body["size_bytes"] > _MAX_UPLOAD_BYTES:
+            raise Refusal("asset_too_large", "An upload may be 2 GiB at most.")
+        asset_id = f"asset_fake{len(self._offered) + 1:028}"
+        name = quote(body.get("filename", "source"), safe="", errors="replace")
+        upload = self._offered[asset_id] = Upload(
+            asset_id=asset_id,
+            public_url=f"{request.media_origin}/assets/{asset_id}/{name}",
+            filename=body.get("filename"),
+            content_type=body["content_type"],
+            size_bytes=int(body["size_bytes"]),
+            signature=secrets.token_hex(16),
+            put_before=self._clock.now() + _UPLOAD_SECONDS,
+        )
+        offer = {
+            "upload_url": f"{request.media_origin}/uploads/{asset_id}?signature={upload.signature}",
+            "upload_method": "PUT",
+            "upload_headers": {"content-type": upload.content_type, "x-fake-asset": asset_id},
+            "public_url": upload.public_url,
+            "expires_at": timestamp(upload.put_before),
+            "asset_id": asset_id,
+        }
+        return data_reply(offer, 201)
+
+    def check_readable(self, body: JSON) -> None:
+        """Refuse a body that names an upload which never arrived or has expired."""
+        for name, value in body.items():
+            for url in value if isinstance(value, list) else [value]:
+                if isinstance(url, str) and (match := _ASSET_URL.match(url)):
+                    upload = self._offered.get(match[1])
+                    if upload is None or upload.sha256 is None or upload.expired:
+                        raise invalid({name: "could not be read"}, "media_unreadable")
+
+    def handle(self, request: Request) -> Reply:
+        if request.method == "PUT":
+            return self._put(request)
+        return self._get(request) if request.method == "GET" else _refuse(405, "MethodNotAllowed")
+
+    def _put(self, request: Request) -> Reply:
+        upload, headers = self._offered.get(request.path.removeprefix("/uploads/")), request.headers
+        if "authorization" in headers or "x-api-key" in headers:
+            return _refuse(400, "OnlyOneAuthMechanismAllowed")
+        if "content-length" not in headers:
+            return _refuse(411, "MissingContentLength")
+        if upload is None or (
+            request.query.get("signature") != upload.signature
+            or headers.get("content-type") != upload.content_type
+            or headers.get("x-fake-asset") != upload.asset_id
+            or request.size_bytes != upload.size_bytes
+        ):
+            return _refuse(403, "SignatureDoesNotMatch")
+        if self._clock.now() > upload.put_before:
+            return _refuse(403, "RequestExpired")
+        if upload.sha256 is None:
+            self.uploads.append(upload)
+        upload.sha256 = request.sha256
+        return Reply(200, {}, [], 0)
+
+    def _get(self, request: Request) -> Reply:
+        agent = request.headers.get("user-agent", "")
+        if not agent or agent.startswith("Python-urllib"):
+            return _refuse(403, "AccessDenied")
+        match = _ARTIFACT_PATH.fullmatch(request.path)
+        if match is None or (job := self._jobs.get(job_id_of(match[3]))) is None:
+            return _refuse(404, "NoSuchKey")
+        redirected, path = match[1], match[2]
+        if self._settings.artifacts_redirect and not redirected:
+            return redirect_reply(302, f"{request.origin}/cdn{path}")
+        for artifact in artifacts_of(job):
+            if artifact.path == path:
+                headers = {"content-type": artifact.content_type}
+                return Reply(200, headers, artifact.chunks(), artifact.size_bytes)
+        return _refuse(404, "NoSuchKey")
+
+
+def _refuse(status: int, code: str) -> Reply:
+    # Object stores do not speak Sume's envelope.
+    return bytes_reply(status, f"<Error><Code>{code}</Code></Error>".encode(), "application/xml")

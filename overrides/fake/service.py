@@ -1,0 +1,192 @@
+"""`FakeSume`: what a test holds."""
+
+from __future__ import annotations
+
+import secrets
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from . import bodies
+from .accounts import SpendLimit
+from .api import Api
+from .charges import Charge
+from .faults import Faults
+from .jobs import Output, Stage, Status
+from .media import Upload
+from .messages import Request
+from .refusals import Refusal
+from .server import serve
+from .settings import Money, Settings, dollars
+from .submits import PaidRoute
+from .transport import FakeTransport
+from .webhooks import event_body
+
+if TYPE_CHECKING:
+    from sume_client import AsyncSume, Sume
+
+_WORKSPACE = "default"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class FakeSume(Settings):
+    """
+    A simulated Sume that keeps state and counts charges. It is safe to share between threads.
+
+        fake = FakeSume()
+        sume = fake.client()
+        sume.agent.completions.create(instruction="A teaser", generation_spend_cap_usd=2)
+        assert len(fake.charges) == 1
+
+    Its prices and the shape of its runs are its own, and say nothing about Sume's.
+    """
+
+    def __post_init__(self) -> None:
+        # A host of its own keeps two fakes apart in one ledger. `.test` never resolves.
+        domain = f"fake-{secrets.token_hex(6)}.test"
+        self._api = Api(self)
+        self.base_url = f"https://api.{domain}"
+        self.api_key = self.add_key()
+        self.faults = Faults(self)
+        self.transport = FakeTransport(self._api, self.faults, f"https://media.{domain}")
+
+    # Ways in
+
+    def client(self, **options: Any) -> Sume:
+        """A client of this fake with a ledger in memory. `options` go to `Sume`."""
+        from sume_client import Sume
+
+        return Sume(**self._client_options(options))
+
+    def async_client(self, **options: Any) -> AsyncSume:
+        """A client of this fake with a ledger in memory. `options` go to `AsyncSume`."""
+        from sume_client import AsyncSume
+
+        return AsyncSume(**self._client_options(options))
+
+    def _client_options(self, options: dict[str, Any]) -> dict[str, Any]:
+        ours = {"api_key": self.api_key, "base_url": self.base_url, "transport": self.transport}
+        return {**ours, "ledger": "memory://", **options}
+
+    def serve(self) -> AbstractContextManager[str]:
+        """Listen on loopback for the length of a `with` block, which is given the base URL."""
+        return serve(self._api, self.faults)
+
+    # What happened
+
+    @property
+    def charges(self) -> list[Charge]:
+        """One entry a purchase, oldest first."""
+        with self._api.up_to_date():
+            return self._api.submits.charges
+
+    @property
+    def requests(self) -> list[Request]:
+        """Every request that arrived, at any host, oldest first."""
+        return self._api.requests
+
+    @property
+    def submits(self) -> list[Request]:
+        """The requests to paid routes, whatever became of them."""
+        return [request for request in self.requests if request.kind == "submit"]
+
+    @property
+    def uploads(self) -> list[Upload]:
+        """The uploads that were completed."""
+        return self._api.media.uploads
+
+    def status(self, job_id: str) -> Status:
+        """Where a job or run stands. Looking does not count as a poll."""
+        with self._api.up_to_date():
+            return self._api.jobs.by_id[job_id].status
+
+    def webhook_body(self, job_id: str) -> bytes:
+        """The event that Sume would post for a job that has ended. See `sign_webhook`."""
+        with self._api.up_to_date():
+            return event_body(self._api.jobs.by_id[job_id])
+
+    # Keys and money
+
+    def add_key(self, workspace: str = _WORKSPACE, *, dashboard: bool = False) -> str:
+        """A new API key for `workspace`, which is created if it is new."""
+        with self._api.up_to_date():
+            return self._api.accounts.add_key(workspace, dashboard=dashboard)
+
+    def revoke_key(self, api_key: str) -> None:
+        with self._api.up_to_date():
+            del self._api.accounts.callers[api_key]
+
+    def balance(self, workspace: str = _WORKSPACE) -> Decimal:
+        """What is left to spend, after holds."""
+        with self._api.up_to_date():
+            return self._api.accounts.workspaces[workspace].balance
+
+    def top_up(self, usd: Money, workspace: str = _WORKSPACE) -> None:
+        with self._api.up_to_date():
+            self._api.accounts.workspaces[workspace].balance += dollars(usd)
+
+    def limit_spend(
+        self, usd: Money | None, *, resets_in: float = 3600, api_key: str | None = None
+    ) -> None:
+        """Let a key spend `usd` every `resets_in` seconds from now. `None` lifts the limit."""
+        with self._api.up_to_date():
+            resets_at = self._api.clock.now() + resets_in
+            limit = None if usd is None else SpendLimit(dollars(usd), resets_in, resets_at)
+            self._api.accounts.callers[api_key or self.api_key].limit = limit
+
+    # Jobs
+
+    def hold(self, at: Stage = "processing") -> None:
+        """Keep new jobs and runs from getting past `at`, until `release`."""
+        with self._api.up_to_date():
+            self._api.jobs.hold_at = at
+
+    def release(self, job_id: str | None = None) -> None:
+        """Let one held job go on; or let them all, and hold no more."""
+        with self._api.up_to_date():
+            self._api.jobs.release(job_id)
+
+    def fail_next_job(self, reason: str = "content_policy_rejected", *, times: int = 1) -> None:
+        """The next job or run is accepted, then fails with this `public_reason` and is refunded."""
+        failure = Refusal(reason, f"Simulated {reason}.", status=400, retryable=False)
+        with self._api.up_to_date():
+            self._api.jobs.next_failures.extend([failure] * times)
+
+    def bill_next_job(self, usd: Money, *, times: int = 1) -> None:
+        """The next job or run costs `usd` in the end, whatever was held for it."""
+        with self._api.up_to_date():
+            self._api.jobs.next_costs.extend([dollars(usd)] * times)
+
+    def add_route(
+        self,
+        path: str,
+        *,
+        usd: Money = 1,
+        output: Output = "file",
+        takes_cap: bool = False,
+        honours_keys: bool = True,
+    ) -> None:
+        """Sell jobs at `POST path`. It takes any field; it needs a cap or else refuses one."""
+        shape = bodies.ANY_WITH_CAP if takes_cap else bodies.ANY_WITHOUT_CAP
+        route = PaidRoute(shape, output, dollars(usd), honours_keys=honours_keys)
+        with self._api.up_to_date():
+            self._api.submits.routes[path] = route
+
+    # Time
+
+    def advance(self, seconds: float) -> None:
+        """Move the fake's clock, by which jobs end and keys, limits and upload URLs lapse."""
+        with self._api.up_to_date():
+            self._api.clock.advance(seconds)
+
+    def forget_keys(self) -> None:
+        """Forget every `Idempotency-Key`, so that a resend buys again. The jobs stay listed."""
+        with self._api.up_to_date():
+            self._api.submits.keys.forget()
+
+    def expire_uploads(self) -> None:
+        """From now on, a submit that names any upload so far gets `media_unreadable`."""
+        with self._api.up_to_date():
+            for upload in self.uploads:
+                upload.expired = True

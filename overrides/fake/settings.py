@@ -1,0 +1,64 @@
+"""What a test may choose about the fake."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Literal
+
+Money = Decimal | float | str
+RunShape = Literal["flat", "nested", "bare", "job"]
+InFlight = Literal["wait", "idempotency_conflict", "idempotency_in_progress", "rate_limited"]
+
+
+def dollars(amount: Money) -> Decimal:
+    # Through `str`, so that 0.1 is ten cents and not the nearest binary fraction.
+    return Decimal(str(amount))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Settings:
+    """Each is a keyword argument of `FakeSume`, and an attribute that can be set later."""
+
+    opening_balance_usd: Money = 1_000_000
+    """What a workspace holds when it is created. Use `top_up` afterwards."""
+    prices: Mapping[str, Money | None] = field(default_factory=dict)
+    """Dollars an output by model, over the built-in ones. `None`: sold, but with no estimate."""
+    run_cost_usd: Money | None = None
+    """What an Agent Completion costs, up to its cap. `None`: the whole cap."""
+
+    concurrency_limit: int = 1_000
+    queued_jobs_limit: int = 100_000
+    job_polls: int = 0
+    """How many polls find a started job unfinished."""
+    job_seconds: float = 0
+    """The least time that a started job takes."""
+    capture_polls: int = 0
+    """How many polls find a completed job whose cost is not final."""
+    unpolled_seconds: float = 5
+    """How long a job waits for its next poll before it moves on without one."""
+    poll_after_seconds: float = 0
+    retry_after_seconds: float = 0
+    job_in_replies: bool = True
+    """Whether `/status` and `/result` carry their optional `job`."""
+    artifact_bytes: int = 2048
+    seed: int = 0
+    """Seeds the faults that strike at a `rate`."""
+
+    # What is not known about Sume. A default here is a guess like the other values.
+    key_lifetime_seconds: float | None = None
+    key_scope: Literal["workspace", "api_key", "route"] = "workspace"
+    compare_numbers_by_value: bool = True
+    """Whether `2` and `2.0` are one body."""
+    duplicate_in_flight: InFlight = "wait"
+    failed_job_keeps_key: bool = True
+    refusal_keeps_key: bool = True
+    """Whether a 402 or a spend limit's 403 is repeated to the same key."""
+    replay_shows_progress: bool = False
+    """Whether a replayed receipt shows the job as it is now, and not as it was accepted."""
+    hit_beside_data: bool = False
+    """Whether a run's `idempotency_hit` sits beside `data`, and not in it."""
+    run_shape: RunShape = "flat"
+    runs_in_job_list: bool = False
+    artifacts_redirect: bool = False

@@ -1,0 +1,89 @@
+"""The fake in process, for sync and async httpx alike."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import closing
+
+import httpx
+
+from .api import Api
+from .exchange import Exchange
+from .faults import Faults
+from .messages import Intake, Reply, Request, Silence
+
+_ERRORS: dict[Silence, tuple[type[httpx.TransportError], str]] = {
+    "unreachable": (httpx.ConnectError, "Connection refused"),
+    "dropped": (httpx.RemoteProtocolError, "Server disconnected without sending a response."),
+    "timeout": (httpx.ReadTimeout, "timed out"),
+}
+
+
+class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
+    """Answers as the media host at `media_origin`, and as the API at any other."""
+
+    def __init__(self, api: Api, faults: Faults, media_origin: str) -> None:
+        self._api = api
+        self._faults = faults
+        self._media_origin = media_origin
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        assert isinstance(request.stream, httpx.SyncByteStream)
+        intake = self._intake(request)
+        for chunk in request.stream:
+            intake.feed(chunk)
+        return _response(request, self._exchange(request, intake).run_blocking())
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        assert isinstance(request.stream, httpx.AsyncByteStream)
+        intake = self._intake(request)
+        async for chunk in request.stream:
+            intake.feed(chunk)
+        # A real request gives other tasks a turn, and races between them should show here too.
+        await asyncio.sleep(0)
+        exchange = self._exchange(request, intake)
+        with closing(exchange.run()) as pauses:
+            for seconds in pauses:
+                await asyncio.sleep(seconds)
+        return _response(request, exchange.outcome)
+
+    def _intake(self, request: httpx.Request) -> Intake:
+        url = request.url
+        path, _, query_string = url.raw_path.decode().partition("?")
+        return Intake(
+            Request(
+                method=request.method,
+                origin=f"{url.scheme}://{url.netloc.decode()}",
+                path=path,
+                query_string=query_string,
+                headers=dict(request.headers.items()),
+                media_origin=self._media_origin,
+            )
+        )
+
+    def _exchange(self, request: httpx.Request, intake: Intake) -> Exchange:
+        timeout = request.extensions.get("timeout", {}).get("read")
+        return Exchange(self._api, self._faults, intake.finish(), timeout)
+
+
+class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from self._reply.chunks
+        if self._reply.cut_short:
+            raise httpx.RemoteProtocolError("peer closed connection without sending complete body")
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self:
+            yield chunk
+
+
+def _response(request: httpx.Request, outcome: Reply | Silence) -> httpx.Response:
+    if not isinstance(outcome, Reply):
+        error, message = _ERRORS[outcome]
+        raise error(message, request=request)
+    headers = {**outcome.headers, "content-length": str(outcome.length)}
+    return httpx.Response(outcome.status, headers=headers, stream=_Body(outcome))

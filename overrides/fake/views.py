@@ -1,0 +1,156 @@
+"""A job as JSON, in the shapes that were recorded from Sume."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .artifacts import artifact_views
+from .clock import timestamp
+from .jobs import Job
+from .messages import JSON, Request
+from .prices import cents
+from .settings import Settings
+
+_QUEUE_STATUS = {
+    "queued": "IN_QUEUE",
+    "processing": "IN_PROGRESS",
+    "completed": "COMPLETED",
+    "failed": "FAILED",
+    "canceled": "CANCELED",
+}
+
+
+def as_accepted(job: Job) -> Job:
+    """The job as its first receipt showed it."""
+    return replace(job, status="queued", started_at=None, ended_at=None, settled=False)
+
+
+def job_view(job: Job, request: Request) -> JSON:
+    canceled = job.status == "canceled"
+    return {
+        "id": job.id,
+        "type": job.type,
+        "status": job.status,
+        "model": job.model,
+        "idempotency_key": job.charge.idempotency_key,
+        "communication_mode": job.charge.body.get("mode", "async"),
+        "created_at": timestamp(job.created_at),
+        "updated_at": _updated_at(job),
+        "started_at": timestamp(job.started_at),
+        "completed_at": None if canceled else timestamp(job.ended_at),
+        "canceled_at": timestamp(job.ended_at) if canceled else None,
+        "auth_source": "api_key",
+        "result": result_view(job, request),
+        "error": error_view(job),
+        "usage_summary": usage_view(job),
+        "webhook_delivery": None,
+        "input": job.charge.body,
+    }
+
+
+def result_view(job: Job, request: Request) -> JSON | None:
+    if job.status != "completed":
+        return None
+    artifacts = artifact_views(job, request.media_origin)
+    if job.output == "video":
+        return {"artifacts": artifacts, "poster_url": artifacts[1]["url"]}
+    return {"artifacts": artifacts}
+
+
+def error_view(job: Job) -> JSON | None:
+    return job.failure.fields(job.id) if job.failure and job.status == "failed" else None
+
+
+def usage_view(job: Job) -> JSON:
+    status = "reserved" if not job.settled else "refunded" if job.charge.refunded else "captured"
+    reserved = cents(job.reserved)
+    captured = cents(job.cost) if status == "captured" else 0
+    amounts = {
+        "reserved": reserved,
+        "captured": captured,
+        "refunded": reserved if status == "refunded" else 0,
+        "released": max(reserved - captured, 0) if job.settled else 0,
+    }
+    return {
+        "status": status,
+        "final": job.settled,
+        "updated_at": _updated_at(job),
+        **{f"{name}_usd_cents": amount for name, amount in amounts.items()},
+        **{f"{name}_credits": _credits(amount) for name, amount in amounts.items()},
+    }
+
+
+def links(job: Job, request: Request) -> JSON:
+    base = f"{request.origin}/v1/jobs/{job.id}"
+    return {f"{name}_url": f"{base}/{name}" for name in ("status", "result", "events", "cancel")}
+
+
+def receipt_view(job: Job, request: Request, settings: Settings) -> JSON:
+    shown = job_view(job, request)
+    if job.status == "queued":
+        shown["usage_summary"] = None  # As recorded: a fresh receipt has only `usage`.
+    held = cents(job.reserved)
+    return {
+        "request_id": job.id,
+        "job": shown,
+        **links(job, request),
+        **_progress(job, settings),
+        "usage": {"credits": _credits(held), "usd": f"{held // 100}.{held % 100:02}"},
+        "sync": None,
+    }
+
+
+def status_view(job: Job, request: Request, settings: Settings) -> JSON:
+    return {
+        "request_id": job.id,
+        "job_id": job.id,
+        "status": _QUEUE_STATUS[job.status],
+        "sume_status": job.status,
+        "queue_position": None,
+        **links(job, request),
+        **_progress(job, settings),
+        **optional_job(job, request, settings),
+    }
+
+
+def optional_job(job: Job, request: Request, settings: Settings) -> JSON:
+    return {"job": job_view(job, request)} if settings.job_in_replies else {}
+
+
+def events_view(job: Job) -> list[JSON]:
+    steps = [("queued", job.created_at), ("processing", job.started_at), (job.status, job.ended_at)]
+    return [
+        {
+            "id": f"evt_{job.id}_{number}",
+            "type": f"job.{status}",
+            "source": "sume",
+            "status": status,
+            "message": f"The job is {status}.",
+            "created_at": timestamp(moment),
+            "data": {},
+        }
+        for number, (status, moment) in enumerate(steps)
+        if moment is not None
+    ]
+
+
+def _progress(job: Job, settings: Settings) -> JSON:
+    ready = job.status == "completed"
+    return {
+        "cancelable": job.status == "queued",
+        "next_action": "get_result" if ready else "none" if job.terminal else "poll_status",
+        "next_poll_after_seconds": None if job.terminal else settings.poll_after_seconds,
+        "recommended_poll_interval_seconds": settings.poll_after_seconds,
+        "retry_after_seconds": None,
+        "result_ready": ready,
+        "terminal": job.terminal,
+    }
+
+
+def _updated_at(job: Job) -> str | None:
+    return timestamp(job.ended_at or job.started_at or job.created_at)
+
+
+def _credits(amount_in_cents: int) -> int:
+    # An awkward rate on purpose: a client that reads credits as money gets it wrong.
+    return -(-amount_in_cents * 5 // 8)
