@@ -34,10 +34,13 @@ def corrupted(reply: Reply) -> Reply:
 
 
 def rewritten(reply: Reply, change: Callable[[Any], Any]) -> Reply:
-    document = json.loads(b"".join(reply.chunks))
+    content = b"".join(reply.chunks)
+    document = json.loads(content)
     returned = change(document)
-    changed = json_reply(reply.status, document if returned is None else returned)
-    return replace(changed, headers=reply.headers)
+    # An edit wins over what is returned, or `lambda reply: reply.pop(...)` would send the field.
+    if returned is not None and document == json.loads(content):
+        document = returned
+    return replace(json_reply(reply.status, document), headers=reply.headers)
 
 
 def _first(size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -166,6 +166,8 @@ class Faults:
         # A fault that silently never strikes would let a test pass for the wrong reason.
         if unknown := target.keys() - Target.__optional_keys__:
             raise TypeError(f"Unexpected arguments: {', '.join(sorted(unknown))}.")
+        if fault.when not in get_args(When):
+            raise ValueError(f"when={fault.when!r} is neither 'before' nor 'after'.")
         order = _Order(
             fault, target.get("on", "submit"), target.get("times", 1), target.get("rate", 0)
         )

@@ -163,6 +163,8 @@ class Jobs:
 
     def catch_up(self) -> None:
         now = self._clock.now()
+        for queue in self.queues.values():  # A test may have raised the concurrency limit.
+            self._start_waiting(queue, now)
         while self._timeline and self._timeline[0][0] <= now:
             due, job_id = heapq.heappop(self._timeline)
             job = self.by_id[job_id]

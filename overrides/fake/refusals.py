@@ -101,7 +101,7 @@ class Refusal(Exception):
         error = self.fields(request_id, retry_after)
         reply = json_reply(self.status_code, {"error": error})
         if error["retryable"]:
-            reply.headers["retry-after"] = f"{error['retry_after_seconds']:g}"
+            reply.headers["retry-after"] = f"{error['retry_after_seconds']:.12g}"
         return reply
 
 
