@@ -1,0 +1,46 @@
+"""Dollars outside, whole millionths of a dollar inside, and never a float in a sum."""
+
+from __future__ import annotations
+
+from decimal import Decimal
+
+from .errors import InputError
+
+MICROS = 10**6
+#: More than anybody means, and little enough for every sum to stay exact in JSON.
+MAX_USD = 10**9
+
+
+def to_micros(usd: object) -> int | None:
+    """Return an amount from 0 to `MAX_USD`, rounded up, or `None` if `usd` is no such amount."""
+    if isinstance(usd, bool) or not isinstance(usd, int | float | Decimal):
+        return None
+    # Through its text, so that 0.1 is a tenth.
+    amount = Decimal(str(usd)) if isinstance(usd, float) else Decimal(usd)
+    if not amount.is_finite() or not 0 <= amount <= MAX_USD:
+        return None
+    if amount and amount.adjusted() < -6:
+        return 1
+    numerator, denominator = amount.as_integer_ratio()
+    return -(-numerator * MICROS // denominator)
+
+
+def read_micros(usd: object) -> int | None:
+    """Like `to_micros`, for Sume's replies, which also write amounts as text."""
+    try:
+        return to_micros(Decimal(usd) if isinstance(usd, str) else usd)
+    except ArithmeticError:
+        return None
+
+
+def read_budget(usd: object) -> int:
+    micros = to_micros(usd)
+    if micros is None:
+        raise InputError(f"A budget must be a number from 0 to {MAX_USD:,} dollars, not {usd!r}.")
+    return micros
+
+
+def to_usd(micros: int) -> Decimal:
+    """Return dollars with as many places as they need, and at least two."""
+    whole, part = divmod(micros, MICROS)
+    return Decimal(f"{whole}.{f'{part:06}'.rstrip('0'):0<2}")

@@ -1,0 +1,1 @@
+"""Requests to Sume: how they are built, sent, retried and read."""

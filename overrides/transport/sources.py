@@ -1,0 +1,58 @@
+"""Replies that come in pieces: pages of a list, and chunks of bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic
+
+import httpx
+
+from ..wire.call import Call, Operation, Paging, dig
+from .api import Api, logger
+from .faults import no_reply
+from .flow import Body, Close, Flow, Read, T
+
+
+class Pages(Generic[T]):
+    def __init__(self, api: Api, call: Call, paging: Paging, parse: Callable[[Any], T]) -> None:
+        self._api = api
+        self._call: Call | None = call
+        self._paging = paging
+        self._parse = parse
+        self._cursors = {str(dig(call.query, paging.parameter))}
+        self._last: list[Any] = []
+
+    def more(self) -> Flow[list[T] | None]:
+        if (call := self._call) is None:
+            return None
+        items, cursor = yield from self._api.fetch(call, self._read)
+        self._call = None
+        if cursor and str(cursor) in self._cursors:
+            logger.warning("%s repeated a cursor, so the list stops here.", call.operation)
+            items = [item for item in items if item not in self._last]
+        elif cursor:
+            self._cursors.add(str(cursor))
+            self._call = call._replace(query={**(call.query or {}), self._paging.parameter: cursor})
+        self._last = items
+        return [self._parse(item) for item in items]
+
+    def _read(self, response: httpx.Response) -> tuple[list[Any], Any]:
+        page = response.json()
+        items = dig(page, *self._paging.items)
+        if not isinstance(items, list):
+            raise ValueError("not a page")
+        return items, dig(page, *self._paging.cursor)
+
+
+class Chunks:
+    def __init__(self, operation: Operation, response: httpx.Response) -> None:
+        self._operation = operation
+        self._body = Body(response)
+
+    def more(self) -> Flow[list[bytes] | None]:
+        try:
+            chunk = yield Read(self._body)
+        except httpx.RequestError as error:
+            yield Close(self._body)
+            raise no_reply(self._operation, error).error from error
+        return None if chunk is None else [chunk]
