@@ -1,0 +1,28 @@
+"""Who is sending under a claim, and whether it is worth waiting for them."""
+
+from __future__ import annotations
+
+import os
+import socket
+
+#: How many seconds another worker's send is waited for. A submit can take ten.
+PATIENCE = 12.0
+
+_HOST = socket.gethostname()
+
+
+def new_sender() -> str:
+    return f"{_HOST} {os.getpid()} {os.urandom(6).hex()}"
+
+
+def is_working(sender: str, age: float) -> bool:
+    """A wrong answer costs only time: the other worker's key is the one that would be resent."""
+    if not -PATIENCE < age < PATIENCE:  # negative if the clock was set back
+        return False
+    host, pid, _ = sender.rsplit(" ", 2)
+    if host == _HOST and os.name == "posix":
+        try:
+            os.kill(int(pid), 0)
+        except OSError as error:
+            return not isinstance(error, ProcessLookupError)
+    return True
