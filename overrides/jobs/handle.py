@@ -1,0 +1,82 @@
+"""The plain data of a receipt."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import InputError
+from ..transport.faults import read_json, text
+from ..wire.call import dig
+
+VERSION = 1
+
+
+@dataclass(kw_only=True)
+class Handle:
+    #: The job's or run's id. Empty only if Sume's reply named none; `raw` has that reply.
+    id: str
+    status_url: str | None = None
+    idempotency_key: str | None = None
+    #: This is a repeat, answered by Sume or by the ledger, and it cost nothing.
+    idempotency_hit: bool = False
+    #: Sume's reply, whole.
+    raw: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def is_job(self) -> bool:
+        """Whether the job routes know it. A run is known only to its `status_url`."""
+        if self.status_url is None or dig(self.raw, "data", "job", "id") == self.id:
+            return True
+        return self.status_url.endswith(f"/v1/jobs/{self.id}/status")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain JSON, which `resume` takes in any process."""
+        return {
+            "version": VERSION,
+            "id": self.id,
+            "status_url": self.status_url,
+            "idempotency_key": self.idempotency_key,
+            "idempotency_hit": self.idempotency_hit,
+            "raw": copy.deepcopy(self.raw),
+        }
+
+
+def from_reply(reply: Any, key: str, *, repeat: bool = False) -> Handle:
+    """Read a paid call's reply, of which no part is sure to be there."""
+    raw = reply if isinstance(reply, dict) else {} if reply is None else {"data": reply}
+    places = [dig(raw, "data", "job"), dig(raw, "data"), raw]
+    ids = [dig(place, name) for place in places for name in ("id", "job_id")]
+    # In a job's envelope this is the job's id. Elsewhere it is the request's.
+    if not (request_id := text(dig(raw, "data", "request_id")) or "").startswith("req_"):
+        ids.append(request_id)
+    return Handle(
+        id=next((str(found) for found in ids if text(found) or type(found) is int), ""),
+        status_url=text(dig(raw, "data", "status_url")) or text(raw.get("status_url")),
+        idempotency_key=key,
+        idempotency_hit=repeat or any(dig(place, "idempotency_hit") is True for place in places),
+        raw=raw,
+    )
+
+
+def from_saved(saved: str | Mapping[str, Any]) -> Handle:
+    """Read a job's id, or what `to_dict` returned, as it is or as JSON text."""
+    if isinstance(saved, str):
+        given = saved.lstrip("\ufeff").strip()
+        saved = read_json(given) if given.startswith("{") else {"id": given}
+    if not isinstance(saved, Mapping) or not text(saved.get("id")):
+        raise InputError("resume takes a job's id, or what receipt.to_dict() returned.")
+    if saved.get("version", VERSION) not in range(1, VERSION + 1):
+        raise InputError(
+            f"The receipt has format {saved['version']!r}, and this release reads up to {VERSION}. "
+            "Upgrade sume-typed-client."
+        )
+    return Handle(
+        id=saved["id"],
+        status_url=text(saved.get("status_url")),
+        idempotency_key=text(saved.get("idempotency_key")),
+        idempotency_hit=saved.get("idempotency_hit") is True,
+        raw=saved["raw"] if isinstance(saved.get("raw"), dict) else {},
+    )

@@ -1,0 +1,63 @@
+"""What a paid call returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import InputError
+from ..session import Session
+from .handle import Handle
+from .result import Progress, Result
+from .watch import cancel, wait
+
+
+class _Bound(Handle):
+    def __init__(self, session: Session, handle: Handle) -> None:
+        super().__init__(**vars(handle))
+        self._session = session
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise InputError(
+            "A receipt holds its client, so it cannot be pickled or copied. Keep "
+            "receipt.to_dict(), and pass that to resume()."
+        )
+
+
+class Receipt(_Bound):
+    """A job or run that has been paid for."""
+
+    def wait(
+        self,
+        timeout: float | None = 1800,
+        *,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> Result:
+        """
+        Poll until it ends, riding out passing faults.
+
+        Raises `JobFailedError` if it failed or was cancelled, and `WaitTimeoutError` after
+        `timeout` seconds, when it goes on and is still billed.
+        """
+        return self._session.runner.run(wait(self._session, self, timeout, on_progress))
+
+    def cancel(self) -> bool:
+        """Return whether it is cancelled. A run, or a job that has started, goes on."""
+        return self._session.runner.run(cancel(self._session, self))
+
+
+class AsyncReceipt(_Bound):
+    """A job or run that has been paid for. See `Receipt`."""
+
+    async def wait(
+        self,
+        timeout: float | None = 1800,
+        *,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> Result:
+        """See `Receipt.wait`. `on_progress` is a plain function."""
+        return await self._session.async_runner.run(wait(self._session, self, timeout, on_progress))
+
+    async def cancel(self) -> bool:
+        """See `Receipt.cancel`."""
+        return await self._session.async_runner.run(cancel(self._session, self))
