@@ -1,0 +1,1 @@
+"""The members of `Sume` and `AsyncSume` that are not generated."""

@@ -1,0 +1,105 @@
+"""`request`: from a method and a path to the same `Call` that a generated method would make."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any, TypedDict
+from urllib.parse import unquote
+
+import httpx
+
+from ..errors import InputError, SpendCapError
+from ..paid.intent import read_cap
+from ..transport.api import is_read
+from ..wire.call import CAP_FIELD, UNSET, Call, Operation, Terms, Usd, dig
+from ..wire.encoding import PLACEHOLDER
+
+
+class RequestOptions(TypedDict, total=False):
+    json: object
+    params: Mapping[str, object] | None
+    #: Whether the route costs money. An unknown write is taken to.
+    paid: bool | None
+    business_id: str | None
+    take: int | str
+    idempotency_key: str | None
+    allow_unpriced: bool
+    timeout: float | None
+
+
+def route(
+    method: str, path: str, cap: Usd | None, options: RequestOptions
+) -> tuple[Call, Terms | None]:
+    """Return the call, and its terms if it is paid."""
+    if unknown := options.keys() - RequestOptions.__optional_keys__:
+        raise TypeError(f"request() got an unexpected keyword argument {min(unknown)!r}")
+    rest: dict[str, Any] = dict(options)
+    body, paid = rest.pop("json", None), rest.pop("paid", None)
+    method, path = _tidy(method, path)
+    known, values = _find(method, path)
+    operation = known or Operation(method, path, paid=not is_read(method))
+    if paid is False and known and known.paid:
+        raise SpendCapError(f"{known} is paid, whatever paid= says. Pass {CAP_FIELD}=.")
+    if paid is not None:
+        operation = operation._replace(paid=paid is not False)
+    # The same cap in the body too is how a caller says that an unknown route has the field.
+    may_have_field = operation.paid and (not known or known.cap_in_body)
+    inside = dig(body, CAP_FIELD)
+    if may_have_field and inside is not None and read_cap(inside) == read_cap(cap):
+        body, operation = {**body, CAP_FIELD: UNSET}, operation._replace(cap_in_body=True)
+    call = Call(
+        operation,
+        values,
+        query=rest.pop("params", None),
+        body=UNSET if body is None else body,
+        timeout=rest.pop("timeout", None),
+    )
+    if operation.paid:
+        return call, Terms(cap, **rest)  # type: ignore[arg-type]  # a missing cap is refused next
+    if cap is not None or any(rest.values()):
+        raise InputError(
+            f"{operation} is taken to be free, so it has no cap, key, take or business id. Leave "
+            "them out, or pass paid=True."
+        )
+    return call, None
+
+
+def read_reply(response: httpx.Response) -> Any:
+    """Return the JSON, or the bytes of a reply that is something else, or `None`."""
+    if "json" in response.headers.get("content-type", "json") and response.content:
+        return response.json()
+    return response.content or None
+
+
+def _tidy(method: str, path: str) -> tuple[str, str]:
+    """Spelling must not hide a paid route, for a server may overlook slashes and escapes too."""
+    method, plain = method.strip().upper(), unquote(path.strip())
+    segments = [segment for segment in re.split(r"[/\\]", plain) if segment]
+    if re.search(r"[?#;{}\x00-\x1f]|://", plain) or {".", ".."} & set(segments):
+        raise InputError(f"{path!r} is not a plain path such as /v1/jobs. Pass a query as params=.")
+    if not re.fullmatch(r"[A-Z]+", method):
+        raise InputError(f"{method!r} is not an HTTP method. Pass one such as GET or POST.")
+    return method, "/" + "/".join(segments)
+
+
+def _find(method: str, path: str) -> tuple[Operation | None, list[str]]:
+    for pattern, operation in _patterns(method, path.count("/")):
+        if match := pattern.fullmatch(path):
+            return operation, list(match.groups())
+    return None, []
+
+
+@functools.cache
+def _patterns(method: str, length: int) -> list[tuple[re.Pattern[str], Operation]]:
+    """The document's operations that could match, the most literal first."""
+    from sume_client._routes import ROUTES
+
+    found = []
+    for operation in sorted(ROUTES, key=lambda op: ["{" in part for part in op.path.split("/")]):
+        template = operation.path.rstrip("/") or "/"
+        if operation.method == method and template.count("/") == length:
+            pattern = "([^/]+)".join(map(re.escape, PLACEHOLDER.split(template)))
+            found.append((re.compile(pattern, re.IGNORECASE), operation))
+    return found

@@ -1,0 +1,213 @@
+"""
+The one way to the wire for a paid call:
+
+    recorded? → price ≤ cap → claim + reserve → send, resend → record
+
+Every send, a resend too, asks the ledger first and reports back afterwards. So whoever is killed
+at whatever point, the ledger shows whether something may have been bought.
+"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+import httpx
+
+from ..errors import (
+    APIError,
+    BudgetExceededError,
+    IdempotencyConflictError,
+    InsufficientFundsError,
+    LedgerError,
+    OutcomeUnknownError,
+    QueueFullError,
+    ReplyLostError,
+    SpendLimitError,
+    SumeError,
+)
+from ..jobs.handle import Handle, from_reply
+from ..ledger.book import Verdict
+from ..ledger.keys import has_own_key, later_key
+from ..ledger.records import Claim
+from ..ledger.senders import new_sender
+from ..money import to_usd
+from ..session import Session
+from ..transport.api import logger
+from ..transport.faults import Fault, read_json, unreadable
+from ..transport.flow import Flow, Sleep, queue
+from ..transport.retries import Retries
+from .intent import Intent
+from .price import price
+from .recovery import how_to_resolve, reconcile, recorded, recover
+from .topup import is_stale
+
+#: How many keys an intent has. Each refusal that Sume holds against one uses it up.
+KEYS = 8
+
+
+def buy(
+    session: Session, intent: Intent, *, hold_micros: int | None = None, wait_for_room: bool = True
+) -> Flow[Handle]:
+    """
+    Buy `intent`, unless it has been bought.
+
+    `hold_micros` is what `price` gave, if the caller has asked already. Without `wait_for_room`,
+    a full queue is raised at once.
+    """
+    purchase = _Purchase(session, intent, hold_micros, wait_for_room)
+    # Always from the first key: only so does a worker with an empty ledger find the one that paid.
+    step, refusals = 0, 0
+    while True:
+        try:
+            return (yield from purchase.under(later_key(intent.claim.sent_key, step)))
+        except (InsufficientFundsError, SpendLimitError) as refusal:
+            # The first stale refusal earns a resend. Only a second shows that the key is stuck.
+            step, refusals = (step + 1, 0) if refusals else (step, 1)
+            has_key = step < (1 if has_own_key(intent.claim) else KEYS)
+            if not (has_key and (yield from is_stale(session, refusal))):
+                raise
+
+
+class _Purchase:
+    def __init__(
+        self, session: Session, intent: Intent, hold_micros: int | None, wait_for_room: bool
+    ) -> None:
+        self._session = session
+        self._intent = intent
+        self._operation = intent.request.operation
+        self._hold = intent.cap_micros if self._operation.cap_in_body else hold_micros
+        self._wait_for_room = wait_for_room
+        self._retries = Retries(session.api.max_retries)
+        self._has_settled = False
+        #: The ledger's record, as last seen.
+        self._claim = intent.claim
+        #: A send under this claim, this call's or another's, may have been bought.
+        self._in_doubt = False
+
+    def under(self, key: str) -> Flow[Handle]:
+        wanted = self._intent.claim
+        if key != wanted.sent_key:
+            wanted = replace(wanted, sent_key=key)
+        try:
+            while True:
+                # Queued as one, so that a call that waits its turn holds no claim meanwhile.
+                outcome = yield from queue(self._attempt(wanted))
+                if isinstance(outcome, Fault):
+                    yield Sleep(self._pause_after(outcome))
+                elif isinstance(outcome, Handle):
+                    return outcome
+                elif handle := (yield from self._act_on(outcome)):
+                    return handle
+        except SumeError as error:
+            error.idempotency_key = error.idempotency_key or self._claim.sent_key
+            if self._in_doubt and isinstance(error, LedgerError):
+                raise self._unknown(error) from error
+            raise
+
+    def _attempt(self, wanted: Claim) -> Flow[Verdict | Handle | Fault]:
+        session, sender = self._session, new_sender()
+        request = session.api.request(self._intent.request)
+        verdict, claim = yield from session.ledger(
+            lambda book: book.claim(
+                wanted, sender, hold_micros=self._hold, resendable=self._operation.resendable
+            )
+        )
+        self._claim = claim
+        if verdict is not Verdict.SEND:
+            return verdict
+        request.headers["Idempotency-Key"] = claim.sent_key
+        try:
+            reply = yield from session.api.attempt(self._operation, request, self._retries.attempt)
+        except GeneratorExit:
+            raise
+        except BaseException:  # cancelled, or Ctrl-C
+            yield from self._leave(sender, harmless=False)
+            raise
+        if isinstance(reply, httpx.Response):
+            body = read_json(reply.content)
+            if body is not None or reply.status_code == 204:
+                return (yield from self._accept(body, reply.text))
+            reply = unreadable(self._operation, reply)
+        yield from self._leave(sender, harmless=reply.harmless)
+        return Verdict.RECORDED if self._claim.state == "accepted" else reply
+
+    def _accept(self, body: object, reply: str) -> Flow[Handle]:
+        claim = self._claim
+        handle = from_reply(body, claim.sent_key)
+        yield from self._session.note(
+            lambda book: book.accept(claim, handle.id, reply),
+            f"that {claim.key} bought {handle.id}; keep the receipt",
+        )
+        return handle
+
+    def _leave(self, sender: str, *, harmless: bool) -> Flow[None]:
+        claim = self._claim
+        left = yield from self._session.note(
+            lambda book: book.leave(claim, sender, harmless=harmless), f"the outcome of {claim.key}"
+        )
+        self._claim = left or claim
+        self._in_doubt = not harmless or self._claim.unknown_since is not None
+        self._in_doubt |= bool(self._claim.senders.keys() - {sender})
+
+    def _pause_after(self, fault: Fault) -> float:
+        """Return the seconds until the next attempt, or raise if there is to be none."""
+        error = fault.error
+        error.idempotency_key = self._claim.sent_key
+        if fault.passing and (self._wait_for_room or not isinstance(error, QueueFullError)):
+            pause = self._retries.pause(fault.retry_after)
+            if pause is not None:
+                return pause
+        if self._in_doubt and not isinstance(error, IdempotencyConflictError):
+            raise self._unknown(error, passing=fault.passing) from error
+        raise error
+
+    def _act_on(self, verdict: Verdict) -> Flow[Handle | None]:
+        """Give the receipt, raise, or make ready for another attempt."""
+        session, claim = self._session, self._claim
+        match verdict:
+            case Verdict.RECORDED:
+                age = time.time() - claim.created_at
+                logger.info("%s key=%s was bought %.0f s ago", self._operation, claim.key, age)
+                return recorded(claim)
+            case Verdict.UNKNOWN:
+                return recorded((yield from recover(session, claim)))
+            case Verdict.CONFLICT:
+                raise IdempotencyConflictError(
+                    f"The key {claim.key} was first used for another request to {claim.route}, so "
+                    "nothing was sent. Repeat that request, or use a new key.",
+                    status_code=409,
+                    code="idempotency_conflict",
+                    job_id=claim.job_id,
+                )
+            case Verdict.BUSY:
+                yield Sleep(0.05)
+            case Verdict.UNPRICED:
+                self._hold = yield from price(session, self._intent)
+            case Verdict.OVER_BUDGET:
+                yield from self._make_room(claim.business_id or "")
+        return None
+
+    def _make_room(self, business_id: str) -> Flow[None]:
+        session = self._session
+        if not self._has_settled:
+            self._has_settled = True
+            claims = yield from session.ledger(lambda book: book.unsettled(business_id))
+            return (yield from reconcile(session, claims))
+        spend = yield from session.ledger(lambda book: book.spend(business_id))
+        raise BudgetExceededError(
+            f"{self._operation} needs ${to_usd(self._hold or 0)}, and {business_id} has "
+            f"${spend.remaining_usd} left of its budget of ${spend.budget_usd} "
+            f"(${spend.settled_usd} spent, ${spend.reserved_usd} reserved). Nothing was sent. Wait "
+            "for its jobs to end, or raise the budget with ledger.set_budget()."
+        )
+
+    def _unknown(self, cause: SumeError, *, passing: bool = False) -> OutcomeUnknownError:
+        is_lost = passing and self._operation.resendable
+        return (ReplyLostError if is_lost else OutcomeUnknownError)(
+            f"{self._operation} may have been bought, so its claim stays open and keeps its "
+            "budget. Making the same call again is safe; a new take or key is not. If that does "
+            f"not settle it, {how_to_resolve(self._claim)} The last fault: {cause}",
+            idempotency_key=self._claim.sent_key,
+            job_id=cause.job_id if isinstance(cause, APIError) else None,
+        )

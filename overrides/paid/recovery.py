@@ -1,0 +1,102 @@
+"""Bringing the ledger up to date from what Sume knows. Everything here is free."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from ..errors import APIConnectionError, APIError, OutcomeUnknownError, SumeError
+from ..jobs import routes
+from ..jobs.handle import Handle, from_reply
+from ..jobs.reading import read_status
+from ..jobs.watch import Watch
+from ..ledger.keys import has_own_key
+from ..ledger.records import Claim
+from ..session import Session
+from ..transport.faults import read_json, text
+from ..transport.flow import Flow, gather
+from ..transport.sources import Pages
+from ..wire.call import Call, dig
+
+#: How many pages of 100 jobs a search reads.
+MAX_PAGES = 200
+
+
+def recorded(claim: Claim) -> Handle:
+    return from_reply(read_json(claim.reply or ""), claim.sent_key, repeat=True)
+
+
+def recover(session: Session, claim: Claim) -> Flow[Claim]:
+    """Find out what came of an open claim that cannot be resent, or raise."""
+    job = None
+    try:
+        job = (yield from search(session, [claim])).get(claim.key)
+        found = (
+            f"The job list has {job['id']} under its key" if job else "No listed job has its key"
+        )
+    except (APIError, APIConnectionError) as error:
+        found = f"The job list could not be read ({error})"
+    # A caller's own key may have been used for another request, whose job is not this call's.
+    if job and not has_own_key(claim):
+        return (yield from adopt(session, claim, {"job": job}))
+    raise OutcomeUnknownError(
+        f"An earlier send of {claim.route} may have been bought, and a resend could buy it again, "
+        f"so nothing more was sent. {found}. Check Sume's dashboard, then {how_to_resolve(claim)}",
+        idempotency_key=claim.sent_key,
+        job_id=job and job["id"],
+    )
+
+
+def how_to_resolve(claim: Claim) -> str:
+    command = f"sume-client ledger resolve {shlex.quote(claim.key)}"
+    if claim.key.startswith("-"):  # it would be read as an option
+        command = f"sume-client ledger resolve --key={shlex.quote(claim.key)}"
+    return f"run `{command} --job JOB_ID` or `{command} --nothing-bought`."
+
+
+def search(session: Session, claims: Sequence[Claim]) -> Flow[dict[str, dict[str, Any]]]:
+    """Give the listed job of each claim that has one, by the claim's key."""
+    wanted = {claim.sent_key: claim.key for claim in claims}
+    found: dict[str, dict[str, Any]] = {}
+    call = Call(routes.JOBS, query={"limit": 100})
+    pages: Pages[Any] = Pages(session.api, call, routes.JOB_PAGES, lambda job: job)
+    for _ in range(MAX_PAGES):
+        if not wanted or (jobs := (yield from pages.more())) is None:
+            break
+        for job in jobs:
+            key = text(dig(job, "idempotency_key"))
+            if key in wanted and text(job.get("id")):
+                found[wanted[key]] = job
+                # A refused submit can leave a failed job under the same key, so look on past one.
+                if read_status(job) != "failed":
+                    del wanted[key]
+    return found
+
+
+def adopt(session: Session, claim: Claim, data: dict[str, Any]) -> Flow[Claim]:
+    """Record a receipt whose `data` came from the job list or from an operator."""
+    reply = {"data": data}
+    job_id = from_reply(reply, claim.key).id
+    return session.ledger(lambda book: book.accept(claim, job_id, json.dumps(reply)))
+
+
+def reconcile(session: Session, claims: Sequence[Claim]) -> Flow[None]:
+    """Adopt the listed jobs of old open claims, and settle every claim whose job has ended."""
+    now = yield from session.ledger(lambda book: book.now())
+    old = [claim for claim in claims if session.book.is_old(claim, now) and not has_own_key(claim)]
+    accepted = [claim for claim in claims if claim.state == "accepted" and not claim.is_settled]
+    with suppress(APIError, APIConnectionError):
+        jobs = yield from search(session, old)
+        for claim in old:
+            if claim.key in jobs:
+                accepted.append((yield from adopt(session, claim, {"job": jobs[claim.key]})))
+    yield from gather([_look(session, claim) for claim in accepted])
+
+
+def _look(session: Session, claim: Claim) -> Flow[None]:
+    # A poll settles what has ended. Whatever it cannot learn about keeps its hold.
+    with suppress(SumeError):
+        yield from Watch(session, recorded(claim), None).poll()
