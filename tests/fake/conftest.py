@@ -5,8 +5,6 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from sume_client.overrides.fake.service import FakeSume
-
 
 class Caller:
     """Short ways to make the usual requests."""
@@ -54,15 +52,10 @@ class Caller:
 
 
 @pytest.fixture
-def fake():
-    return FakeSume()
-
-
-@pytest.fixture
-def connect(fake):
+def caller_by(fake):
     with ExitStack() as stack:
 
-        def connect(way):
+        def caller_by(way):
             if way == "socket":
                 # Loading the trust store would be most of each test's time, and this is plain HTTP.
                 options = {"base_url": stack.enter_context(fake.serve()), "verify": False}
@@ -71,19 +64,19 @@ def connect(fake):
             http = stack.enter_context(httpx.Client(trust_env=False, **options))
             return Caller(http, fake.api_key)
 
-        yield connect
+        yield caller_by
 
 
 @pytest.fixture(params=["transport", "socket"])
-def api(request, connect):
+def api(request, caller_by):
     """A caller by each way in."""
-    return connect(request.param)
+    return caller_by(request.param)
 
 
 @pytest.fixture
-def local(connect):
+def local(caller_by):
     """A caller in process, for rules that do not depend on the way in."""
-    return connect("transport")
+    return caller_by("transport")
 
 
 @pytest.fixture

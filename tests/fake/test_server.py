@@ -10,16 +10,16 @@ def dial(base_url):
     return socket.create_connection((url.host, url.port), timeout=10)
 
 
-def test_connections_are_kept_alive(connect):
+def test_connections_are_kept_alive(caller_by):
     """Requests, refused or not, share one connection."""
-    api = connect("socket")
+    api = caller_by("socket")
     replies = [api.video(), api.get("/v1/nope"), api.http.head("/v1/health"), api.video()]
     assert len({id(reply.extensions["network_stream"]) for reply in replies}) == 1
 
 
-def test_urls_match_the_way_in(fake, connect):
+def test_urls_match_the_way_in(fake, caller_by):
     """One job has loopback URLs over the socket, under the caller's name for the host."""
-    local, remote = connect("transport"), connect("socket")
+    local, remote = caller_by("transport"), caller_by("socket")
     job_id = local.buy()
     assert local.artifacts(job_id)[0]["url"].startswith("https://media.")
     assert remote.artifacts(job_id)[0]["url"].startswith("http://127.0.0.1:")
@@ -36,9 +36,9 @@ def test_urls_match_the_way_in(fake, connect):
         b"hello\r\n",
     ],
 )
-def test_half_a_request_is_dropped_quietly(fake, connect, capfd, sent):
+def test_half_a_request_is_dropped_quietly(fake, caller_by, capfd, sent):
     """A caller that dies mid-request leaves no entry and no traceback, and the server goes on."""
-    api = connect("socket")
+    api = caller_by("socket")
     with dial(api.http.base_url) as dying:
         dying.sendall(sent)
         dying.shutdown(socket.SHUT_WR)
