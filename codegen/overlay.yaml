@@ -5,6 +5,7 @@
 # declares Idempotency-Key or a 402, or if it creates a job or a run.
 #   paid:       the call needs a cap and gets a key
 #   resendable: it may be sent again after a send that may have arrived
+#   pages:      the method follows the cursor
 rules:
   POST /v1/agent/completions: {paid: true, resendable: true}
   POST /v1/image-router/generate: {paid: true, resendable: true}
@@ -16,8 +17,10 @@ rules:
   POST /v1/jobs/{id}/cancel: {paid: false, resendable: true}
   # A key made from the body would give two files of one size the same URL.
   POST /v1/files/generate-upload-url: {paid: false, resendable: true}
+  GET /v1/jobs:
+    pages: {items: [data, jobs], cursor: [data, next_cursor], parameter: starting_after}
 
-# What the hand-written code calls. A document that lacks any of it is refused.
+# What the hand-written code calls, with the body fields it uses. A document that lacks any is refused.
 needs:
   POST /v1/agent/completions: [instruction, generation_spend_cap_usd]
   POST /v1/image-router/generate: [model, prompt]

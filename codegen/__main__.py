@@ -1,0 +1,16 @@
+"""`python -m codegen`, which `nox -s regenerate` runs."""
+
+import signal
+import sys
+
+if __name__ == "__main__":
+    # A CI runner stops a job with SIGTERM. It must clear up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        # Imported here, so that an interrupt during the import also ends in one line.
+        from codegen.cli import main
+
+        sys.exit(main())
+    except KeyboardInterrupt:
+        print("Interrupted. Nothing was changed.", file=sys.stderr)
+        sys.exit(130)

@@ -1,0 +1,110 @@
+"""The normal form of an operation: what a call takes, what it gives back and how it is guarded."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from codegen.api.shapes import ANY, Shape
+from codegen.spec.document import route_key
+from codegen.spec.overlay import Pages
+
+CAP_FIELD = "generation_spend_cap_usd"
+
+#: `body` is one field of the body, and `content` is the whole of it.
+Location: TypeAlias = Literal["path", "body", "content", "query", "header", "cookie"]
+#: How a value is written: as `Call` would, as JSON, as fields of its own, or with a separator.
+Style: TypeAlias = Literal["plain", "json", "spread", ",", " ", "|"]
+
+
+class Note(NamedTuple):
+    """A spot that is typed more loosely than the document has it."""
+
+    place: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Argument:
+    location: Location
+    #: The wire's name.
+    name: str
+    shape: Shape
+    required: bool = False
+    description: str = ""
+    style: Style = "plain"
+    #: A placeholder's number in the path, which lasts when upstream renames it.
+    position: int | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.location}:{self.name if self.position is None else self.position}"
+
+
+@dataclass(frozen=True)
+class Body:
+    media_type: str
+    #: It is a JSON object, a multipart body or a form, so `extra_body` can add to it.
+    is_object: bool
+    required: bool
+    has_cap: bool = False
+
+
+@dataclass(frozen=True)
+class Reply:
+    kind: Literal["json", "text", "stream", "nothing", "undeclared"]
+    shape: Shape = ANY
+    media_type: str = ""
+
+
+@dataclass(frozen=True)
+class Guard:
+    #: Why the route is paid. A free route has no reasons.
+    reasons: tuple[str, ...] = ()
+    cap_in_body: bool = False
+    resendable: bool = False
+
+    @property
+    def paid(self) -> bool:
+        return bool(self.reasons)
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    method: str
+    path: str
+    summary: str
+    description: str
+    deprecated: bool
+    arguments: tuple[Argument, ...]
+    body: Body | None
+    reply: Reply
+    #: The body of a refusal. It gets a model, although a call raises instead of returning it.
+    error: Shape
+    pages: Pages | None
+    guard: Guard
+
+    @property
+    def key(self) -> str:
+        return route_key(self.method, self.path)
+
+    @property
+    def slots(self) -> dict[str, Shape]:
+        """Every shape of the route, by its position."""
+        arguments = {argument.key: argument.shape for argument in self.arguments}
+        return {**arguments, "reply": self.reply.shape, "error": self.error}
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.path}"
+
+
+@dataclass(frozen=True)
+class Api:
+    title: str
+    version: str
+    #: We wrote the document, and Sume did not.
+    reconstruction: bool
+    routes: list[Route]
+    notes: list[Note]
+    #: Overlay entries that this document has made needless, each with the reason.
+    needless: list[Note]

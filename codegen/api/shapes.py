@@ -1,0 +1,168 @@
+"""The normal form of a schema. Names, `$ref`s, `allOf`, titles and defaults are gone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, TypeGuard
+
+#: Keywords such as `maximum`. They go into the tools' schemas, and do not change a type.
+Limits: TypeAlias = tuple[tuple[str, float], ...]
+Value: TypeAlias = str | int | bool
+
+
+@dataclass(frozen=True)
+class Scalar:
+    type: Literal["string", "integer", "number", "boolean", "null", "file", "any"]
+    limits: Limits = field(default=(), compare=False)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An enum, with its values in order. Beside its plain type in a union, it is an open one."""
+
+    type: Literal["string", "integer", "boolean"]
+    values: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Array:
+    item: Shape
+    limits: Limits = field(default=(), compare=False)
+
+
+@dataclass(frozen=True)
+class Map:
+    """An object with no declared fields."""
+
+    value: Shape
+
+
+@dataclass(frozen=True)
+class Union:
+    """Flat and free of repeats. With no variants, it is a schema that nothing satisfies."""
+
+    variants: tuple[Shape, ...]
+
+
+@dataclass(frozen=True)
+class Field:
+    shape: Shape
+    required: bool = False
+    description: str = ""
+
+
+@dataclass(eq=False)
+class Record:
+    """An object with declared fields. Records can form cycles, so they compare by identity."""
+
+    is_input: bool
+    description: str = ""
+    fields: dict[str, Field] = field(default_factory=dict, repr=False)
+
+    @property
+    def tags(self) -> dict[str, Value]:
+        return {
+            name: each.shape.values[0] for name, each in self.fields.items() if is_tag(each.shape)
+        }
+
+
+Shape: TypeAlias = Scalar | Choice | Array | Map | Union | Record
+
+ANY = Scalar("any")
+FILE = Scalar("file")
+NULL = Scalar("null")
+STRING = Scalar("string")
+NEVER = Union(())
+
+
+def variants(shape: Shape) -> tuple[Shape, ...]:
+    return shape.variants if isinstance(shape, Union) else (shape,)
+
+
+def union(shapes: Iterable[Shape]) -> Shape:
+    flat = dict.fromkeys(variant for shape in shapes for variant in variants(shape))
+    if ANY in flat:
+        return ANY
+    choices = [shape for shape in flat if isinstance(shape, Choice)]
+    merged = choice(value for each in choices for value in each.values)
+    others = [shape for shape in flat if not isinstance(shape, Choice)]
+    ordered = sorted(dict.fromkeys([*merged, *others]), key=lambda shape: shape == NULL)
+    return ordered[0] if len(ordered) == 1 else Union(tuple(ordered))
+
+
+def choice(values: Iterable[Value]) -> list[Shape]:
+    """Sort values into one enum for each of their types."""
+    values = list(values)
+    shapes: list[Shape] = []
+    if strings := {value for value in values if isinstance(value, str)}:
+        shapes.append(Choice("string", tuple(sorted(strings))))
+    if integers := {value for value in values if type(value) is int}:
+        shapes.append(Choice("integer", tuple(sorted(integers))))
+    if booleans := {value for value in values if isinstance(value, bool)}:
+        shapes.append(Choice("boolean", (*booleans,)) if len(booleans) == 1 else Scalar("boolean"))
+    return shapes
+
+
+def is_tag(shape: Shape) -> TypeGuard[Choice]:
+    """An enum of one value tells the variants of a union apart."""
+    return isinstance(shape, Choice) and len(shape.values) == 1
+
+
+def opened(shape: Shape) -> Shape:
+    """Let the enums of a shape take values that they do not list."""
+    match shape:
+        case Choice(type="boolean"):
+            return Scalar("boolean")
+        case Choice():
+            return union([shape, Scalar(shape.type)])
+        case Array():
+            return Array(opened(shape.item), shape.limits)
+        case Map():
+            return Map(opened(shape.value))
+        case Union():
+            return union(map(opened, shape.variants))
+    return shape
+
+
+def records_in(shape: Shape) -> Iterator[Record]:
+    """Yield the outermost records of a shape."""
+    match shape:
+        case Record():
+            yield shape
+        case Array(item=inner) | Map(value=inner):
+            yield from records_in(inner)
+        case Union():
+            for variant in shape.variants:
+                yield from records_in(variant)
+
+
+def fields_of(shape: Shape) -> dict[str, Field]:
+    """Return the fields of an object. Those of a union of objects are laid over each other."""
+    records = [each for each in variants(shape) if isinstance(each, Record)]
+    fields = {}
+    for name in dict.fromkeys(name for record in records for name in record.fields):
+        found = [record.fields[name] for record in records if name in record.fields]
+        fields[name] = Field(
+            union(each.shape for each in found),
+            required=len(found) == len(records) and all(each.required for each in found),
+            description=next((each.description for each in found if each.description), ""),
+        )
+    return fields
+
+
+def describe(shape: Shape) -> str:
+    """Name a shape's type for a reader, leaving out its fields and values."""
+    match shape:
+        case Scalar():
+            return shape.type
+        case Choice():
+            return f"{shape.type} enum"
+        case Array():
+            return f"list of ({describe(shape.item)})"
+        case Map():
+            return f"map of ({describe(shape.value)})"
+        case Union():
+            return " or ".join(sorted({describe(variant) for variant in shape.variants}))
+        case Record():
+            return "object"

@@ -1,0 +1,77 @@
+"""The command line. Progress goes to standard error, and the drift report to standard output."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+from codegen.errors import Refusal, Unreachable
+from codegen.pipeline import regenerate
+from codegen.spec import source
+from codegen.tree import Tree
+
+_SHOWN = 20
+
+
+def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
+    options = _parser().parse_args(argv)
+    started = time.monotonic()
+
+    def progress(step: str) -> None:
+        _say(f"[{time.monotonic() - started:5.1f} s] {step}")
+
+    try:
+        document = _choose_source(options, progress)
+        outcome = regenerate(tree or Tree(), document, check=options.check, progress=progress)
+    except Refusal as refusal:
+        _say(f"error: {refusal} Nothing was changed.")
+        return 1
+
+    # Bytes, because the report quotes the document and a Windows pipe is not UTF-8.
+    sys.stdout.buffer.write(outcome.report.encode())
+    sys.stdout.flush()
+    if document is None and not options.offline:
+        _say("WARNING: this client is from the snapshot, NOT from Sume's live document.")
+    if options.check and outcome.changed:
+        _say(f"error: {len(outcome.changed)} files are out of date. Run again without --check.")
+        _say("\n".join(f"  {name}" for name in outcome.changed[:_SHOWN]))
+        return 1
+    progress(f"Changed {len(outcome.changed)} files" if outcome.changed else "Already up to date")
+    return 0
+
+
+def _choose_source(
+    options: argparse.Namespace, progress: Callable[[str], None]
+) -> source.Source | None:
+    if options.offline:
+        return None
+    progress("Fetching the document")
+    if options.spec is not None:
+        return source.read(options.spec)
+    try:
+        return source.read(source.live_url())
+    except Unreachable as error:
+        rule = "!" * 78
+        _say(f"{rule}\nWARNING: {error}\nUsing the committed snapshot instead.\n{rule}")
+        return None
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nox -s regenerate --",
+        description="Generate sume_client/ from Sume's live OpenAPI document, or from the "
+        "snapshot if its host cannot be reached. SUME_OPENAPI_URL replaces the live URL.",
+    )
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--spec", metavar="PATH_OR_URL", help="use this JSON or YAML document")
+    where.add_argument("--offline", action="store_true", help="use the committed snapshot")
+    parser.add_argument(
+        "--check", action="store_true", help="write nothing, and fail if anything would change"
+    )
+    return parser
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

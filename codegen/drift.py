@@ -1,0 +1,156 @@
+"""The report for a reviewer: what a new document changes, with what concerns money first."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+
+from codegen.api.guard import names_a_job
+from codegen.api.routes import Guard, Route
+from codegen.api.shapes import (
+    Array,
+    Choice,
+    Field,
+    Map,
+    Record,
+    Shape,
+    describe,
+    fields_of,
+    records_in,
+    union,
+    variants,
+)
+from codegen.emit.text import code_span, markdown
+from codegen.names.catalogue import Catalogue
+from codegen.names.methods import Method
+
+
+def report(old: Catalogue, new: Catalogue) -> str:
+    before = {method.key: method for method in old.methods}
+    after = {method.key: method for method in new.methods}
+    added = [method for key, method in after.items() if key not in before]
+    removed = [method for key, method in before.items() if key not in after]
+    kept = [(before[key], method) for key, method in after.items() if key in before]
+    fields = _FieldChanges()
+    for was, now in kept:
+        fields.compare(was, now)
+    retired = sorted(set(new.retired) - set(old.retired))
+
+    sections = {
+        "Changes in what is paid or capped": [*_money(kept, added, removed)],
+        "Routes removed": [_title(method) for method in removed],
+        "Routes added": [_title(method) for method in added],
+        "Fields removed": fields.removed,
+        "Fields retyped": fields.retyped,
+        "Fields added": fields.added,
+        "Models that are gone, and now stand for `Any`": [code_span(name) for name in retired],
+        "Overlay entries that are no longer needed": [
+            f"{code_span(place)}: {markdown(reason)}" for place, reason in new.api.needless
+        ],
+        "Typed loosely": [
+            f"{code_span(place)}: {markdown(reason)}" for place, reason in new.api.notes
+        ],
+    }
+    paid = sum(method.route.guard.paid for method in new.methods)
+    lines = [
+        "# Drift report",
+        "",
+        f"{len(new.methods)} operations, {paid} of them paid, and {len(new.models)} models. "
+        f"{len(added)} routes added, {len(removed)} removed.",
+    ]
+    for heading, entries in sections.items():
+        if entries:
+            lines += ["", f"## {heading} ({len(entries)})", "", *(f"- {each}" for each in entries)]
+    return "\n".join(lines) + "\n"
+
+
+def _title(method: Method) -> str:
+    return f"{code_span(str(method.route))} (`{method.dotted}`)"
+
+
+def _money(
+    kept: list[tuple[Method, Method]], added: list[Method], removed: list[Method]
+) -> Iterator[str]:
+    for was, now in kept:
+        if (before := _terms(was.route.guard)) != (after := _terms(now.route.guard)):
+            yield f"{_title(now)} was {before}, and is now {after}{_why(now.route)}"
+    for method in added:
+        if method.route.guard.paid:
+            yield f"{_title(method)} is new and {_terms(method.route.guard)}{_why(method.route)}"
+    for method in removed:
+        if method.route.guard.paid:
+            yield f"{_title(method)} was paid, and is gone."
+
+
+def _terms(guard: Guard) -> str:
+    resend = "resendable" if guard.resendable else "not resendable"
+    if not guard.paid:
+        return f"free ({resend})"
+    return f"paid (cap {'sent to Sume' if guard.cap_in_body else 'checked locally'}, {resend})"
+
+
+def _why(route: Route) -> str:
+    if not route.guard.paid:
+        return "."
+    doubt = "" if names_a_job(route.reply.shape) else " Its reply names no job: is it really paid?"
+    return f", because {' and '.join(route.guard.reasons)}.{doubt}"
+
+
+class _FieldChanges:
+    """Compares by position, so a renamed or inlined schema is no change."""
+
+    def __init__(self) -> None:
+        self.added: list[str] = []
+        self.removed: list[str] = []
+        self.retyped: list[str] = []
+        # A model that many routes share is reported under the first only.
+        self._seen: set[tuple[frozenset[Record], frozenset[Record]]] = set()
+
+    def compare(self, was: Method, now: Method) -> None:
+        if (before := _form(was.route)) != (after := _form(now.route)):
+            self.retyped.append(f"{_title(now)}: {markdown(before)}, now {markdown(after)}")
+        queue = deque([(f"{now.route} ", _slots(was.route), _slots(now.route))])
+        while queue:
+            prefix, old, new = queue.popleft()
+            self.removed += [code_span(prefix + name) for name in old if name not in new]
+            for name, field in new.items():
+                place = prefix + name
+                if name not in old:
+                    self.added.append(code_span(place) + (" (required)" if field.required else ""))
+                    continue
+                if changes := "; ".join(_changes(old[name], field)):
+                    self.retyped.append(f"{code_span(place)}: {changes}")
+                olds, news = (tuple(records_in(each.shape)) for each in (old[name], field))
+                if olds and news and (pair := (frozenset(olds), frozenset(news))) not in self._seen:
+                    self._seen.add(pair)
+                    queue.append((f"{place}.", fields_of(union(olds)), fields_of(union(news))))
+
+
+def _form(route: Route) -> str:
+    body = route.body.media_type if route.body else "no body"
+    return f"takes {body} and returns {'pages' if route.pages else route.reply.kind}"
+
+
+def _slots(route: Route) -> Mapping[str, Field]:
+    arguments = {a.key.replace(":", ".", 1): Field(a.shape, a.required) for a in route.arguments}
+    return {**arguments, "reply": Field(route.reply.shape), "error": Field(route.error)}
+
+
+def _changes(old: Field, new: Field) -> Iterator[str]:
+    if describe(old.shape) != describe(new.shape):
+        yield f"{describe(old.shape)}, now {describe(new.shape)}"
+    if old.required != new.required:
+        yield "now required" if new.required else "now optional"
+    before, after = set(_values(old.shape)), set(_values(new.shape))
+    for verb, values in (("loses", before - after), ("gains", after - before)):
+        if values:
+            yield f"{verb} {', '.join(map(code_span, sorted(values)))}"
+
+
+def _values(shape: Shape) -> Iterator[str]:
+    for variant in variants(shape):
+        match variant:
+            case Choice():
+                yield from map(str, variant.values)
+            case Array(item=inner) | Map(value=inner):
+                yield from _values(inner)

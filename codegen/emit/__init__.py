@@ -1,0 +1,1 @@
+"""From named routes and models to the text of the package."""

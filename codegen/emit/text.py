@@ -1,0 +1,67 @@
+"""Writing a document's text into source code and Markdown, where it must stay text."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterable
+
+WIDTH = 100
+
+
+def literal(value: object) -> str:
+    """Escaping all that is not ASCII keeps every character, and lets none hide from a reviewer."""
+    return ascii(value)
+
+
+def or_unset(annotation: str) -> str:
+    """Annotate what may be left out. `None` stays last in a union."""
+    if annotation == "Any":
+        return annotation
+    members = annotation.removesuffix(" | None")
+    return "Unset | None" if members == "None" else f"{members} | Unset{annotation[len(members) :]}"
+
+
+def one_line(text: str) -> str:
+    """Collapse white space, and drop control characters, direction marks and lone surrogates."""
+    return " ".join("".join(c for c in text if c.isprintable() or c.isspace()).split())
+
+
+def docstring(text: str, indent: int, arguments: Iterable[tuple[str, str]] = ()) -> str:
+    """Return a docstring whose lines after the first are indented."""
+    width = WIDTH - indent - len('"""') * 2
+    paragraphs = [
+        [line for each in paragraph.splitlines() for line in _wrap(each, width)]
+        for paragraph in re.split(r"\n\s*\n", text)
+    ]
+    if entries := [(name, about) for name, about in arguments if one_line(about)]:
+        lines = (
+            line for name, about in entries for line in _wrap(f"{name}: {about}", width - 8, 4)
+        )
+        paragraphs.append(["Args:", *(f"    {line}" for line in lines)])
+    body = "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+    # Escaped after wrapping, so that no escape is broken in two.
+    body = re.sub(r'\\|"(?="|\Z)', r"\\\g<0>", body)
+    if "\n" not in body:
+        return f'"""{body}"""'
+    return '"""' + textwrap.indent(f'\n{body}\n"""', " " * indent)
+
+
+def markdown(text: str) -> str:
+    """Return one line that can open no block, tag, link or table cell. Code spans are kept."""
+    pieces = re.split(r"((?<![`\\])`[^`|\\]+`(?!`))", one_line(text))
+    line = "".join(
+        piece if index % 2 else re.sub(r"[\\`*<>\[\]|~@]", r"\\\g<0>", piece)
+        for index, piece in enumerate(pieces)
+    )
+    return re.sub(r"^[#+=-]", r"\\\g<0>", line)
+
+
+def code_span(text: str) -> str:
+    return "`" + one_line(text).replace("`", "'") + "`"
+
+
+def _wrap(text: str, width: int, hanging: int = 0) -> list[str]:
+    return textwrap.wrap(
+        one_line(text), width, subsequent_indent=" " * hanging, break_on_hyphens=False
+    )

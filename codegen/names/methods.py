@@ -1,0 +1,109 @@
+"""Naming a route's method from its HTTP method and path: `GET /v1/jobs/{id}` is `jobs.get`."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from codegen.api.routes import Route
+from codegen.errors import Refusal
+from codegen.names import words
+from codegen.names.lock import MethodEntry
+from codegen.spec.document import PLACEHOLDER
+
+Path = tuple[str, ...]
+
+_VERBS = {"POST": "create", "PUT": "replace", "PATCH": "update"}
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    #: Its key in the lock.
+    key: str
+    route: Route
+    resource: Path
+    name: str
+    #: The Python name of each argument, by the argument's key.
+    arguments: Mapping[str, str]
+
+    @property
+    def dotted(self) -> str:
+        return ".".join((*self.resource, self.name))
+
+
+def name_methods(
+    routes: list[Route], locked: Mapping[str, MethodEntry]
+) -> tuple[list[Method], dict[str, MethodEntry]]:
+    """Return the methods, and the lock's entries with the new ones among them."""
+    namer = _Namer(routes, locked)
+    methods, entries = [], dict(locked)
+    for key, route in _keyed(routes, locked):
+        old = locked.get(key)
+        *resource, name = old.name.split(".") if old else namer.claim(route)
+        wanted = {argument.key: argument.name for argument in route.arguments}
+        arguments = words.assign(wanted, old.arguments if old else {}, words.ARGUMENTS)
+        method = Method(key, route, tuple(resource), name, arguments)
+        methods.append(method)
+        entries[key] = MethodEntry(name=method.dotted, path=route.path, arguments=arguments)
+    return sorted(methods, key=lambda each: each.dotted), dict(sorted(entries.items()))
+
+
+def _keyed(routes: list[Route], locked: Mapping[str, MethodEntry]) -> Iterator[tuple[str, Route]]:
+    """OpenAPI forbids `/a/{id}` beside `/a/{name}`. Documents have both, and each gets a key."""
+
+    def order(route: Route) -> tuple[bool, int, str, str]:
+        is_new = route.key not in locked or locked[route.key].path != route.path
+        return is_new, route.path.count("/"), route.key, route.path
+
+    seen = set()
+    for route in sorted(routes, key=order):
+        is_twin = route.key in seen or (str(route) != route.key and str(route) in locked)
+        key = str(route) if is_twin else route.key
+        seen.add(key)
+        yield key, route
+
+
+class _Namer:
+    def __init__(self, routes: list[Route], locked: Mapping[str, MethodEntry]) -> None:
+        names = [tuple(entry.name.split(".")) for entry in locked.values()]
+        self._methods = set(names)
+        self._resources = {name[:end] for name in names for end in range(1, len(name))}
+        if len(self._methods) < len(names) or self._methods & self._resources:
+            clash = next(n for n in names if names.count(n) > 1 or n in self._resources)
+            raise Refusal(f"The names lock gives {'.'.join(clash)} two meanings.")
+        literals = [_literals(route.path) for route in routes]
+        self._uses = Counter(path[:end] for path in literals for end in range(1, len(path) + 1))
+
+    def claim(self, route: Route) -> Path:
+        *segments, last = self._natural(route)
+        resource: Path = ()
+        for segment in segments:
+            reserved = words.MEMBERS if resource else words.CLIENT_MEMBERS
+            options = ((*resource, each) for each in words.candidates(segment, reserved))
+            resource = next(each for each in options if each not in self._methods)
+            self._resources.add(resource)
+        options = ((*resource, each) for each in words.candidates(last, words.MEMBERS))
+        name = next(n for n in options if n not in self._methods and n not in self._resources)
+        self._methods.add(name)
+        return name
+
+    def _natural(self, route: Route) -> Path:
+        literals = _literals(route.path)
+        is_item = route.path.rstrip("/").endswith("}")
+        is_collection = not is_item and re.search(r"[^sui]s$", literals[-1]) is not None
+        # The last word is the method, as in `jobs.cancel`, unless other routes need it to group.
+        is_action = not is_item and not is_collection and route.method in ("GET", "POST")
+        if is_action and len(literals) > 1 and self._uses[literals] == 1:
+            return literals
+        if route.method == "GET" and is_collection:
+            return (*literals, "list")
+        return (*literals, _VERBS.get(route.method, route.method.lower()))
+
+
+def _literals(path: str) -> Path:
+    # A dot before a letter parts two names, as in `user.create`. One in `1.0` does not.
+    pieces = re.split(r"[/:#?]|\.(?=[A-Za-z])", PLACEHOLDER.sub("/", path))
+    names = [words.snake(piece, prefix="v") for piece in pieces if words.words(piece)]
+    return tuple(names[1:] if names[:1] == ["v1"] else names) or ("root",)

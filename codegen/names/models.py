@@ -1,0 +1,192 @@
+"""Naming a model from its position: the object at `data` in `jobs.get`'s reply is `JobsGetData`."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from codegen.api.shapes import Array, Record, Shape, variants
+from codegen.api.sharing import Sharing
+from codegen.names import words
+from codegen.names.lock import ModelEntry, Position
+from codegen.names.methods import Method
+
+#: A use of a model: the route's key or the record that holds it, the step, and the variant.
+_Use = tuple[str | Record, str, int]
+
+#: Names that the modules of models import.
+_IMPORTED = frozenset(
+    [
+        "Any",
+        "ClassVar",
+        "FilePart",
+        "Literal",
+        "Mapping",
+        "Model",
+        "NotRequired",
+        "TypeAlias",
+        "TypedDict",
+        "Unset",
+    ]
+)
+
+
+@dataclass(eq=False)
+class Model:
+    record: Record
+    name: str
+    #: The method under which it was first found. Its module is that method's.
+    home: Method
+    #: Other published names, of models that have since become like this one.
+    aliases: list[str] = field(default_factory=list)
+    #: The Python name of each field, by the wire's.
+    fields: dict[str, str] = field(default_factory=dict)
+
+
+def name_models(
+    methods: list[Method], sharing: Sharing, locked: Mapping[str, ModelEntry]
+) -> tuple[dict[Record, Model], dict[str, ModelEntry]]:
+    """Return the models, and the lock's entries with the new ones among them."""
+    finder = _Finder(methods, sharing, locked)
+    published: dict[Record, list[str]] = {}
+    for name in locked:
+        if name in finder.records:
+            published.setdefault(finder.records[name], []).append(name)
+
+    taken = {*locked, *_IMPORTED}
+    models: dict[Record, Model] = {}
+    uses: dict[Record, list[_Use]] = {}
+    # Breadth first, so that a shared model is named after its shallowest use.
+    queue = deque(_roots(methods))
+    while queue:
+        home, owner, step, shape, base = queue.popleft()
+        records = sharing.within(shape)
+        for index, record in enumerate(records):
+            uses.setdefault(record, []).append((owner, step, index))
+            if record in models:
+                continue
+            fresh = _fresh(base, shape, record, index if len(records) > 1 else None)
+            name, *aliases = published.get(record) or [words.claim_class(fresh, taken)]
+            models[record] = Model(record, name, home, aliases)
+            for wire, each in sorted(record.fields.items()):
+                queue.append((home, record, wire, each.shape, _below(name, home, wire)))
+
+    entries = dict(locked)
+    for record, model in models.items():
+        entries |= _entries(model, uses[record], models, finder, locked)
+    return models, entries
+
+
+def _roots(methods: list[Method]) -> list[tuple[Method, str | Record, str, Shape, str]]:
+    roots: list[tuple[Method, str | Record, str, Shape, str]] = []
+    for method in sorted(methods, key=lambda each: (each.route.method != "GET", each.dotted)):
+        for slot, shape in method.route.slots.items():
+            label = f"{method.arguments[slot]} param" if slot in method.arguments else slot
+            roots.append(
+                (method, method.key, slot, shape, words.pascal(f"{method.dotted} {label}"))
+            )
+    return roots
+
+
+def _below(parent: str, home: Method, wire: str) -> str:
+    """Sume's envelope adds no word, and a name that grows too long starts again from the route."""
+    stem = parent.removesuffix("Reply").removesuffix("Data").removesuffix("Param")
+    last = words.pascal(words.snake(wire))
+    if len(stem + last) > words.MAX_LENGTH:
+        stem = words.pascal(home.dotted)
+    return stem + last + ("Param" if parent.endswith("Param") else "")
+
+
+def _fresh(base: str, shape: Shape, record: Record, variant: int | None) -> str:
+    name = base.removesuffix("Param") if record.is_input else base
+    if any(isinstance(each, Array) for each in variants(shape)):
+        name += "Item"
+    if variant is not None:
+        tags = (words.pascal(tag) for tag in record.tags.values() if isinstance(tag, str))
+        name += next(filter(None, tags), f"Variant{variant + 1}")[: words.MAX_LENGTH]
+    return name + ("Param" if record.is_input else "")
+
+
+def _entries(
+    model: Model,
+    uses: list[_Use],
+    models: dict[Record, Model],
+    finder: _Finder,
+    locked: Mapping[str, ModelEntry],
+) -> dict[str, ModelEntry]:
+    """Name the model's fields, and write its entry and those of its aliases."""
+    record, names = model.record, [model.name, *model.aliases]
+    old: dict[str, str] = {}
+    for entry in (locked[name] for name in names if name in locked):
+        old |= {w: n for w, n in entry.fields.items() if w not in old and n not in old.values()}
+    model.fields = words.assign({wire: wire for wire in record.fields}, old, words.FIELDS)
+
+    # Each name keeps the uses that it had, so that it goes back to them if the models part again.
+    variant = {(owner, step): index for owner, step, index in uses}
+    unclaimed = dict(variant)
+    positions: dict[str, list[Position]] = {name: [] for name in names}
+    for name in names:
+        for position in locked[name].at if name in locked else ():
+            spot = finder.owner(position), position.step
+            if spot[0] is not None and (index := variant.get((spot[0], spot[1]))) is not None:
+                positions[name].append(position._replace(variant=index))
+                unclaimed.pop((spot[0], spot[1]), None)
+    for (owner, step), index in unclaimed.items():
+        label = owner if isinstance(owner, str) else models[owner].name
+        positions[model.name].append(Position(label, step, index))
+    return {
+        name: ModelEntry(at=at, tags=record.tags, fields=model.fields)
+        for name, at in positions.items()
+    }
+
+
+class _Finder:
+    """Finds the record that each locked name stands for in this document."""
+
+    def __init__(
+        self, methods: list[Method], sharing: Sharing, locked: Mapping[str, ModelEntry]
+    ) -> None:
+        self._slots = {method.key: method.route.slots for method in methods}
+        self._sharing = sharing
+        self.records: dict[str, Record] = {}
+        # An owner is nearly always older than what it holds, so one pass finds nearly all.
+        count = -1
+        while count < len(self.records):
+            count = len(self.records)
+            for name, entry in locked.items():
+                if name not in self.records and (record := self._find(entry)):
+                    self.records[name] = record
+
+    def owner(self, position: Position) -> str | Record | None:
+        return position.owner if position.owner in self._slots else self.records.get(position.owner)
+
+    def _find(self, entry: ModelEntry) -> Record | None:
+        for position in entry.at:
+            records = self._at(position)
+            # A variant with another tag is another thing, however alike its fields are.
+            ranked = [
+                (_likeness(entry, record), index == position.variant, -index)
+                for index, record in enumerate(records)
+                if (len(records) == 1 and position.variant == 0) or _agrees(entry, record)
+            ]
+            if ranked:
+                return records[-max(ranked)[2]]
+        return None
+
+    def _at(self, position: Position) -> list[Record]:
+        owner = self.owner(position)
+        if isinstance(owner, Record):
+            shapes = {name: each.shape for name, each in owner.fields.items()}
+        else:
+            shapes = self._slots[owner] if owner else {}
+        return self._sharing.within(shapes[position.step]) if position.step in shapes else []
+
+
+def _agrees(entry: ModelEntry, record: Record) -> bool:
+    return all(entry.tags.get(name, tag) == tag for name, tag in record.tags.items())
+
+
+def _likeness(entry: ModelEntry, record: Record) -> tuple[bool, float]:
+    old, new = set(entry.fields), set(record.fields)
+    return entry.tags == record.tags, len(old & new) / (len(old | new) or 1)

@@ -1,0 +1,125 @@
+"""From any text to a Python name, and the fixed way in which a clash is settled."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Collection, Container, Iterator, Mapping
+
+MAX_LENGTH = 60
+
+# Spelled out, because `keyword.kwlist` may grow and a name must not depend on who generated it.
+KEYWORDS = frozenset(
+    [
+        "and",
+        "as",
+        "assert",
+        "async",
+        "await",
+        "break",
+        "class",
+        "continue",
+        "def",
+        "del",
+        "elif",
+        "else",
+        "except",
+        "finally",
+        "for",
+        "from",
+        "global",
+        "if",
+        "import",
+        "in",
+        "is",
+        "lambda",
+        "nonlocal",
+        "not",
+        "or",
+        "pass",
+        "raise",
+        "return",
+        "try",
+        "while",
+        "with",
+        "yield",
+    ]
+)
+#: A member with one of these names would hide the type from the annotations after it.
+TYPES = frozenset({"bool", "bytes", "dict", "float", "int", "list", "str"})
+
+ARGUMENTS = (KEYWORDS | TYPES) | {
+    "allow_unpriced",
+    "business_id",
+    "extra_body",
+    "generation_spend_cap_usd",
+    "idempotency_key",
+    "self",
+    "take",
+    "timeout",
+}
+FIELDS = (KEYWORDS | TYPES) | {"additional_properties", "from_dict", "self", "to_dict"}
+#: `list` is too good a name for a method to give up, so such a class says `builtins.list`.
+MEMBERS = (KEYWORDS | TYPES | {"builtins", "cached_property"}) - {"list"}
+CLIENT_MEMBERS = MEMBERS | {
+    "aclose",
+    "base_url",
+    "batch",
+    "close",
+    "download",
+    "ledger",
+    "request",
+    "resume",
+    "upload",
+}
+
+_WORD = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z][A-Z0-9]*(?![a-z])|[A-Z]?[a-z0-9]+")
+
+
+def words(text: str) -> list[str]:
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return [word.lower() for word in _WORD.findall(plain)]
+
+
+def snake(text: str, prefix: str = "field_") -> str:
+    """`fooBar` gives `foo_bar`. What would start with a digit, or be empty, gets the prefix."""
+    name = "_".join(words(text))
+    return (name if name[:1].isalpha() else prefix + name)[:MAX_LENGTH].rstrip("_")
+
+
+def pascal(text: str) -> str:
+    return "".join(word.capitalize() for word in words(text))
+
+
+def candidates(name: str, reserved: Container[str] = ()) -> Iterator[str]:
+    """A reserved name gains `_`. A name that is taken gains `_2`, then `_3`."""
+    yield f"{name}_" if name in reserved else name
+    yield from (f"{name}_{number}" for number in itertools.count(2))
+
+
+def claim_class(name: str, taken: set[str]) -> str:
+    """A class name that is taken gains `2`, then `3`."""
+    numbered = (f"{name}{number}" for number in itertools.count(2))
+    free = next(each for each in itertools.chain([name], numbered) if each not in taken)
+    taken.add(free)
+    return free
+
+
+def assign(
+    wanted: Mapping[str, str], locked: Mapping[str, str], reserved: Collection[str]
+) -> dict[str, str]:
+    """
+    Name the arguments of a method or the fields of a model, and return them with the locked ones.
+
+    Those that are gone stay, so that an old name never comes to mean something else.
+    """
+    names = dict(locked)
+    taken = set(names.values())
+    # A wire name that is already good Python goes before one that only turns into it.
+    for key in sorted(wanted, key=lambda key: snake(wanted[key]) != wanted[key]):
+        if key not in names:
+            options = candidates(snake(wanted[key]), reserved)
+            names[key] = next(option for option in options if option not in taken)
+            taken.add(names[key])
+    return names

@@ -1,0 +1,58 @@
+"""
+A script that proves the package in the current folder. Its input is the methods' dotted names.
+
+It runs in its own interpreter, and imports nothing from `codegen`.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator
+from functools import reduce
+from importlib import import_module
+from pathlib import Path
+from typing import Any, get_type_hints
+
+
+def faults(package: Path, methods: list[str]) -> Iterator[str]:
+    client = import_module(package.name)
+    if Path(str(client.__file__)).parent != package:
+        yield "another sume_client was imported instead of the staged one"
+        return
+    for name in _modules(package):
+        try:
+            import_module(name)
+        except Exception as error:
+            # The pipeline does not need the extra, and this face says so when it is missing.
+            if not (name.endswith(".langgraph") and "`langgraph` extra" in str(error)):
+                yield f"{name} does not import: {error!r}"
+    for name in client.models.__all__:
+        model = getattr(client.models, name)
+        if model is not Any:
+            get_type_hints(model)
+    for cls in (client.Sume, client.AsyncSume):
+        yield from _method_faults(cls, methods)
+
+
+def _modules(package: Path) -> Iterator[str]:
+    for path in sorted(package.rglob("*.py")):
+        parts = path.relative_to(package.parent).with_suffix("").parts
+        if parts[1] != "overrides":
+            yield ".".join(parts).removesuffix(".__init__")
+
+
+def _method_faults(cls: Any, methods: list[str]) -> Iterator[str]:
+    (base,) = cls.__bases__
+    # With its settings given, it reads no variable and opens no ledger. It never connects.
+    settings = {"api_key": "sume_live_probe", "base_url": "http://127.0.0.1", "ledger": "memory://"}
+    for name in {method.partition(".")[0] for method in methods} & set(dir(base(**settings))):
+        yield f"`{name}` would hide a hand-written member: reserve it in codegen/names/words.py"
+    sume = cls(**settings)
+    for method in methods:
+        get_type_hints(reduce(getattr, method.split("."), sume))
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(Path.cwd()))
+    sys.exit(next(faults(Path.cwd() / "sume_client", json.load(sys.stdin)), None))

@@ -1,0 +1,73 @@
+"""`overlay.yaml`: what we know about Sume that its document does not say."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+
+from codegen.errors import Refusal
+from codegen.spec import syntax
+from codegen.spec.document import METHODS, Json, operations, resolve, route_key
+
+
+def _tidy(route: str) -> str:
+    method, _, path = " ".join(route.split()).partition(" ")
+    if method.lower() not in METHODS or not path.startswith("/"):
+        raise ValueError("write a route as `POST /v1/some/path`")
+    return f"{method.upper()} {path}"
+
+
+RouteName = Annotated[str, AfterValidator(_tidy)]
+
+
+def key_of(route: str) -> str:
+    return route_key(*route.split(" ", 1))
+
+
+class _Strict(BaseModel):
+    # A misspelled `paid` must not be passed over in silence.
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Pages(_Strict):
+    """Where a list's reply keeps its items and cursor, and which query field takes the cursor."""
+
+    items: tuple[str, ...]
+    cursor: tuple[str, ...]
+    parameter: str
+
+
+class Rule(_Strict):
+    paid: bool | None = None
+    resendable: bool | None = None
+    pages: Pages | None = None
+
+
+class Overlay(_Strict):
+    rules: dict[RouteName, Rule] = {}
+    #: The routes that hand-written code calls, each with the body fields that it must have.
+    needs: dict[RouteName, list[str]] = {}
+    additions: dict[RouteName, dict[str, Any]] = {}
+
+    @classmethod
+    def load(cls, content: bytes) -> Overlay:
+        try:
+            return cls.model_validate(syntax.parse(content, "The overlay"))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            place = " > ".join(map(str, fault["loc"])) or "the top"
+            raise Refusal(f"The overlay is wrong at {place}: {fault['msg']}.") from None
+
+    def lacking(self, document: Json) -> list[str]:
+        """Return the additions that the document does not have."""
+        present = {route_key(method, path) for method, path, _ in operations(document)}
+        return [route for route in self.additions if key_of(route) not in present]
+
+    def apply(self, document: Json) -> Json:
+        paths = dict(document["paths"])
+        for route in self.lacking(document):
+            method, path = route.split(" ", 1)
+            item = resolve(document, paths.get(path)) or {}
+            paths[path] = {**item, method.lower(): self.additions[route]}
+        return {**document, "paths": paths}

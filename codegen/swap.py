@@ -1,0 +1,83 @@
+"""Putting the staged files in place, all of them or none."""
+
+from __future__ import annotations
+
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from codegen.emit.package import PACKAGE
+from codegen.errors import Refusal
+
+_LINK = "overrides"
+
+
+def differences(files: Mapping[str, bytes], root: Path) -> list[str]:
+    """Name the files that a swap would add, change or remove."""
+    present = {name for name in files if (root / name).is_file()} | set(_generated(root))
+    return sorted(
+        name
+        for name in present | set(files)
+        # Git on Windows may have checked the files out with CRLF.
+        if name not in present
+        or (root / name).read_bytes().replace(b"\r\n", b"\n") != files.get(name)
+    )
+
+
+def swap(files: Mapping[str, bytes], root: Path) -> None:
+    targets = [PACKAGE, *(name for name in files if not name.startswith(f"{PACKAGE}/"))]
+    try:
+        # Beside the targets, so that each is replaced by a rename and none is ever half written.
+        with _uninterrupted(), tempfile.TemporaryDirectory(prefix=".swap-", dir=root) as scratch:
+            new, old = Path(scratch, "new"), Path(scratch, "old")
+            for name, content in files.items():
+                (new / name).parent.mkdir(parents=True, exist_ok=True)
+                (new / name).write_bytes(content)
+            _carry_over(root / PACKAGE / _LINK, new / PACKAGE / _LINK)
+            with ExitStack() as undo:
+                for name in targets:
+                    if (root / name).exists():
+                        _move(root / name, old / name, undo)
+                    _move(new / name, root / name, undo)
+                undo.pop_all()
+    except OSError as error:
+        raise Refusal(f"Cannot replace the generated files: {error}.") from None
+
+
+def _generated(root: Path) -> Iterator[str]:
+    for entry in (root / PACKAGE).glob("*"):
+        if entry.name != _LINK:
+            for path in (entry, *entry.rglob("*")):
+                is_litter = "__pycache__" in path.parts or path.name.startswith(".")
+                if path.is_file() and not is_litter:
+                    yield path.relative_to(root).as_posix()
+
+
+def _carry_over(link: Path, copy: Path) -> None:
+    """A clone without symlinks has a text file here, or a folder that its owner put in."""
+    if link.is_symlink():
+        copy.symlink_to(link.readlink(), target_is_directory=True)
+    elif link.is_dir():
+        shutil.copytree(link, copy)
+    elif link.exists():
+        shutil.copy2(link, copy)
+
+
+def _move(source: Path, target: Path, undo: ExitStack) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.rename(target)
+    undo.callback(target.rename, source)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Once the swap has begun it is quicker to finish than to stop, so Ctrl-C is ignored."""
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restore.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        yield

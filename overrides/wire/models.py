@@ -1,0 +1,216 @@
+"""
+The base of generated reply models, and how plain JSON becomes one.
+
+Decoding never fails on a field. Sume's replies drift ahead of its document, and a reply may
+describe something that is already paid for. So an unknown field is kept, a missing one reads as
+`UNSET`, and a value that is not of the declared type stays the plain JSON that it was.
+"""
+
+from __future__ import annotations
+
+import re
+from types import UnionType
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeVar,
+    Union,
+    cast,
+    dataclass_transform,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+import attrs
+
+from .call import UNSET, Unset
+
+T = TypeVar("T")
+
+#: The types that a value may have: the members of a union, or a single type.
+Options = tuple[Any, ...]
+
+_SECRET_FIELDS = frozenset({"upload_url", "upload_headers"})
+_URL_QUERY = re.compile(r"(https?://[^\s?'\"]*\?)[^\s'\"]+")
+_API_KEY = re.compile(r"(sume_live_)[\w-]+")
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(attrs.field,))
+def model(cls: type[T]) -> type[T]:
+    """Make an attrs class. `Model` has the other methods, so that only `__init__` is compiled."""
+    return attrs.define(cls, kw_only=True, slots=False, repr=False, eq=False, match_args=False)
+
+
+@model
+class Model:
+    """An object in a reply."""
+
+    #: The wire's name for each attribute that is spelled another way.
+    _wire_names: ClassVar[dict[str, str]] = {}
+
+    #: The fields that the document does not declare, as plain JSON.
+    additional_properties: dict[str, Any] = attrs.field(factory=dict)
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        """Build the model from plain JSON."""
+        rest = dict(data)
+        declared = {
+            field.attribute: decode(field.options, rest.pop(name, UNSET))
+            for name, field in _fields(cls).items()
+        }
+        return cls(**declared, additional_properties=rest)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the plain JSON that the model came from."""
+        return {name: _encode(value) for name, value in self._present().items()}
+
+    def _present(self) -> dict[str, Any]:
+        declared = {name: getattr(self, f.attribute) for name, f in _fields(type(self)).items()}
+        present = {name: value for name, value in declared.items() if value is not UNSET}
+        return present | self.additional_properties
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Model):
+            return NotImplemented
+        return type(self) is type(other) and self._present() == other._present()
+
+    def __repr__(self) -> str:
+        # A repr ends up in logs, and a presigned URL is as good as a password.
+        fields = ", ".join(
+            f"{name}={'...' if name in _SECRET_FIELDS else repr(value)}"
+            for name, value in self._present().items()
+        )
+        fields = _API_KEY.sub(r"\1...", _URL_QUERY.sub(r"\1...", fields))
+        return f"{type(self).__name__}({fields})"
+
+    if not TYPE_CHECKING:  # Type checkers must still catch a misspelled field.
+
+        def __getattr__(self, name):
+            undeclared = vars(self).get("additional_properties", {})
+            if name in undeclared and not name.startswith("_"):
+                return undeclared[name]
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+
+def options_of(*hints: Any) -> Options:
+    """Flatten type hints into the types that they allow."""
+    return tuple(
+        option
+        for hint in hints
+        for option in (get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,))
+    )
+
+
+def decode(options: Options, value: Any) -> Any:
+    """Turn the objects in plain JSON into the models that `options` declares for them."""
+    if isinstance(value, list):
+        items = _contents(options, list)
+        return [decode(items, item) for item in value] if items else value
+    if not isinstance(value, dict):
+        return value
+    models = [option for option in options if _is_model(option)]
+    if values := _contents(options, dict):
+        models = [option for option in models if _has_required(option, value)]
+        if not models:
+            return {name: decode(values, item) for name, item in value.items()}
+    return _choose(models, value).from_dict(value) if models else value
+
+
+def fits(option: Any, value: Any) -> bool:
+    """Say whether `value` is of this type, going no deeper than an object's tags."""
+    if option is Any:
+        return True
+    if get_origin(option) is Literal:
+        return any(value == known and type(value) is type(known) for known in get_args(option))
+    if _is_model(option):
+        return isinstance(value, dict) and _tags_agree(option, value)
+    kind = get_origin(option) or option
+    return type(value) is kind or (kind is float and type(value) is int)
+
+
+class _Field(NamedTuple):
+    attribute: str
+    options: Options
+    required: bool
+    #: It allows one value only, and so tells the variants of a union apart.
+    is_tag: bool
+
+
+_FIELDS: dict[type[Model], dict[str, _Field]] = {}
+
+
+def _fields(cls: type[Model]) -> dict[str, _Field]:
+    if cls not in _FIELDS:
+        _FIELDS[cls] = _read_fields(cls)
+    return _FIELDS[cls]
+
+
+def _read_fields(cls: type[Model]) -> dict[str, _Field]:
+    # Hints are read on first use, because reading them imports the models that they name.
+    hints = get_type_hints(cls)
+    fields = {}
+    for attribute in attrs.fields(cast(type[attrs.AttrsInstance], cls)):
+        if attribute.name == "additional_properties":
+            continue
+        options = tuple(each for each in options_of(hints[attribute.name]) if each is not Unset)
+        fields[cls._wire_names.get(attribute.name, attribute.name)] = _Field(
+            attribute.name,
+            options,
+            required=attribute.default is not UNSET,
+            is_tag=len(options) == 1 and get_origin(options[0]) is Literal,
+        )
+    return fields
+
+
+def _is_model(option: Any) -> bool:
+    return get_origin(option) is None and isinstance(option, type) and issubclass(option, Model)
+
+
+def _contents(options: Options, container: object) -> Options:
+    return options_of(*(get_args(each)[-1] for each in options if get_origin(each) is container))
+
+
+def _choose(models: list[type[Model]], data: dict[str, Any]) -> type[Model]:
+    if len(models) == 1:
+        return models[0]
+    # A variant that the document does not know must not pass for one that it does.
+    candidates = [each for each in models if _tags_agree(each, data)] or [Model]
+    return max(candidates, key=lambda each: (_has_required(each, data), _likeness(each, data)))
+
+
+def _tags_agree(cls: type[Model], data: dict[str, Any]) -> bool:
+    return all(
+        fits(field.options[0], data[name])
+        for name, field in _fields(cls).items()
+        if field.is_tag and name in data
+    )
+
+
+def _has_required(cls: type[Model], data: dict[str, Any]) -> bool:
+    return all(name in data for name, field in _fields(cls).items() if field.required)
+
+
+def _likeness(cls: type[Model], data: dict[str, Any]) -> int:
+    # An open enum is `Literal[...] | str`, so a value that it lists counts twice.
+    matches = [
+        sum(fits(option, data[name]) for option in field.options)
+        for name, field in _fields(cls).items()
+        if name in data
+    ]
+    return sum(matches) - matches.count(0)
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, Model):
+        return value.to_dict()
+    if isinstance(value, list):
+        return [_encode(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _encode(item) for name, item in value.items()}
+    return value
