@@ -30,6 +30,7 @@ Everything the client raises:
 
 from __future__ import annotations
 
+from decimal import Decimal
 from typing import Any
 
 
@@ -53,6 +54,9 @@ class InputError(SumeError, ValueError):
 
 class SpendCapError(SumeError):
     """The cap is missing or invalid, or the call is not shown to fit it. Nothing was bought."""
+
+    #: Sume's estimate, if that is what was over the cap.
+    estimate_usd: Decimal | None = None
 
 
 class BudgetExceededError(SumeError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 from ..errors import APIError, AuthenticationError, SpendCapError
 from ..jobs import routes
@@ -17,28 +18,41 @@ class _NoPrice(Exception):
     """Says why."""
 
 
+class Quote(NamedTuple):
+    #: What to reserve.
+    micros: int
+    #: The cap that Sume enforces, Sume's estimate, or neither: an unpriced call can cost more.
+    basis: Literal["cap", "estimate", "unpriced"]
+
+
 def price(session: Session, intent: Intent) -> Flow[int]:
     """Give the micros to reserve, which is the estimate or else the cap, or refuse the call."""
+    return (yield from quote(session, intent)).micros
+
+
+def quote(session: Session, intent: Intent) -> Flow[Quote]:
     operation, cap = intent.request.operation, intent.cap_micros
     if operation.cap_in_body:
-        return cap
+        return Quote(cap, "cap")
     try:
         estimate = yield from _estimate(session, intent)
     except _NoPrice as why:
         if intent.allow_unpriced:
-            return cap
+            return Quote(cap, "unpriced")
         raise SpendCapError(
             f"{operation} was not sent, because there is no price to check against the cap of "
             f"${to_usd(cap)}: {why} To buy it at any price, pass allow_unpriced=True.",
             idempotency_key=intent.key,
         ) from why.__cause__
     if estimate > cap:
-        raise SpendCapError(
+        refusal = SpendCapError(
             f"{operation} was not sent, because its estimate of ${to_usd(estimate)} is over the "
             f"cap of ${to_usd(cap)}. Ask for something cheaper, or raise the cap.",
             idempotency_key=intent.key,
         )
-    return estimate
+        refusal.estimate_usd = to_usd(estimate)
+        raise refusal
+    return Quote(estimate, "estimate")
 
 
 def _estimate(session: Session, intent: Intent) -> Flow[int]:
