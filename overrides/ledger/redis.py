@@ -30,15 +30,17 @@ class RedisStore(Store[Connection]):
 
     def _connect(self) -> Connection:
         try:
-            return redis.Redis.from_url(
+            connection = redis.Redis.from_url(
                 self._url,
                 decode_responses=True,
                 socket_connect_timeout=10,
                 socket_timeout=TIMEOUT,
                 retry=Retry(NoBackoff(), 0),
             )
-        except ValueError as error:
+            connection.ping()
+        except (TypeError, ValueError) as error:  # how it refuses a URL, or an option in one
             raise redis.RedisError(error) from None
+        return connection
 
     def _prepare(self, connection: Connection) -> int:
         connection.set("sume:version", VERSION, nx=True)

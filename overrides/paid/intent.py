@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from ..ledger.records import Claim
 from ..money import MAX_USD, to_micros
 from ..session import Session
 from ..transport.settings import read_name, read_seconds
-from ..wire.call import CAP_FIELD, UNSET, Call, Terms, dig
+from ..wire.call import CAP_FIELD, UNSET, Call, Terms
 from ..wire.encoding import Encoded, encode, whole_body
 
 
@@ -43,7 +44,7 @@ def make_intent(session: Session, call: Call, terms: Terms) -> Intent:
     take = read_name(terms.take, "take")
 
     body = whole_body(call)
-    if dig(body, CAP_FIELD) not in (None, UNSET):
+    if isinstance(body, Mapping) and body.get(CAP_FIELD, UNSET) is not UNSET:
         raise SpendCapError(f"Pass the cap as the argument {CAP_FIELD}=, and not inside the body.")
     cap = float(terms.cap) if isinstance(terms.cap, Decimal) else terms.cap
     cap_field = {CAP_FIELD: cap} if call.operation.cap_in_body else None

@@ -69,7 +69,8 @@ _REMEDIES: dict[object, str] = {
     errors.PermissionDeniedError: "Use a key that may do this.",
     errors.NotFoundError: "Check the id or the model, and that it is this workspace's.",
     errors.IdempotencyConflictError: (
-        "The key was first used for another request. Repeat that request, or use a new key."
+        "If you chose the key, it was first used for another request: repeat that one, or choose "
+        "a new key. If not, this request may be in flight elsewhere: make the same call later."
     ),
     errors.ConflictError: "Look at the job's status before trying again.",
     errors.UnexpectedReplyError: "Check the base URL and any proxy; redirects are not followed.",

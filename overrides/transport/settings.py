@@ -64,7 +64,7 @@ def secure_url(text: object) -> httpx.URL | None:
     except (httpx.InvalidURL, ValueError):
         return None
     secure = url.scheme == "https" or (url.scheme == "http" and is_loopback(url.host))
-    return url if secure and url.host else None
+    return url if secure and url.host and "%" not in url.host else None
 
 
 def read_name(given: object, name: str) -> str:

@@ -30,7 +30,7 @@ def _program(name, *folders):
 
 
 class Server:
-    """Running inside a `with` block. `url()` gives a new, empty database each time."""
+    """Running inside a `with` block. `url()` gives a new, empty place each time."""
 
     user = None
     crash_signal = signal.SIGKILL
@@ -82,16 +82,17 @@ class Postgres(Server):
     def url(self):
         name = f"ledger{next(self._numbers)}"
         with self._connect() as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self._url(name)
+            # Not a database, whose hundreds of files would slow each crash recovery.
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self._url()}?options=-csearch_path%3D{name}"
 
-    def _url(self, database):
-        return f"postgresql://sume@127.0.0.1:{self.port}/{database}"
+    def _url(self):
+        return f"postgresql://sume@127.0.0.1:{self.port}/postgres"
 
     def _connect(self):
         import psycopg
 
-        return psycopg.connect(self._url("postgres"), autocommit=True)
+        return psycopg.connect(self._url(), autocommit=True)
 
     def _create(self):
         if self.user:

@@ -1,0 +1,104 @@
+import hashlib
+
+import httpx
+import pytest
+
+from sume_client import Artifact, InputError, TransferError
+from tests.support.orders import video
+
+
+@pytest.fixture
+def artifact(sume):
+    return video(sume).wait().output
+
+
+def is_whole(path, artifact):
+    return hashlib.sha256(path.read_bytes()).hexdigest() == artifact.checksum_sha256
+
+
+@pytest.mark.parametrize("redirect", [True, False])
+def test_two_jobs_share_a_folder(fake, connect, socket_options, tmp_path, redirect):
+    """Both are called video.mp4 at Sume, and neither replaces the other."""
+    fake.artifacts_redirect, fake.artifact_bytes = redirect, 2_500_000
+    sume = connect(**socket_options)
+    outputs = [video(sume, take=take).wait().output for take in range(2)]
+    paths = [sume.download(output, tmp_path / "new/out") for output in outputs]
+    assert sorted((tmp_path / "new/out").iterdir()) == paths
+    assert all(map(is_whole, paths, outputs)) and paths[0].suffix == ".mp4"
+
+
+def test_an_artifact_in_any_form(sume, artifact, tmp_path):
+    """Its URL, its JSON or its generated model."""
+    [model, _] = sume.jobs.result(video(sume).id).data.result.artifacts
+    for form in (artifact.url, artifact.raw, model):
+        assert is_whole(sume.download(form, tmp_path, name="cup.mp4"), artifact)
+        (tmp_path / "cup.mp4").unlink()
+
+
+@pytest.mark.parametrize(
+    ("strike", "cause"),
+    [
+        (lambda faults, **how: faults.corrupt(**how), "checksum"),
+        (lambda faults, **how: faults.truncate(silently=True, **how), "size is 1024"),
+        (lambda faults, **how: faults.truncate(**how), "RemoteProtocolError"),
+        (lambda faults, **how: faults.html(503, **how), "503"),
+    ],
+)
+def test_a_bad_transfer_is_retried_and_never_kept(fake, connect, artifact, tmp_path, strike, cause):
+    """What was in its place stays until a whole file replaces it."""
+    sume = connect(max_retries=1)
+    (tmp_path / "cup.mp4").write_text("old")
+    strike(fake.faults, on="download", times=3)
+    with pytest.raises(TransferError, match=cause):
+        sume.download(artifact, tmp_path, name="cup.mp4")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert is_whole(sume.download(artifact, tmp_path, name="cup.mp4"), artifact)
+
+
+def test_a_file_that_is_too_long_is_cut_off(connect, artifact, tmp_path):
+    """It cannot fill the disk."""
+    with pytest.raises(TransferError, match="over 10 bytes"):
+        connect(max_retries=0).download(Artifact(url=artifact.url, size_bytes=10), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "path", ["/..%2F..%2Fevil", "/a/%2e%2e", "/", "/..\\evil", "/%00", "/" + "x" * 999]
+)
+@pytest.mark.parametrize("artifact_id", [None, "../..", "/etc/x"])
+def test_a_file_stays_inside_its_folder(connect, tmp_path, path, artifact_id):
+    """Whatever the URL or the id says."""
+    sume = connect(transport=httpx.MockTransport(lambda _: httpx.Response(200, content=b"x")))
+    saved = sume.download(
+        Artifact(url=f"https://media.test{path}", id=artifact_id), tmp_path / "out"
+    )
+    assert [found for found in tmp_path.rglob("*") if found.is_file()] == [saved]
+    assert saved.parent == tmp_path / "out" and not saved.name.startswith(".")
+
+
+@pytest.mark.parametrize(
+    ("strike", "cause"),
+    [
+        (lambda faults, url: faults.html(404, on="download"), "expired"),
+        (lambda faults, url: faults.redirect("http://media.test/a", on="download"), "not https"),
+        (lambda faults, url: faults.redirect(url, on="download", rate=1), "more than 5"),
+    ],
+)
+def test_a_url_that_leads_nowhere(fake, sume, artifact, tmp_path, strike, cause):
+    """It is not retried, and leaves no file."""
+    strike(fake.faults, artifact.url)
+    with pytest.raises(TransferError, match=cause):
+        sume.download(artifact, tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_mistaken_arguments(sume, artifact, tmp_path):
+    """Each gets its remedy."""
+    with pytest.raises(InputError, match=r"name='cup\.MP4'"):
+        sume.download(artifact, tmp_path / "cup.MP4")
+    with pytest.raises(InputError, match="no folder"):
+        sume.download(artifact, tmp_path, name="../cup.mp4")
+    with pytest.raises(InputError, match=r"result\.output"):
+        sume.download(None, tmp_path)
+    (tmp_path / "file").touch()
+    with pytest.raises(TransferError, match="cannot be written"):
+        sume.download(artifact, tmp_path / "file")

@@ -1,0 +1,104 @@
+import hashlib
+import io
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from sume_client import BadRequestError, InputError, TransferError
+from tests.support.orders import video
+
+
+def test_one_content_has_one_url(fake, connect, socket_options, tmp_path):
+    """As a path, bytes, an open file or a pipe. Another content of its size has another."""
+    sume, path = connect(**socket_options), tmp_path / "Cup.PNG"
+    content = os.urandom(2_500_000)
+    path.write_bytes(content)
+    with path.open("rb") as file:
+        urls = {sume.upload(source) for source in (path, str(path), file, file)}
+    assert urls == {sume.upload(content, content_type="image/png")}
+    [upload] = fake.uploads
+    assert (upload.filename, upload.content_type) == ("Cup.PNG", "image/png")
+    assert upload.sha256 == hashlib.sha256(content).hexdigest()
+    assert sume.upload(content[::-1], filename="cup.webp") not in urls
+
+
+def test_a_pipe(fake, sume):
+    """It is read once, and can still be sent twice."""
+    reader, writer = os.pipe()
+    os.write(writer, b"a cup")
+    os.close(writer)
+    fake.faults.break_upload()
+    with open(reader, "rb") as pipe:
+        sume.upload(pipe, content_type="image/png")
+    assert fake.uploads[0].sha256 == hashlib.sha256(b"a cup").hexdigest()
+
+
+def test_a_broken_upload_gets_a_fresh_url(fake, connect, socket_options):
+    """Until the retries run out, and then nothing is remembered."""
+    sume = connect(max_retries=1, **socket_options)
+    fake.faults.break_upload().html(403, on="upload", when="before").break_upload()
+    with pytest.raises(TransferError, match="status 403"):
+        sume.upload(b"a cup", filename="cup.png")
+    assert sume.upload(b"a cup", filename="cup.png") == fake.uploads[0].public_url
+    assert len({request.url for request in fake.requests if request.kind == "upload"}) == 4
+
+
+def test_two_workers_end_up_with_one_url(fake, socket_options, durable_ledger):
+    """Although both were uploading at once."""
+    together = threading.Barrier(2, timeout=30)
+    fake.faults.call(lambda _: together.wait(), on="upload", times=2)
+
+    def work(_):
+        with fake.client(ledger=durable_ledger, **socket_options) as sume:
+            return sume.upload(b"a cup", filename="cup.png")
+
+    with ThreadPoolExecutor(2) as threads:
+        assert len(set(threads.map(work, range(2)))) == 1
+    assert len(fake.uploads) == 2
+
+
+def test_an_expired_upload_names_refresh(fake, sume):
+    """And what it costs."""
+    url = sume.upload(b"a cup", filename="cup.png")
+    fake.expire_uploads()
+    with pytest.raises(BadRequestError, match=r"refresh=True.*bought again"):
+        video(sume, image_url=url)
+    video(sume, image_url=sume.upload(b"a cup", filename="cup.png", refresh=True))
+    assert len(fake.charges) == 1
+
+
+def test_a_file_that_changes_is_not_remembered(fake, sume):
+    """Its URL would stand for content that it does not hold."""
+    file = io.BytesIO(b"a cup")
+    fake.faults.call(lambda _: (file.seek(0), file.write(b"a mug")), on="*/generate-upload-url")
+    with pytest.raises(TransferError, match="changed"):
+        sume.upload(file, filename="cup.png")
+    sume.upload(b"a cup", filename="cup.png")
+    assert fake.uploads[-1].sha256 == hashlib.sha256(b"a cup").hexdigest()
+
+
+def test_an_upload_url_must_be_secure(fake, sume):
+    """The file does not go out in the clear."""
+    change = {"upload_url": "http://media.test/a"}
+    fake.faults.rewrite(lambda reply: reply["data"].update(change), on="*/generate-upload-url")
+    with pytest.raises(TransferError, match="https"):
+        sume.upload(b"a cup", filename="cup.png")
+    assert len(fake.requests) == 1
+
+
+def test_what_cannot_be_uploaded(fake, sume, tmp_path):
+    """It is refused before any request."""
+    with (tmp_path / "huge.mp4").open("wb") as sparse:
+        sparse.truncate(2**31 + 1)
+    for source, cause in [
+        (tmp_path / "missing.png", "No such file"),
+        (tmp_path / "huge.mp4", "2 GiB"),
+        (b"", "1 byte"),
+        (b"a cup", "content_type="),
+        (io.StringIO("a cup"), "'rb'"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            sume.upload(source)
+    assert fake.requests == []

@@ -1,0 +1,80 @@
+"""
+What a release stored opens in every later one.
+
+The files in `formats/` were written by the release of their version, and are never changed.
+"""
+
+import json
+import sqlite3
+from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
+
+import psycopg
+import pytest
+import redis as redis_py
+
+from sume_client import BudgetExceededError, OutcomeUnknownError
+from tests.support.orders import teaser, video
+
+FORMATS = Path(__file__).with_name("formats")
+WHOSE = {"base_url": "https://api.example.test", "namespace": "shop"}
+ORDER = {"business_id": "order-42"}
+
+
+def restore(url):
+    script = (FORMATS / "ledger-1.sql").read_text(encoding="utf-8")
+    if url.startswith("postgres"):
+        with psycopg.connect(url) as connection:
+            connection.execute(script.replace("name TEXT", 'name TEXT COLLATE "C"'))
+    elif url.startswith("sqlite"):
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
+            connection.executescript(script)
+    else:
+        with redis_py.Redis.from_url(url) as connection:
+            for command in json.loads((FORMATS / "ledger-1.redis.json").read_bytes()):
+                connection.execute_command(*command)
+
+
+def test_a_version_1_ledger(fake, connect, durable_ledger):
+    """Its receipts, open claim, budget and upload all still do their work."""
+    restore(durable_ledger)
+    sume = connect(ledger=durable_ledger, **WHOSE)
+    assert [claim.state for claim in sume.ledger.claims()] == [
+        "accepted",
+        "accepted",
+        "open",
+        "refused",
+    ]
+    assert sume.upload(b"a cup", filename="cup.png").endswith("/cup.png")
+    assert video(sume, **ORDER).id.startswith("job_") and teaser(sume, **ORDER).id.startswith(
+        "run_"
+    )
+    assert fake.requests == []
+    spend = sume.ledger.spend("order-42")
+    assert (spend.budget_usd, spend.settled_usd, spend.reserved_usd) == (7, Decimal("0.80"), 4)
+    with pytest.raises(OutcomeUnknownError):
+        teaser(sume, take=1, **ORDER)
+    with pytest.raises(BudgetExceededError):
+        teaser(sume, generation_spend_cap_usd=3, **ORDER)
+    assert [request.kind for request in fake.requests].count("poll") == 1  # the unsettled run
+    assert teaser(sume, take=2, **ORDER).id == fake.charges[0].id
+
+
+def test_the_fingerprint_of_an_api_key_is_frozen(fake, connect, sqlite_ledger, tmp_path):
+    """With no namespace, it is what finds a user's records."""
+    connect(
+        ledger=sqlite_ledger, api_key="sume_live_a", base_url=WHOSE["base_url"]
+    ).ledger.set_budget("a", 1)
+    with closing(sqlite3.connect(tmp_path / "ledger.db")) as connection:
+        names = connection.execute("SELECT name FROM sume_ledger").fetchall()
+    assert names == [("eaefb43c52fc05797b0e8856/account/a",)]
+
+
+def test_a_version_1_receipt(sume):
+    """It resumes whole."""
+    saved = json.loads((FORMATS / "receipt-1.json").read_bytes())
+    receipt = sume.resume(saved)
+    assert {name: getattr(receipt, name) for name in saved.keys() - {"version"}} == {
+        name: value for name, value in saved.items() if name != "version"
+    }

@@ -1,0 +1,63 @@
+import asyncio
+import socket
+import threading
+
+import httpx
+import pytest
+
+from sume_client import APIConnectionError
+from tests.support.orders import teaser
+
+
+async def test_a_crowd_waits_its_turn(fake, socket_options):
+    """Of 200 submits at once, 64 are in flight, and the rest hold no claim yet."""
+    go = threading.Event()
+    fake.faults.call(lambda _: go.wait(60), times=200)
+    async with fake.async_client(**socket_options) as sume:
+        calls = asyncio.gather(*(teaser(sume, take=take) for take in range(200)))
+        while len(fake.charges) < 64:
+            await asyncio.sleep(0.01)
+        claims = await sume.ledger.claims()
+        go.set()
+        assert len({receipt.id for receipt in await calls}) == 200
+    assert len(claims) == 64
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_an_async_client_outlives_its_event_loop(fake, socket_options):
+    """A connection from a closed loop is not used again."""
+    sume = fake.async_client(max_retries=0, **socket_options)
+    ids = [asyncio.run(teaser(sume, take=take)).id for take in range(3)]
+    assert ids == [charge.id for charge in fake.charges]
+
+
+def test_a_transport_of_the_other_kind(fake, flavour, connect):
+    """Tools run under `invoke` and `ainvoke` with either client, so either kind must serve."""
+
+    class OnlySync(httpx.BaseTransport):
+        handle_request = staticmethod(fake.transport.handle_request)
+
+    class OnlyAsync(httpx.AsyncBaseTransport):
+        handle_async_request = staticmethod(fake.transport.handle_async_request)
+
+    sume = connect(transport=OnlyAsync() if flavour == "sync" else OnlySync())
+    assert teaser(sume).wait().id == fake.charges[0].id
+
+
+def test_the_environments_proxy_is_used_except_on_loopback(
+    fake, connect, socket_options, monkeypatch
+):
+    """It is asked for a tunnel, so it never sees the key."""
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        for name in ("https_proxy", "http_proxy"):
+            monkeypatch.setenv(name, f"127.0.0.1:{proxy.getsockname()[1]}")
+        teaser(connect(**socket_options))
+        with pytest.raises(APIConnectionError):
+            connect(transport=None, timeout=0.2, max_retries=0).jobs.get("job_1")
+        proxy.settimeout(5)
+        with proxy.accept()[0] as connection:
+            asked = connection.recv(4096).decode()
+    assert asked.startswith(f"CONNECT {httpx.URL(fake.base_url).host}:443")
+    assert fake.api_key not in asked

@@ -1,0 +1,137 @@
+import json
+import pickle
+import time
+from email.utils import formatdate
+
+import httpx
+import pytest
+
+import sume_client
+from sume_client import APIConnectionError, APIError, SumeError
+from tests.support.orders import teaser
+
+ERRORS = [
+    value
+    for value in (getattr(sume_client, name) for name in sume_client.__all__ if "Error" in name)
+    if issubclass(value, SumeError)
+]
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "name"),
+    [
+        ("invalid_request", 400, "BadRequestError"),
+        ("unauthorized", 401, "AuthenticationError"),
+        ("insufficient_credits", 402, "InsufficientFundsError"),
+        ("insufficient_scope", 403, "PermissionDeniedError"),
+        ("api_key_spend_limit_exceeded", 403, "SpendLimitError"),
+        ("draft_expired", 410, "NotFoundError"),
+        ("job_failed", 409, "ConflictError"),
+        ("idempotency_conflict", 409, "IdempotencyConflictError"),
+        ("rate_limited", 429, "RateLimitError"),
+        ("queue_full", 429, "QueueFullError"),
+        ("provider_not_configured", 503, "ServerError"),
+        ("teapot", 418, "APIError"),
+    ],
+)
+def test_every_status_is_a_typed_error(fake, connect, code, status, name):
+    """Declared by the document or not."""
+    fake.faults.error(code, status=status, details={"a": 1}, on="any")
+    with pytest.raises(APIError) as caught:
+        connect(max_retries=0).jobs.get("job_1")
+    error = caught.value
+    assert (type(error).__name__, error.status_code, error.code) == (name, status, code)
+    assert error.details == {"a": 1} and error.request_id.startswith("req_")
+
+
+@pytest.mark.parametrize(("status", "name"), [(524, "ServerError"), (200, "UnexpectedReplyError")])
+def test_an_html_page_is_an_error(fake, connect, status, name):
+    """It has no code, and its markup is not in the message."""
+    fake.faults.html(status, on="any")
+    with pytest.raises(getattr(sume_client, name)) as caught:
+        connect(max_retries=0).jobs.get("job_1")
+    assert (caught.value.status_code, caught.value.code) == (status, None)
+    assert "<" not in str(caught.value)
+
+
+def test_sumes_recorded_errors(fake, sume, shared_data):
+    """The message has Sume's words for each field, and a remedy."""
+    recorded = shared_data / "recorded"
+    details = json.loads((recorded / "fragment_validation_errors_400.json").read_bytes())
+    fake.faults.error("invalid_request", details=details)
+    with pytest.raises(APIError, match=r"duration: duration is at most.*Correct the request"):
+        teaser(sume)
+    refusal = json.loads((recorded / "error_missing_key_401.json").read_bytes())
+    fake.revoke_key(fake.api_key)
+    fake.faults.rewrite(lambda _: refusal)
+    with pytest.raises(APIError, match=r"Missing API key.*SUME_API_KEY") as caught:
+        teaser(sume)
+    assert caught.value.request_id == refusal["error"]["request_id"]
+
+
+@pytest.mark.parametrize("kind", ERRORS)
+def test_every_error_pickles(kind):
+    """With its message and its fields."""
+    error = kind("What to do.", idempotency_key="key", job_id="job_1")
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), str(copy), vars(copy)) == (kind, "What to do.", vars(error))
+    assert isinstance(copy, RuntimeError)
+
+
+def test_retries_are_bounded_in_count(fake, connect):
+    """The last fault is raised."""
+    fake.faults.error("overloaded", rate=1)
+    with pytest.raises(APIError, match="overloaded"):
+        teaser(connect(max_retries=5))
+    assert len(fake.submits) == 6
+
+
+def test_retries_are_bounded_in_time(fake, sume):
+    """A Retry-After beyond the window is handed to the caller."""
+    fake.faults.error("rate_limited", retry_after=3600)
+    with pytest.raises(APIError) as caught:
+        teaser(sume)
+    assert (caught.value.retry_after, len(fake.submits)) == (3600, 1)
+
+
+@pytest.mark.parametrize(
+    ("header", "field", "pause"),
+    [
+        (lambda: "30", 5, 30),
+        (lambda: formatdate(time.time() + 100), None, 100),
+        (lambda: "soon", 5, 5),
+    ],
+)
+def test_retry_after_is_obeyed(fake, monkeypatch, header, field, pause):
+    """As seconds, as a date, or from the body."""
+    pauses = []
+    monkeypatch.setattr("time.sleep", pauses.append)
+    monkeypatch.setattr("time.time", lambda: 1e9)
+    refusal = {"error": {"code": "rate_limited", "retry_after_seconds": field}}
+    replies = [
+        httpx.Response(429, json=refusal, headers={"Retry-After": header()}),
+        httpx.Response(202, json={"data": {"id": "run_1"}}),
+    ]
+    teaser(fake.client(transport=httpx.MockTransport(lambda _: replies.pop(0))))
+    assert pauses == [pause]
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "sends"),
+    [("GET", "/v1/brand-new", 2), ("POST", "/v1/open/estimate", 2), ("POST", "/v1/brand-new", 1)],
+)
+def test_a_free_write_is_resent_only_where_it_is_safe(fake, connect, method, path, sends):
+    """Reads always are."""
+    fake.faults.drop(on="any", rate=1)
+    with pytest.raises(APIConnectionError):
+        connect(max_retries=1).request(method, path, paid=False)
+    assert len(fake.requests) == sends
+
+
+def test_a_silent_server_times_out(fake, connect, socket_options):
+    """By the client's timeout, or the call's."""
+    fake.faults.timeout(on="any", times=2)
+    with pytest.raises(APIConnectionError, match="ReadTimeout"):
+        connect(timeout=0.05, max_retries=0, **socket_options).jobs.get("job_1")
+    with pytest.raises(APIConnectionError, match="ReadTimeout"):
+        connect(max_retries=0, **socket_options).jobs.get("job_1", timeout=0.05)
