@@ -12,5 +12,5 @@ if __name__ == "__main__":
 
         sys.exit(main())
     except KeyboardInterrupt:
-        print("Interrupted. Nothing was changed.", file=sys.stderr)
+        print("Interrupted.", file=sys.stderr)
         sys.exit(130)

@@ -28,6 +28,9 @@ def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
     except Refusal as refusal:
         _say(f"error: {refusal} Nothing was changed.")
         return 1
+    except KeyboardInterrupt:
+        _say("Interrupted. Nothing was changed.")
+        return 130
 
     # Bytes, because the report quotes the document and a Windows pipe is not UTF-8.
     sys.stdout.buffer.write(outcome.report.encode())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,9 +36,11 @@ def regenerate(
     """Generate from `source`, or from the snapshot. Until the swap, nothing in the tree changes."""
     overlay, lock = tree.overlay(), tree.lock()
     progress("Reading the document")
-    spec = document.load(source.content) if source else tree.snapshot()
+    old = tree.snapshot()
+    spec = document.load(source.content) if source else old
     snapshot = document.dump(spec)
-    is_new = source is not None and snapshot != document.dump(tree.snapshot())
+    if source and spec != old:
+        lock = lock.model_copy(update={"source": source.origin})
 
     progress(f"Normalising {len(spec['paths'])} paths")
     api = read_api(spec, overlay)
@@ -47,11 +48,7 @@ def regenerate(
 
     progress(f"Naming {len(api.routes)} operations and their models")
     catalogue = name_api(api, lock)
-    if source and is_new:
-        catalogue = replace(
-            catalogue, lock=catalogue.lock.model_copy(update={"source": source.origin})
-        )
-    previous = name_api(read_api(tree.snapshot(), overlay), lock) if is_new else catalogue
+    previous = catalogue if spec == old else name_api(read_api(old, overlay), lock)
     report = drift.report(previous, catalogue)
 
     files = _build(tree, catalogue, snapshot, progress)

@@ -13,8 +13,8 @@ from codegen.emit.package import PACKAGE
 from codegen.errors import Refusal
 from codegen.tree import Tree
 
-#: What a document's own text can cause: a long URL, a curly quote, a field called `l`.
-_EXCUSED = "E501,E741,RUF001,RUF002"
+#: What a document's own text can cause: a long URL, a curly quote, a key called `l` or `list`.
+_EXCUSED = "E501,E741,E743,RUF001,RUF002,UP013"
 
 
 def stage(files: Mapping[str, str], tree: Tree, folder: Path) -> dict[str, bytes]:
@@ -28,7 +28,7 @@ def stage(files: Mapping[str, str], tree: Tree, folder: Path) -> dict[str, bytes
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(tree.root / "overrides", folder / PACKAGE / "overrides", ignore=ignore)
 
-    _ruff(folder, "check", "--fix-only", "--unsafe-fixes", "--select=F401,I,RUF022,UP013")
+    _ruff(folder, "check", "--fix-only", "--select=F401,I,RUF022")
     _ruff(folder, "format", "--config=format.line-ending='lf'")
     _ruff(folder, "check", "--add-noqa", f"--select={_EXCUSED}")
     return {name: (folder / name).read_bytes() for name in files}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import shutil
+import os
 import signal
 import tempfile
 import threading
@@ -37,11 +37,11 @@ def swap(files: Mapping[str, bytes], root: Path) -> None:
             for name, content in files.items():
                 (new / name).parent.mkdir(parents=True, exist_ok=True)
                 (new / name).write_bytes(content)
-            _carry_over(root / PACKAGE / _LINK, new / PACKAGE / _LINK)
             with ExitStack() as undo:
+                # Moved, whatever it is: a clone without symlinks has a file or a junction here.
+                _move(root / PACKAGE / _LINK, new / PACKAGE / _LINK, undo)
                 for name in targets:
-                    if (root / name).exists():
-                        _move(root / name, old / name, undo)
+                    _move(root / name, old / name, undo)
                     _move(new / name, root / name, undo)
                 undo.pop_all()
     except OSError as error:
@@ -57,20 +57,11 @@ def _generated(root: Path) -> Iterator[str]:
                     yield path.relative_to(root).as_posix()
 
 
-def _carry_over(link: Path, copy: Path) -> None:
-    """A clone without symlinks has a text file here, or a folder that its owner put in."""
-    if link.is_symlink():
-        copy.symlink_to(link.readlink(), target_is_directory=True)
-    elif link.is_dir():
-        shutil.copytree(link, copy)
-    elif link.exists():
-        shutil.copy2(link, copy)
-
-
 def _move(source: Path, target: Path, undo: ExitStack) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    source.rename(target)
-    undo.callback(target.rename, source)
+    if os.path.lexists(source):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.rename(target)
+        undo.callback(target.rename, source)
 
 
 @contextmanager

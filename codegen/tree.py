@@ -27,7 +27,11 @@ class Tree:
             raise Refusal(f"Cannot read {name}: {error.strerror}. Restore it from git.") from None
 
     def snapshot(self) -> Json:
-        return document.load(self.read(SNAPSHOT))
+        content = self.read(SNAPSHOT)
+        try:
+            return document.load(content)
+        except Refusal as refusal:
+            raise Refusal(f"{SNAPSHOT} is damaged, so restore it from git. {refusal}") from None
 
     def overlay(self) -> Overlay:
         return Overlay.load(self.read("codegen/overlay.yaml"))

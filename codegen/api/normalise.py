@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from codegen.api import keywords
@@ -29,16 +30,19 @@ from codegen.api.shapes import (
     is_tag,
     opened,
     union,
+    variants,
 )
 from codegen.errors import Refusal
 from codegen.spec.document import Json, lookup, mapping, resolve, sequence
 
 # Unions and references can multiply a short document into an endless one.
 MAX_NESTING = 24
-MAX_STEPS = 2_000
+MAX_STEPS = 20_000
+MAX_VARIANTS = 300
 MAX_RECORDS = 100_000
 
 _SHAPING_KEYS = (*OBJECT_KEYS, "type", "enum", "const", "items", "oneOf", "anyOf", "allOf", "$ref")
+_ONLY_NULL: Json = {"enum": [None]}
 #: Fields whose enum upstream changes from week to week.
 _DRIFTING = ("model", "model_id", "models")
 
@@ -79,6 +83,8 @@ class Normaliser:
             shape = self._read(parts, place, (*above, identity))
         except Untypable as fault:
             return self._degrade(place, str(fault))
+        if len(variants(shape)) > MAX_VARIANTS:
+            return self._degrade(place, "it has too many variants")
         return self._degrade(place, "nothing satisfies it") if shape == NEVER else shape
 
     def _degrade(self, place: str, reason: str) -> Shape:
@@ -103,11 +109,13 @@ class Normaliser:
         return list(parts.values())
 
     def _read(self, parts: list[Json], place: str, above: tuple[object, ...]) -> Shape:
-        self._steps += 1
+        self._steps += len(parts) + 1
         if self._steps > MAX_STEPS:
             raise OverflowError
         if len(above) > MAX_NESTING:
             raise Untypable("its lists and unions are nested too deeply")
+        if any(part.get("not") == {} for part in parts):
+            return NEVER
         if branches := self._branches(parts):
             shape = union(self._read(branch, place, (*above, None)) for branch in branches)
         elif (values := keywords.enum(parts)) is not None:
@@ -123,20 +131,22 @@ class Normaliser:
         for part in parts:
             for keyword in ("oneOf", "anyOf"):
                 options = sequence(part.get(keyword))
-                if not any(key in mapping(option) for option in options for key in _SHAPING_KEYS):
+                if not any(map(_gives_a_type, options)):
                     continue  # It only constrains, as `anyOf: [{required: [a]}, ...]` does.
-                targets = [resolve(self._document, option) for option in options]
-                if any(id(each) in present for each in (*options, *targets)):
-                    continue
+                targets = (resolve(self._document, option) for option in options)
+                if not present.isdisjoint(map(id, chain(options, targets))):
+                    continue  # Decided: by us, or by a variant that inherits from its union.
                 return [
-                    self._parts([*parts, option, *self._tag(part, option)])
+                    self._parts([*parts, option, *self._implied(part, option)])
                     for option in options
                     if isinstance(option, dict)
                 ]
         return []
 
-    def _tag(self, parent: Json, option: Json) -> Iterator[Json]:
-        """Turn a discriminator into the one-value enum that it implies for this variant."""
+    def _implied(self, parent: Json, option: Json) -> Iterator[Json]:
+        """Yield what a variant means without saying it: null, or its discriminator's value."""
+        if option.get("nullable") is True and not _gives_a_type(option):
+            yield _ONLY_NULL  # OpenAPI 3.0 has no null type, and this is how tools write it.
         discriminator = mapping(parent.get("discriminator"))
         name, reference = discriminator.get("propertyName"), option.get("$ref")
         if not isinstance(name, str) or not isinstance(reference, str):
@@ -207,3 +217,7 @@ class Normaliser:
             if name in _DRIFTING if self._is_input else not is_tag(shape):
                 shape = opened(shape)
             record.fields[name] = Field(shape, name in required, keywords.description(notes))
+
+
+def _gives_a_type(schema: Any) -> bool:
+    return any(key in mapping(schema) for key in _SHAPING_KEYS)

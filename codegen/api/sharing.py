@@ -23,20 +23,7 @@ class Sharing:
 
 
 def share(routes: Iterable[Route]) -> Sharing:
-    records = _reachable(shape for route in routes for shape in route.slots.values())
-    # Records can be recursive, so start with all alike and split until nothing more splits.
-    kinds = dict.fromkeys(records, 0)
-    count = 0
-    while True:
-        numbers: dict[Hashable, int] = {}
-        kinds = {
-            record: numbers.setdefault(_signature(record, kinds), len(numbers))
-            for record in records
-        }
-        if len(numbers) == count:
-            break
-        count = len(numbers)
-
+    kinds = _classify(_reachable(shape for route in routes for shape in route.slots.values()))
     groups: dict[int, list[Record]] = {}
     for record, kind in kinds.items():
         groups.setdefault(kind, []).append(record)
@@ -44,16 +31,41 @@ def share(routes: Iterable[Route]) -> Sharing:
     return Sharing({record: merged[kind] for record, kind in kinds.items()})
 
 
-def _reachable(shapes: Iterable[Shape]) -> list[Record]:
-    found = list(dict.fromkeys(record for shape in shapes for record in records_in(shape)))
-    seen = set(found)
-    for record in found:
+def _reachable(shapes: Iterable[Shape]) -> dict[Record, list[Record]]:
+    """Return every record, with the records that hold it."""
+    holders: dict[Record, list[Record]] = {
+        record: [] for shape in shapes for record in records_in(shape)
+    }
+    queue = list(holders)
+    for record in queue:
         for field in record.fields.values():
             for inner in records_in(field.shape):
-                if inner not in seen:
-                    seen.add(inner)
-                    found.append(inner)
-    return found
+                if inner not in holders:
+                    queue.append(inner)
+                holders.setdefault(inner, []).append(record)
+    return holders
+
+
+def _classify(holders: dict[Record, list[Record]]) -> dict[Record, int]:
+    """Records can be recursive, so start with all of one kind and split until nothing splits."""
+    kinds = dict.fromkeys(holders, 0)
+    sizes = [len(kinds)]
+    doubtful = list(holders)
+    while doubtful:
+        groups: dict[Hashable, list[Record]] = {}
+        for record in doubtful:
+            groups.setdefault((kinds[record], _signature(record, kinds)), []).append(record)
+        moved = []
+        # The largest group goes last, and so keeps its kind if nothing else is left in it.
+        for group in sorted(groups.values(), key=len):
+            if len(group) < sizes[kinds[group[0]]]:
+                sizes[kinds[group[0]]] -= len(group)
+                kinds |= dict.fromkeys(group, len(sizes))
+                sizes.append(len(group))
+                moved += group
+        # Only a record that holds one which has just moved can have come to differ.
+        doubtful = list(dict.fromkeys(holder for record in moved for holder in holders[record]))
+    return kinds
 
 
 def _signature(record: Record, kinds: dict[Record, int]) -> Hashable:

@@ -35,7 +35,7 @@ class Position(NamedTuple):
     owner: str
     #: One of the route's slots, or a field's wire name.
     step: str
-    #: Which of the objects there, if it is a union.
+    #: Which variant of the union there, counting from 1, or 0 if there is no union.
     variant: int
 
 
@@ -59,8 +59,8 @@ class ModelEntry(_Entry):
 
 
 class Lock(_Entry):
-    #: Where the snapshot came from.
-    source: str = ""
+    #: Where the snapshot came from, unless it is our reconstruction.
+    source: str = "a local file"
     methods: dict[str, MethodEntry] = {}
     #: Oldest first. When two become alike, the older is the class and the newer its alias.
     models: dict[Identifier, ModelEntry] = {}

@@ -74,6 +74,7 @@ class _Namer:
             clash = next(n for n in names if names.count(n) > 1 or n in self._resources)
             raise Refusal(f"The names lock gives {'.'.join(clash)} two meanings.")
         literals = [_literals(route.path) for route in routes]
+        self._with_items = {_literals(route.path) for route in routes if _is_item(route.path)}
         self._uses = Counter(path[:end] for path in literals for end in range(1, len(path) + 1))
 
     def claim(self, route: Route) -> Path:
@@ -91,8 +92,9 @@ class _Namer:
 
     def _natural(self, route: Route) -> Path:
         literals = _literals(route.path)
-        is_item = route.path.rstrip("/").endswith("}")
-        is_collection = not is_item and re.search(r"[^sui]s$", literals[-1]) is not None
+        is_item = _is_item(route.path)
+        is_plural = re.search(r"[^sui]s$", literals[-1]) is not None
+        is_collection = not is_item and (is_plural or literals in self._with_items)
         # The last word is the method, as in `jobs.cancel`, unless other routes need it to group.
         is_action = not is_item and not is_collection and route.method in ("GET", "POST")
         if is_action and len(literals) > 1 and self._uses[literals] == 1:
@@ -100,6 +102,10 @@ class _Namer:
         if route.method == "GET" and is_collection:
             return (*literals, "list")
         return (*literals, _VERBS.get(route.method, route.method.lower()))
+
+
+def _is_item(path: str) -> bool:
+    return path.rstrip("/").endswith("}")
 
 
 def _literals(path: str) -> Path:

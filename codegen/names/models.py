@@ -61,12 +61,11 @@ def name_models(
     queue = deque(_roots(methods))
     while queue:
         home, owner, step, shape, base = queue.popleft()
-        records = sharing.within(shape)
-        for index, record in enumerate(records):
-            uses.setdefault(record, []).append((owner, step, index))
+        for number, record in _numbered(sharing.within(shape)).items():
+            uses.setdefault(record, []).append((owner, step, number))
             if record in models:
                 continue
-            fresh = _fresh(base, shape, record, index if len(records) > 1 else None)
+            fresh = _fresh(base, shape, record, number)
             name, *aliases = published.get(record) or [words.claim_class(fresh, taken)]
             models[record] = Model(record, name, home, aliases)
             for wire, each in sorted(record.fields.items()):
@@ -78,11 +77,16 @@ def name_models(
     return models, entries
 
 
+def _numbered(records: list[Record]) -> dict[int, Record]:
+    """The variants of a union count from 1. An object that stands alone is 0."""
+    return dict(enumerate(records, start=0 if len(records) == 1 else 1))
+
+
 def _roots(methods: list[Method]) -> list[tuple[Method, str | Record, str, Shape, str]]:
     roots: list[tuple[Method, str | Record, str, Shape, str]] = []
     for method in sorted(methods, key=lambda each: (each.route.method != "GET", each.dotted)):
         for slot, shape in method.route.slots.items():
-            label = f"{method.arguments[slot]} param" if slot in method.arguments else slot
+            label = method.arguments.get(slot, slot)
             roots.append(
                 (method, method.key, slot, shape, words.pascal(f"{method.dotted} {label}"))
             )
@@ -95,16 +99,15 @@ def _below(parent: str, home: Method, wire: str) -> str:
     last = words.pascal(words.snake(wire))
     if len(stem + last) > words.MAX_LENGTH:
         stem = words.pascal(home.dotted)
-    return stem + last + ("Param" if parent.endswith("Param") else "")
+    return stem + last
 
 
-def _fresh(base: str, shape: Shape, record: Record, variant: int | None) -> str:
-    name = base.removesuffix("Param") if record.is_input else base
+def _fresh(name: str, shape: Shape, record: Record, variant: int) -> str:
     if any(isinstance(each, Array) for each in variants(shape)):
         name += "Item"
-    if variant is not None:
+    if variant:
         tags = (words.pascal(tag) for tag in record.tags.values() if isinstance(tag, str))
-        name += next(filter(None, tags), f"Variant{variant + 1}")[: words.MAX_LENGTH]
+        name += next(filter(None, tags), f"Variant{variant}")[: words.MAX_LENGTH]
     return name + ("Param" if record.is_input else "")
 
 
@@ -163,15 +166,17 @@ class _Finder:
 
     def _find(self, entry: ModelEntry) -> Record | None:
         for position in entry.at:
-            records = self._at(position)
+            records = _numbered(self._at(position))
+            if position.variant == 0 and 0 in records:
+                return records[0]
             # A variant with another tag is another thing, however alike its fields are.
-            ranked = [
-                (_likeness(entry, record), index == position.variant, -index)
-                for index, record in enumerate(records)
-                if (len(records) == 1 and position.variant == 0) or _agrees(entry, record)
-            ]
-            if ranked:
-                return records[-max(ranked)[2]]
+            ranks = {
+                record: (_likeness(entry, record), number == position.variant)
+                for number, record in records.items()
+                if _agrees(entry, record)
+            }
+            if ranks:
+                return max(ranks, key=ranks.__getitem__)
         return None
 
     def _at(self, position: Position) -> list[Record]:

@@ -8,11 +8,12 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import CollectionNode
 
 from codegen.errors import Refusal
 
 MAX_DEPTH = 128
-#: YAML aliases let a few lines stand for billions of values. A 4 MB document has about 100,000.
+#: YAML aliases let a few lines stand for billions of values.
 MAX_VALUES = 3_000_000
 
 
@@ -29,7 +30,7 @@ def parse(content: bytes, what: str) -> Any:
         raise Refusal(f"{what} is an HTML or XML page, not JSON or YAML.")
     try:
         value = _json(text, what) if first in "{[" else _yaml(text, what)
-        return _Copier(what).copy(value, depth=0)
+        return _plain(value, depth=0)
     except RecursionError:
         raise Refusal(f"{what} is nested more than {MAX_DEPTH} levels deep.") from None
 
@@ -42,18 +43,22 @@ def _json(text: str, what: str) -> Any:
 
 
 class _Constructor(SafeConstructor):
-    """Leaves as text the scalars that YAML has a type for and JSON has not."""
+    """Makes none of the types that YAML has and JSON has not. A date stays text."""
 
 
 for _tag in ("timestamp", "binary", "value"):
     _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_yaml_str)
+_Constructor.add_constructor("tag:yaml.org,2002:set", SafeConstructor.construct_yaml_map)
 
 
 def _yaml(text: str, what: str) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
-        return yaml.load(text)
+        node = yaml.compose(text)
+        if _count(node, {}) > MAX_VALUES:
+            raise Refusal(f"{what} expands to more than the limit of {MAX_VALUES:,} values.")
+        return node and yaml.constructor.construct_document(node)
     except MarkedYAMLError as error:
         place = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise Refusal(f"{what} is not valid YAML{place}: {error.problem}.") from None
@@ -61,26 +66,24 @@ def _yaml(text: str, what: str) -> Any:
         raise Refusal(f"{what} is not valid YAML: {' '.join(str(error).split())}.") from None
 
 
-class _Copier:
-    """Expands aliases and makes every key a string, so that YAML gives just what JSON would."""
+def _count(node: Any, counted: dict[int, int]) -> int:
+    """Count the values that a node would expand to, without expanding it."""
+    if id(node) not in counted:
+        members = node.value if isinstance(node, CollectionNode) else ()
+        pairs = (member if isinstance(member, tuple) else (member,) for member in members)
+        counted[id(node)] = 1 + sum(_count(each, counted) for pair in pairs for each in pair)
+    return counted[id(node)]
 
-    def __init__(self, what: str) -> None:
-        self._what = what
-        self._count = 0
 
-    def copy(self, value: Any, depth: int) -> Any:
-        self._count += 1
-        if self._count > MAX_VALUES:
-            raise Refusal(f"{self._what} holds more than the limit of {MAX_VALUES:,} values.")
-        if depth > MAX_DEPTH:
-            raise RecursionError
-        if isinstance(value, dict):
-            return {
-                key if isinstance(key, str) else json.dumps(key): self.copy(item, depth + 1)
-                for key, item in value.items()
-            }
-        if isinstance(value, list | tuple):
-            return [self.copy(item, depth + 1) for item in value]
-        if isinstance(value, set):
-            raise Refusal(f"{self._what} holds a YAML set, which JSON cannot express.")
-        return value
+def _plain(value: Any, depth: int) -> Any:
+    """Expand aliases and make every key a string, so that YAML gives just what JSON would."""
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, dict):
+        return {
+            key if isinstance(key, str) else json.dumps(key): _plain(item, depth + 1)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_plain(item, depth + 1) for item in value]
+    return value

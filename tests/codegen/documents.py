@@ -1,0 +1,86 @@
+"""Short ways to write OpenAPI, and to see what the pipeline makes of it."""
+
+import copy
+from functools import cache
+
+from codegen.api.reader import read_api
+from codegen.names.catalogue import name_api
+from codegen.names.lock import Lock
+from codegen.spec.document import operations, route_key
+from codegen.spec.overlay import Overlay, key_of
+from codegen.tree import Tree
+
+STRING = {"type": "string"}
+INTEGER = {"type": "integer"}
+BINARY = {"type": "string", "format": "binary"}
+
+
+def obj(properties=None, /, *required, **more):
+    schema = {"type": "object", "properties": {**(properties or {}), **more}}
+    return {**schema, "required": list(required)} if required else schema
+
+
+def array(items):
+    return {"type": "array", "items": items}
+
+
+def enum(*values):
+    return {"enum": list(values)}
+
+
+def ref(name):
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def parameter(name, place="query", schema=STRING, **more):
+    return {"name": name, "in": place, "schema": schema, **more}
+
+
+def content(schema, media_type="application/json"):
+    return {"content": {media_type: {"schema": schema}}}
+
+
+def operation(reply=None, *, body=None, parameters=(), **more):
+    found = {"parameters": list(parameters), "responses": {"200": content(reply) if reply else {}}}
+    if body is not None:
+        found["requestBody"] = {"required": True, **content(body)}
+    return {**found, **more}
+
+
+def document(routes, **schemas):
+    """Build one from `{"GET /v1/a": operation(...)}`."""
+    paths = {}
+    for route, each in routes.items():
+        method, path = route.split(" ", 1)
+        paths.setdefault(path, {})[method.lower()] = each
+    info = {"title": "Test", "version": "1"}
+    return {"openapi": "3.0.3", "info": info, "paths": paths, "components": {"schemas": schemas}}
+
+
+def catalogue(spec, after=None, overlay=None):
+    """Name a document, with the lock that the catalogue `after` left, read back from its text."""
+    lock = Lock.load(after.lock.dump().encode()) if after else Lock()
+    return name_api(read_api(spec, overlay or Overlay()), lock)
+
+
+def sume_routes():
+    """The snapshot, cut down to the routes that we know, so that it stays small when it is real."""
+    return copy.deepcopy(_sume_routes())
+
+
+@cache
+def _sume_routes():
+    snapshot, overlay = Tree().snapshot(), Tree().overlay()
+    others = ["GET /v1/me", "GET /v1/balance", "GET /v1/health", "GET /v1/jobs/{}/events"]
+    known = {key_of(route) for route in (*overlay.rules, *overlay.needs, *others)}
+    paths = {path for method, path, _ in operations(snapshot) if route_key(method, path) in known}
+    return {**snapshot, "paths": {p: item for p, item in snapshot["paths"].items() if p in paths}}
+
+
+def merge(base, sume=None):
+    """Add Sume's routes to a document, which then has all that the hand-written code needs."""
+    sume = sume or sume_routes()
+    components = {section: dict(each) for section, each in base.get("components", {}).items()}
+    for section, entries in sume["components"].items():
+        components.setdefault(section, {}).update(entries)
+    return {**base, "paths": {**base["paths"], **sume["paths"]}, "components": components}

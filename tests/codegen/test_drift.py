@@ -1,0 +1,81 @@
+from codegen import drift
+from codegen.spec.overlay import Overlay
+from tests.codegen.awkward import CAP, JOB
+from tests.codegen.documents import (
+    INTEGER,
+    STRING,
+    array,
+    catalogue,
+    document,
+    enum,
+    obj,
+    operation,
+    ref,
+)
+
+
+def sections(old, new, overlay=None):
+    before = catalogue(old, overlay=overlay)
+    _, *parts = drift.report(before, catalogue(new, before, overlay)).split("\n## ")
+    return {part.partition(" (")[0]: part.split("\n- ")[1:] for part in map(str.strip, parts)}
+
+
+def test_money_comes_first():
+    """Routes that become paid, free or capped, and paid ones that come or go, head the report."""
+    old = {"POST /a": operation(), "POST /b": operation(JOB), "POST /c": operation(JOB)}
+    new = {"POST /a": operation(JOB), "POST /b": operation(JOB, body=obj(CAP))}
+    new["POST /d"] = {"responses": {"402": {}}}
+    heading, entries = next(iter(sections(document(old), document(new)).items()))
+    assert heading == "Changes in what is paid or capped"
+    a, b, d, c = entries
+    assert "was free (not resendable), and is now paid (cap checked locally" in a
+    assert "is now paid (cap sent to Sume" in b
+    assert "is new and paid" in d and "declares a 402" in d and "names no job" in d
+    assert c == "`POST /c` (`c.create`) was paid, and is gone."
+
+
+def test_routes_and_fields():
+    """Each is listed as added, removed or retyped, however deep it lies."""
+    old = {
+        "GET /gone": operation(),
+        "PUT /a": operation(
+            obj(rows=array(obj(old=STRING, n=INTEGER))), body=obj(size=enum("s", "m"), p=STRING)
+        ),
+    }
+    new = {
+        "GET /come": operation(),
+        "PUT /a": operation(
+            obj(rows=array(obj(n={"anyOf": [INTEGER, STRING]}))),
+            body=obj({"size": enum("m", "l"), "p": STRING, "q": STRING}, "p", "q"),
+        ),
+    }
+    assert sections(document(old), document(new)) == {
+        "Routes removed": ["`GET /gone` (`gone.get`)"],
+        "Routes added": ["`GET /come` (`come.get`)"],
+        "Fields removed": ["`PUT /a reply.rows.old`"],
+        "Fields retyped": [
+            "`PUT /a body.size`: loses `s`; gains `l`",
+            "`PUT /a body.p`: now required",
+            "`PUT /a reply.rows.n`: integer, now integer or string",
+        ],
+        "Fields added": ["`PUT /a body.q` (required)"],
+    }
+
+
+def test_a_new_layout_is_no_drift():
+    """Renaming a placeholder or inlining a recursive schema changes nothing for a caller."""
+    node = obj(next=ref("Node"))
+    old = document({"GET /a/{id}": operation(ref("Node"))}, Node=node)
+    assert sections(old, document({"GET /a/{key}": operation(obj(next=node))}, Node=node)) == {}
+
+
+def test_needless_overlay_entries():
+    """A rule for a route that is gone, or that the document agrees with, is listed."""
+    rules = {"POST /a": {"paid": True}, "POST /b": {"paid": True}, "POST /c": {"paid": True}}
+    spec = document({"POST /a": operation(JOB), "POST /b": operation()})
+    assert sections(spec, spec, Overlay(rules=rules)) == {
+        "Overlay entries that are no longer needed": [
+            "`POST /c`: no such route",
+            "`POST /a`: the document says the same as the rule",
+        ]
+    }

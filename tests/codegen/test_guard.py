@@ -1,0 +1,112 @@
+import pytest
+
+from codegen.errors import Refusal
+from codegen.spec.overlay import Overlay
+from codegen.tree import Tree
+from tests.codegen.awkward import CAP, JOB
+from tests.codegen.documents import (
+    STRING,
+    array,
+    catalogue,
+    document,
+    obj,
+    operation,
+    parameter,
+    sume_routes,
+)
+
+KEY = parameter("idempotency-KEY", "header")
+EVERY_SIGN = {**operation(body=obj(CAP), parameters=[KEY]), "responses": {"202": {}, "402": {}}}
+
+
+def route(name, spec, overlay=None):
+    found = catalogue(document({name: spec}), overlay=overlay).api.routes
+    return next(each for each in found if str(each) == name)
+
+
+def verdict(*arguments):
+    guard = route(*arguments).guard
+    return guard.paid, guard.cap_in_body, guard.resendable
+
+
+@pytest.mark.parametrize(
+    ("name", "spec", "expected"),
+    [
+        ("POST /v1/a", operation(body=obj(CAP)), (True, True, False)),
+        ("POST /v1/a", operation(body={"allOf": [obj(a=STRING), obj(CAP)]}), (True, True, False)),
+        ("POST /v1/a", operation(body={"oneOf": [obj(a=STRING), obj(CAP)]}), (True, True, False)),
+        ("PUT /v1/a", operation(parameters=[KEY]), (True, False, True)),
+        ("DELETE /v1/a", {"responses": {"402": {}}}, (True, False, False)),
+        ("POST /v1/a", operation(JOB), (True, False, False)),
+        ("POST /v1/a", {"responses": {"202": {}}}, (True, False, False)),
+        ("POST /v1/a/runs", operation(), (True, False, False)),
+        ("POST /v1/a/{id}/cancel", operation(JOB), (False, False, False)),
+        ("PATCH /v1/a", operation(JOB), (False, False, False)),
+        ("POST /v1/a", operation(obj(id=STRING)), (False, False, False)),
+        ("GET /v1/a", EVERY_SIGN, (False, False, False)),
+    ],
+)
+def test_what_is_paid(name, spec, expected):
+    """Any one sign makes a write paid, and only a declared key makes it resendable."""
+    assert verdict(name, spec) == expected
+
+
+def test_the_key_and_the_cap_are_never_ordinary_arguments():
+    """The client sets them."""
+    assert route("POST /v1/a", EVERY_SIGN).arguments == ()
+
+
+@pytest.mark.parametrize(
+    "path", ["/v1/open/estimate", "/v1/files/generate-upload-url", "/v1/jobs/{jobId}/cancel"]
+)
+def test_the_free_writes_stay_free(path):
+    """Whatever upstream declares for them, and whatever it calls the placeholder."""
+    assert verdict(f"POST {path}", EVERY_SIGN, Tree().overlay()) == (False, False, True)
+
+
+def test_the_overlay_overrules_either_way():
+    """A route that it makes free gets no key, so its declared header no longer allows a resend."""
+    overlay = Overlay.load(b"rules:\n  POST /v1/a: {paid: true}\n  post  /v1/b: {paid: false}")
+    assert verdict("POST /v1/a", operation(), overlay) == (True, False, False)
+    assert verdict("POST /v1/b", EVERY_SIGN, overlay) == (False, False, False)
+
+
+def test_an_addition_lasts_only_while_it_is_lacking():
+    """The document's own operation wins, and the report says that ours can go."""
+    spec = sume_routes()
+    spec["paths"]["/v1/open/balance"] = {"get": operation(summary="Theirs")}
+    api = catalogue(spec, overlay=Tree().overlay()).api
+    assert [each.summary for each in api.routes if each.path == "/v1/open/balance"] == ["Theirs"]
+    assert ("GET /v1/open/balance", "the document has it now") in api.needless
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("rules: {POST /v1/a: {payed: true}}", "POST /v1/a > payed"),
+        ("rules: {/v1/a: {paid: true}}", "write a route as"),
+        ("rules: [", "The overlay is not valid YAML at line"),
+    ],
+)
+def test_a_mistake_in_the_overlay_is_named(text, message):
+    """A rule that is passed over in silence could leave a route unguarded."""
+    with pytest.raises(Refusal, match=message):
+        Overlay.load(text.encode())
+
+
+@pytest.mark.parametrize(
+    ("reply", "items"),
+    [
+        (obj(data=obj(rows=array(STRING), next_cursor=STRING)), ("data", "rows")),
+        (obj(data=array(STRING), next_cursor=STRING), ("data",)),
+        (obj(warnings=array(STRING), voices=array(STRING), next_cursor=STRING), ("voices",)),
+        (obj(these=array(STRING), those=array(STRING), next_cursor=STRING), None),
+        (obj(data=array(STRING)), None),
+    ],
+)
+def test_pages_are_recognised_only_when_plain(reply, items):
+    """If it is unclear which list the cursor belongs to, the method returns the whole reply."""
+    pages = route(
+        "GET /v1/voices", operation(reply, parameters=[parameter("starting_after")])
+    ).pages
+    assert (pages and pages.items) == items

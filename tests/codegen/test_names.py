@@ -1,0 +1,212 @@
+import json
+
+import pytest
+
+from codegen.errors import Refusal
+from codegen.names import words
+from codegen.names.lock import Lock
+from sume_client.overrides.client.aio import AsyncClient
+from sume_client.overrides.client.sync import SyncClient
+from tests.codegen.corpus import disguise
+from tests.codegen.documents import (
+    INTEGER,
+    STRING,
+    array,
+    catalogue,
+    document,
+    enum,
+    obj,
+    operation,
+    parameter,
+    ref,
+    sume_routes,
+)
+
+THING = obj(id=STRING)
+
+
+def routes(*names):
+    return document({name: operation() for name in names})
+
+
+def methods(named):
+    return {str(method.route): method.dotted for method in named.methods}
+
+
+def models(named):
+    """Each published name that is in use, with its model's fields."""
+    return {
+        name: sorted(model.record.fields)
+        for model in named.models.values()
+        for name in (model.name, *model.aliases)
+    }
+
+
+def replies(**schemas):
+    return document({f"GET /v1/{name}": operation(schema) for name, schema in schemas.items()})
+
+
+@pytest.mark.parametrize(
+    ("route", "name"),
+    [
+        ("GET /v1/jobs", "jobs.list"),
+        ("POST /v1/agent/completions", "agent.completions.create"),
+        ("GET /v1/jobs/{id}", "jobs.get"),
+        ("PUT /v1/jobs/{id}", "jobs.replace"),
+        ("PATCH /v1/jobs/{id}", "jobs.update"),
+        ("DELETE /v1/jobs/{id}", "jobs.delete"),
+        ("GET /v1/jobs/{id}/status", "jobs.status"),
+        ("POST /v1/jobs/{id}:cancel", "jobs.cancel"),
+        ("GET /v1/jobs/{id}/events", "jobs.events.list"),
+        ("GET /v1/me", "me.get"),
+        ("POST /v1/music-router/generate", "music_router.generate"),
+        ("POST /v1/avatar-1.0/generate", "avatar_1_0.generate"),
+        ("POST /v1/kling/3.0/motion-control", "kling.v3_0.motion_control"),
+        ("GET /v2/teams", "v2.teams.list"),
+        ("POST /application.saveBuildType", "application.save_build_type"),
+        ("POST /v1/upload", "upload_.create"),
+        ("POST /v1/assets/upload", "assets.upload"),
+        ("POST /v1/assets/import", "assets.import_"),
+    ],
+)
+def test_a_method_is_named_from_its_route(route, name):
+    """The name comes from the HTTP method and the path alone."""
+    assert methods(catalogue(routes(route))) == {route: name}
+
+
+def test_a_word_that_groups_routes_is_a_resource():
+    """It is a method only if no other route needs it."""
+    named = catalogue(routes("GET /v1/a/config", "PUT /v1/a/config", "GET /v1/b", "GET /v1/b/{id}"))
+    assert sorted(methods(named).values()) == [
+        "a.config.get",
+        "a.config.replace",
+        "b.get",
+        "b.list",
+    ]
+
+
+def test_a_new_route_never_renames_an_old_one():
+    """Newcomers that want a published name get a numbered one, whichever sorts first."""
+    old = ["GET /v1/a/{x}/{y}", "GET /v1/a/{x}/result", "GET /v1/b/{name}"]
+    before = catalogue(routes(*old))
+    new = ["GET /v1/a/{x}", "GET /v1/a/{x}/result/parts", "GET /v1/b/{id}"]
+    after = catalogue(routes(*new, *old), before)
+    assert methods(before).items() <= methods(after).items()
+    assert [methods(after)[each] for each in new] == ["a.get_2", "a.result_2.parts.list", "b.get_2"]
+
+
+def test_a_removed_route_keeps_its_name():
+    """Nothing else takes it, and the route has it again when it returns."""
+    first = catalogue(routes("GET /v1/a/{x}/{y}"))
+    second = catalogue(routes("GET /v1/a/{x}"), first)
+    third = catalogue(routes("GET /v1/a/{x}", "GET /v1/a/{x}/{y}"), second)
+    assert methods(third) == {"GET /v1/a/{x}/{y}": "a.get", "GET /v1/a/{x}": "a.get_2"}
+
+
+def test_arguments_and_fields_keep_their_names():
+    """A renamed placeholder, and a new field that wants a published name, change nothing."""
+    old = operation(obj(fooBar=STRING), parameters=[parameter("fooBar")])
+    before = catalogue(document({"POST /v1/a/{id}": old}))
+    new = {**old, **operation(obj(foo_bar=STRING, fooBar=STRING), body=obj(foo_bar=STRING))}
+    new["parameters"] = old["parameters"]
+    after = catalogue(document({"POST /v1/a/{thingId}": new}), before)
+    arguments = {"path:0": "id", "query:fooBar": "foo_bar", "body:foo_bar": "foo_bar_2"}
+    assert after.methods[0].arguments == arguments
+    assert after.lock.models["ACreateReply"].fields == {"fooBar": "foo_bar", "foo_bar": "foo_bar_2"}
+
+
+def test_a_disguise_changes_no_name():
+    """With no lock, other schema names, `$ref`s and field orders give the same public names."""
+    plain, disguised = catalogue(sume_routes()), catalogue(disguise(sume_routes()))
+    assert [each.dotted for each in plain.methods] == [each.dotted for each in disguised.methods]
+    assert set(models(plain)) == set(models(disguised))
+
+
+def test_alike_schemas_share_a_model():
+    """Inline or referenced, and however deep their recursion is unrolled."""
+    node = obj(next=ref("Node"))
+    spec = replies(a=ref("Node"), b=obj(next=obj(next=ref("Node"))), c=obj(next=obj(next=STRING)))
+    spec["components"]["schemas"]["Node"] = node
+    assert sorted(models(catalogue(spec))) == ["AGetReply", "CGetNext", "CGetReply"]
+
+
+def test_a_shared_model_keeps_its_name_when_a_new_route_sorts_first():
+    """Without the lock it would be named after the new route."""
+    before = catalogue(replies(m=THING))
+    assert list(models(catalogue(replies(a=THING, m=THING)))) == ["AGetReply"]
+    assert list(models(catalogue(replies(a=THING, m=THING), before))) == ["MGetReply"]
+
+
+def test_a_shared_model_outlives_the_route_that_named_it():
+    """The name moves to its next use."""
+    before = catalogue(replies(a=obj(x=THING), b=obj(x=THING)))
+    after = catalogue(replies(b=obj(x=THING)), before)
+    assert models(after) == {"AGetReply": ["x"], "AGetX": ["id"]}
+
+
+def test_models_that_merge_and_part_again():
+    """Both names work while they are one model, and each then goes back to its own route."""
+    apart = catalogue(replies(a=THING, b=obj(n=INTEGER)))
+    together = catalogue(replies(a=THING, b=THING), apart)
+    assert [(m.name, m.aliases) for m in together.models.values()] == [("AGetReply", ["BGetReply"])]
+    again = catalogue(replies(a=obj(p=STRING), b=obj(q=STRING)), together)
+    assert models(again) == {"AGetReply": ["p"], "BGetReply": ["q"]}
+
+
+def test_variants_keep_their_names_when_reordered():
+    """They are recognised by their tags, else by their fields."""
+    cat, dog = obj(kind=enum("cat")), obj(kind=enum("dog"), bark=STRING)
+    left, right = obj(a=STRING, b=STRING), obj(y=STRING, z=STRING)
+    before = catalogue(replies(pet={"oneOf": [cat, dog]}, side={"oneOf": [left, right]}))
+    grown = obj(right["properties"], new=STRING)
+    after = catalogue(replies(pet={"oneOf": [dog, cat]}, side={"oneOf": [grown, left]}), before)
+    assert models(after) == {**models(before), "SideGetReplyVariant2": ["new", "y", "z"]}
+
+
+@pytest.mark.parametrize("others", [["dog"], ["dog", "newt"]])
+def test_a_removed_variant_does_not_pass_its_name_on(others):
+    """`Cat` must not come to mean a dog."""
+
+    def pets(*kinds):
+        return replies(pet={"oneOf": [obj(kind=enum(kind)) for kind in kinds]})
+
+    after = catalogue(pets(*others), catalogue(pets("cat", "dog")))
+    assert after.retired == ["PetGetReplyCat"]
+
+
+def test_a_retired_model_can_still_be_imported(project):
+    """A program that names it in an annotation keeps running."""
+    spec = sume_routes()
+    spec["paths"]["/v1/gone"] = {"get": operation(array(obj(unique=STRING)))}
+    project.regenerate(spec)
+    assert "`GoneGetReplyItem`" in project.regenerate(sume_routes())
+    project.passes("-c", "from sume_client.models import GoneGetReplyItem")
+    project.passes("-m", "ruff", "check", "sume_client")
+
+
+def test_hand_written_members_are_reserved():
+    """No resource can take the name of one."""
+    members = {name for cls in (SyncClient, AsyncClient) for name in dir(cls) if name[0] != "_"}
+    assert members <= words.CLIENT_MEMBERS
+
+
+@pytest.mark.parametrize(
+    ("lock", "message"),
+    [
+        ({"format": 2}, "has format 2"),
+        ({"format": 1, "models": {"a b": {"at": []}}}, "cannot be a public name"),
+        ({"format": 1, "methods": {"GET /": {"name": "get", "path": "/"}}}, "a resource and a"),
+    ],
+)
+def test_a_lock_that_cannot_be_trusted_is_refused(lock, message):
+    """Its names go into source code, and a later format may mean something else."""
+    with pytest.raises(Refusal, match=message):
+        Lock.load(json.dumps(lock).encode())
+
+
+def test_a_lock_that_gives_one_name_twice_is_refused():
+    """A bad merge must not let one method overwrite another."""
+    before = catalogue(routes("GET /v1/a", "GET /v1/b"))
+    before.lock.methods["GET /v1/b"] = before.lock.methods["GET /v1/a"]
+    with pytest.raises(Refusal, match=r"a\.get two meanings"):
+        catalogue(routes("GET /v1/a"), before)
