@@ -1,0 +1,20 @@
+"""`sume-client demo`"""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from ..errors import InputError
+from ..wire.lazy import require_extra
+
+
+def demo(arguments: Namespace) -> int:
+    if arguments.json:
+        raise InputError("The demo is for reading, and has no --json.")
+    try:
+        require_extra("The demo", "langgraph", "langgraph", "langchain")
+    except ImportError as error:
+        raise InputError(str(error)) from None
+    from ..demo import main
+
+    return main()

@@ -1,0 +1,125 @@
+"""`sume-client doctor`: is everything in place for a paid call? It buys and creates nothing."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import closing
+from typing import Literal, NamedTuple, TypeAlias
+
+from sume_client import _snapshot
+
+from ..errors import AuthenticationError, SumeError
+from ..transport.settings import read_api_key
+from ..wire.call import dig
+from . import target
+from .output import Report, count, explain, table
+
+Status: TypeAlias = Literal["ok", "warning", "failed", "skipped"]
+Finding: TypeAlias = tuple[Status, str]
+
+#: For the checks that have nothing to do with the ledger, and must not fail with it.
+_NO_LEDGER = {"ledger": "memory://", "namespace": None, "max_retries": 1}
+
+
+class _Check(NamedTuple):
+    look: Callable[[Namespace], Finding]
+    #: The checks that must be `ok`, or this one would only repeat their news.
+    needs: tuple[str, ...] = ()
+
+
+def doctor(arguments: Namespace) -> Report:
+    found: dict[str, Finding] = {}
+    for name, (look, needs) in _CHECKS.items():
+        if unmet := [other for other in needs if found[other][0] != "ok"]:
+            found[name] = "skipped", f"See {' and '.join(unmet)}."
+            continue
+        try:
+            found[name] = look(arguments)
+        except SumeError as error:
+            found[name] = "failed", explain(error)
+    ok = all(status != "failed" for status, _ in found.values())
+    checks = [{"name": name, "status": status, "detail": d} for name, (status, d) in found.items()]
+    snapshot = {
+        "title": _snapshot.TITLE,
+        "version": _snapshot.VERSION,
+        "sha256": _snapshot.SHA256,
+        "reconstruction": _snapshot.RECONSTRUCTION,
+        "source": _snapshot.SOURCE,
+    }
+    lines = table((status, name, detail) for name, (status, detail) in found.items())
+    return Report({"ok": ok, "checks": checks, "snapshot": snapshot}, lines, ok)
+
+
+def _base_url(arguments: Namespace) -> Finding:
+    with target.connect(arguments, target.NO_KEY, **_NO_LEDGER) as sume:
+        try:
+            answers = isinstance(sume.request("GET", "/v1/health"), dict)
+        except AuthenticationError as error:
+            answers = error.code is not None  # Sume's own refusal shows that it is there
+        except SumeError as error:
+            return "failed", f"{sume.base_url}: {explain(error)}"
+    if not answers:
+        return "failed", f"{sume.base_url} does not answer as Sume does. Check it and any proxy."
+    return "ok", f"{sume.base_url} answers."
+
+
+def _api_key(arguments: Namespace) -> Finding:
+    read_api_key(target.api_key("a paid call needs it"))
+    return "ok", "SUME_API_KEY is set."
+
+
+def _access(arguments: Namespace) -> Finding:
+    with target.connect(arguments, target.api_key("it is to be tried"), **_NO_LEDGER) as sume:
+        jobs = dig(target.list_one_job(sume), "data", "jobs")
+    if not isinstance(jobs, list):
+        return "failed", "GET /v1/jobs gave no list of jobs. Check the base URL and any proxy."
+    return "ok", "Sume accepts the key."
+
+
+def _ledger(arguments: Namespace) -> Finding:
+    with closing(target.store(arguments)) as store:
+        if path := target.missing_ledger(store):
+            return "warning", (
+                f"There is no ledger at {path}. The first paid call creates it. If calls have "
+                "been made, check --ledger or SUME_LEDGER_URL."
+            )
+        store.get("doctor")
+    return "ok", f"{store.label} can be opened."
+
+
+def _durability(arguments: Namespace) -> Finding:
+    with closing(target.store(arguments)) as store:
+        weaknesses = store.weaknesses()
+    if weaknesses:
+        return "failed", " ".join(weaknesses)
+    return "ok", "The store is set up to keep its records through a crash."
+
+
+def _open_claims(arguments: Namespace) -> Finding:
+    with target.connect(arguments, target.records_key(arguments)) as sume:
+        claims = sume.ledger.claims()
+    if still_open := sum(claim.state == "open" for claim in claims):
+        return "warning", (
+            f"{still_open:,} of {count(len(claims), 'claim')}. Run `sume-client ledger reconcile`, "
+            "then `sume-client ledger list --state open`."
+        )
+    return "ok", f"None of {count(len(claims), 'claim')}."
+
+
+def _document(arguments: Namespace) -> Finding:
+    name = f"{_snapshot.TITLE} {_snapshot.VERSION}, SHA-256 {_snapshot.SHA256[:12]}"
+    if _snapshot.RECONSTRUCTION:
+        return "warning", f"{name}. It is not Sume's own: `nox -s regenerate` fetches that."
+    return "ok", f"{name}, from {_snapshot.SOURCE}."
+
+
+_CHECKS = {
+    "base_url": _Check(_base_url),
+    "api_key": _Check(_api_key),
+    "access": _Check(_access, needs=("base_url", "api_key")),
+    "ledger": _Check(_ledger),
+    "durability": _Check(_durability, needs=("ledger",)),
+    "open_claims": _Check(_open_claims, needs=("ledger",)),
+    "snapshot": _Check(_document),
+}

@@ -1,0 +1,47 @@
+"""The limit, kept below the client so that it rests on nothing that is being tested."""
+
+from __future__ import annotations
+
+import httpx
+
+from ...errors import SpendCapError
+from ...money import to_usd
+from ...transport.pool import Pool
+
+_CENT = 10_000
+
+
+class Meter(httpx.BaseTransport):
+    """Counts every submit as bought, whatever the answer, at the highest price seen so far."""
+
+    def __init__(self, limit_micros: int) -> None:
+        self.limit_micros = limit_micros
+        self.price_micros = 0
+        self.submits = 0
+        self._pool = Pool(httpx.HTTPTransport)
+
+    def saw_price(self, micros: int) -> None:
+        self.price_micros = max(self.price_micros, whole_cents(micros))
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        if "idempotency-key" in request.headers:  # every paid call has one, and no other does
+            if (self.submits + 1) * self.price_micros > self.limit_micros:
+                raise SpendCapError(
+                    f"Another submit at ${to_usd(self.price_micros)} could pass --max-usd, so it "
+                    "was not sent."
+                )
+            self.submits += 1
+        transport = self._pool.take(request.url)
+        try:
+            return transport.handle_request(request)
+        finally:
+            self._pool.give_back(request.url, transport)
+
+    def close(self) -> None:
+        for transport in self._pool.transports:
+            transport.close()
+
+
+def whole_cents(micros: int) -> int:
+    """Round up, as Sume's bills do."""
+    return -(-micros // _CENT) * _CENT

@@ -1,0 +1,128 @@
+"""The commands and their options, which are a promise to users' scripts."""
+
+from __future__ import annotations
+
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, get_args
+
+from sume_client import __version__
+
+from ..errors import InputError
+from ..ledger.records import State
+from . import ledger
+from .demo import demo
+from .doctor import doctor
+from .live import live
+from .output import Report
+from .values import dollars, dollars_or_none, duration, word
+
+_SETTINGS = {
+    "--base-url": ("URL", "else SUME_API_BASE_URL, else Sume's own"),
+    "--ledger": ("URL", "else SUME_LEDGER_URL, else the file in your state directory"),
+    "--namespace": ("NAME", "the namespace= of the program whose records these are"),
+}
+
+
+class _Parser(ArgumentParser):
+    def __init__(self, *, settings: Sequence[str] = tuple(_SETTINGS), **options: Any) -> None:
+        # An abbreviation would stop working the day another option began the same way.
+        super().__init__(allow_abbrev=False, **options)
+        # Each level has these, with no default, so that they may come before or after a command.
+        shared = self.add_argument_group("settings", "The API key is read from SUME_API_KEY.")
+        for name in settings:
+            metavar, help = _SETTINGS[name]
+            shared.add_argument(name, metavar=metavar, help=help, default=SUPPRESS)
+        shared.add_argument("--json", action="store_true", help="print JSON", default=SUPPRESS)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def parse(argv: Sequence[str]) -> Namespace:
+    parser = _Parser(
+        prog="sume-client", description="Check a Sume client and look after its ledger."
+    )
+    parser.add_argument("--version", action="version", version=f"sume-client {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    _add(commands, "doctor", doctor, "Check the key, the base URL and the ledger. It is free.")
+    _add_ledger(_add(commands, "ledger", None, "Read and mend the record of paid calls."))
+    _add(commands, "demo", demo, "Replay an agent against a simulated Sume.", settings=[])
+
+    about = "Test what the client assumes about Sume. It is free without --max-usd."
+    command = _add(commands, "live", live, about, settings=["--base-url"])
+    command.add_argument(
+        "--max-usd", type=dollars, metavar="USD", help="buy one image, spending at most this in all"
+    )
+    command.add_argument(
+        "--wait", type=duration, default="5min", metavar="TIME", help="for the image; default: 5min"
+    )
+    return parser.parse_args(
+        argv, Namespace(base_url=None, ledger=None, namespace=None, json=False)
+    )
+
+
+def _add_ledger(parser: ArgumentParser) -> None:
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    command = _add(commands, "list", ledger.list_claims, "List the claims, oldest first.")
+    command.add_argument("--state", type=word, choices=get_args(State), help="only these")
+    command.add_argument("--business-id", metavar="ID", help="only this one's")
+
+    _add_key(_add(commands, "show", ledger.show, "Show one claim, by its key or its job's id."))
+
+    command = _add(commands, "resolve", ledger.resolve, "Say what came of an open claim.")
+    _add_key(command)
+    outcome = command.add_mutually_exclusive_group(required=True)
+    outcome.add_argument("--job", metavar="ID", help="it bought this job or run")
+    outcome.add_argument(
+        "--nothing-bought", action="store_true", help="be sure: the call will be sent as a new one"
+    )
+    command.add_argument("--status-url", metavar="URL", help="with --job, if that is a run")
+
+    about = "Ask Sume about open claims and unsettled jobs. It is free."
+    command = _add(commands, "reconcile", ledger.reconcile, about)
+    command.add_argument("--business-id", metavar="ID", help="only this one's")
+    command.add_argument(
+        "--older-than",
+        type=duration,
+        default="1h",
+        metavar="TIME",
+        help="look only for claims open this long; default: 1h",
+    )
+
+    command = _add(commands, "spend", ledger.spend, "Show what each business id has spent.")
+    command.add_argument("business_id", nargs="?", metavar="BUSINESS_ID", help="only this one")
+
+    command = _add(commands, "budget", ledger.budget, "Set one business id's budget.")
+    command.add_argument("business_id", metavar="BUSINESS_ID")
+    command.add_argument(
+        "usd", type=dollars_or_none, metavar="USD", help="such as 2.50, or none to take it away"
+    )
+    command.add_argument("--create", action="store_true", help="create a missing SQLite ledger")
+
+    about = "Delete old closed claims. Their calls can then be bought again."
+    command = _add(commands, "prune", ledger.prune, about)
+    command.add_argument(
+        "--older-than", type=duration, required=True, metavar="TIME", help="such as 30d or 12h"
+    )
+    command.add_argument("--dry-run", action="store_true", help="list them and delete nothing")
+
+
+def _add(
+    commands: Any,
+    name: str,
+    run: Callable[[Namespace], Report | int] | None,
+    about: str,
+    **options: Any,
+) -> ArgumentParser:
+    command: ArgumentParser = commands.add_parser(name, help=about, description=about, **options)
+    command.set_defaults(run=run)
+    return command
+
+
+def _add_key(command: ArgumentParser) -> None:
+    command.add_argument("key", nargs="?", metavar="KEY", help="the claim's idempotency key")
+    command.add_argument(
+        "--key", dest="key_option", metavar="KEY", help="as --key=KEY, if it starts with a dash"
+    )
