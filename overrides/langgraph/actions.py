@@ -85,9 +85,10 @@ def _get_approval(offer: Offer, order: Order, use: Use) -> Flow[None]:
     if key not in answers:
         if use.branch.state is None:
             raise replies.Refusal("It needs approval, so the tool must run in a ToolNode.")
-        others = [call for call in use.branch.open_calls if call["id"] != use.call["id"]]
+        # In the message's order, and this call as it stands, since a wrapper may have edited it.
+        calls = {call["id"]: call for call in (*use.branch.open_calls, use.call)}
         offers = {**use.offers, offer.name: offer}
-        answers = yield from approval.ask(use.branch, offers, [use.call, *others])
+        answers = yield from approval.ask(use.branch, offers, list(calls.values()))
     if key not in answers:
         # Its price changed in between, or another worker bought it. Either way nobody said yes.
         raise replies.Refusal("Its price could not be confirmed. Make the same call again.")

@@ -35,11 +35,16 @@ class Validator:
             checked: dict[str, Any] = self.model.model_validate(arguments).root
         except pydantic.ValidationError as error:
             problems = [
-                f"{'.'.join(map(str, problem['loc'])) or 'arguments':.60}: {problem['msg']}"
+                f"{_place(problem['loc'])}: {problem['msg']}"
                 for problem in error.errors()[:_MOST_PROBLEMS]
             ]
             raise Refusal(f"Correct the arguments. {'; '.join(problems)}.") from None
         return checked
+
+
+def _place(steps: Sequence[int | str]) -> str:
+    # A step with brackets is pydantic's name for one option of a union, and not a field.
+    return ".".join(f"{step!s:.40}" for step in steps if "[" not in str(step)) or "arguments"
 
 
 def _annotation(schema: Schema) -> Any:

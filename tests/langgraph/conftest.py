@@ -1,0 +1,106 @@
+import asyncio
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.graph import START, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import Command
+
+from sume_client.langgraph import (
+    SumeMiddleware,
+    SumeState,
+    SumeToolNode,
+    sume_start_turn,
+    sume_tools,
+)
+from sume_client.overrides.demo.model import ScriptedModel
+
+
+class Chat:
+    """A thread in which the test says what the model calls. Checkpoints are strictly serialised."""
+
+    def __init__(self, flavour):
+        self.config = {"configurable": {"thread_id": "order-1"}}
+        self.saver = InMemorySaver(serde=JsonPlusSerializer(allowed_msgpack_modules=None))
+        self.model = ScriptedModel(script=self._reply)
+        self.steps = []
+        self._is_async = flavour == "async"
+
+    def around(self, node, schema=SumeState, **node_options):
+        builder = StateGraph(schema)
+        builder.add_node("start", sume_start_turn)
+        builder.add_node("model", lambda state: {"messages": self.model.invoke([])})
+        builder.add_node("tools", node, **node_options)
+        builder.add_edge(START, "start").add_edge("start", "model").add_edge("tools", "model")
+        self.graph = builder.add_conditional_edges("model", tools_condition).compile(self.saver)
+        return self
+
+    def turn(self, *steps, **state):
+        """Each step is a call, or a list of calls in one message. Returns the new tool messages."""
+        self.steps = [step if isinstance(step, list) else [step] for step in steps]
+        return self.run({"messages": [HumanMessage("Please")], **state})
+
+    def resume(self, answer):
+        return self.run(Command(resume=answer))
+
+    def before(self, node):
+        return [s for s in self.graph.get_state_history(self.config) if node in s.next][-1]
+
+    def run(self, update, config=None):
+        arguments = (update, config or self.config)
+        if self._is_async:
+            self.state = asyncio.run(self.graph.ainvoke(*arguments))
+        else:
+            self.state = self.graph.invoke(*arguments)
+        messages = self.state["messages"]
+        began = max(i for i, m in enumerate(messages) if isinstance(m, HumanMessage))
+        return [m for m in messages[began:] if isinstance(m, ToolMessage)]
+
+    @property
+    def questions(self):
+        return [question.value for question in self.state.get("__interrupt__", [])]
+
+    def _reply(self, messages):
+        return AIMessage("", tool_calls=self.steps.pop(0)) if self.steps else AIMessage("Done.")
+
+
+@pytest.fixture
+def client(fake):
+    with fake.client(max_retries=0) as client:
+        yield client
+
+
+@pytest.fixture
+def blank_chat(flavour):
+    return Chat(flavour)
+
+
+@pytest.fixture(params=["node", "stock", "agent"])
+def way(request):
+    return request.param
+
+
+@pytest.fixture
+def make_chat(way, blank_chat, client):
+    """Through `SumeToolNode`, a stock `ToolNode` or `SumeMiddleware`, by `invoke` or `ainvoke`."""
+
+    def make(*others, sume=client, generation_spend_cap_usd=2, **options):
+        options["generation_spend_cap_usd"] = generation_spend_cap_usd
+        if way != "agent":
+            node = SumeToolNode if way == "node" else ToolNode
+            return blank_chat.around(node([*sume_tools(sume, **options), *others]))
+        middleware = [SumeMiddleware(sume, extra_tools=others, **options)]
+        blank_chat.graph = create_agent(
+            blank_chat.model, middleware=middleware, checkpointer=blank_chat.saver
+        )
+        return blank_chat
+
+    return make
+
+
+@pytest.fixture
+def chat(make_chat):
+    return make_chat()
