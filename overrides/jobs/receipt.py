@@ -55,7 +55,7 @@ class AsyncReceipt(_Bound):
         *,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> Result:
-        """See `Receipt.wait`. `on_progress` is a plain function."""
+        """See `Receipt.wait`. `on_progress` may be async."""
         return await self._session.async_runner.run(wait(self._session, self, timeout, on_progress))
 
     async def cancel(self) -> bool:

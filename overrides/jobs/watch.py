@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import httpx
@@ -20,7 +20,7 @@ from ..ledger.keys import first_key
 from ..money import to_usd
 from ..session import Session
 from ..transport.faults import seconds, text
-from ..transport.flow import Flow, Sleep
+from ..transport.flow import Await, Flow, Sleep
 from ..transport.retries import backoff
 from ..transport.settings import read_seconds
 from ..wire.call import Call, Operation, dig
@@ -144,7 +144,9 @@ def wait(
     while True:
         result = yield from watch.poll()
         if on_progress and watch.progress:
-            on_progress(watch.progress)
+            reported = on_progress(watch.progress)
+            if isinstance(reported, Awaitable):
+                yield Await(reported)
         if result:
             return result
         yield Sleep(max(watch.due - time.monotonic(), 0))

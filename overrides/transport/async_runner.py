@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx
 
-from .flow import Block, Close, Effect, Flow, Gather, Queue, Read, Send, Sleep, Source, T
+from .flow import Await, Block, Close, Effect, Flow, Gather, Queue, Read, Send, Sleep, Source, T
 from .pool import Pool
 
 #: How many flows each line lets in at once.
@@ -72,6 +72,8 @@ class AsyncRunner:
                 return await anext(body.async_chunks, None)
             case Close(body):
                 return await body.response.aclose()
+            case Await(awaitable):
+                return await awaitable
             case Gather(flows):
                 return await asyncio.gather(*map(self.run, flows))
 

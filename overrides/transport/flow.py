@@ -5,7 +5,7 @@ outcome, or thrown the error. `runner.py` does it by blocking and `async_runner.
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import httpx
@@ -49,6 +49,12 @@ class Block(NamedTuple):
     work: Callable[[], Any]
 
 
+class Await(NamedTuple):
+    """What a caller's async callback returned."""
+
+    awaitable: Awaitable[Any]
+
+
 class Queue(NamedTuple):
     """Runs `flow` when its line has room. Only async callers can crowd a line."""
 
@@ -62,7 +68,7 @@ class Gather(NamedTuple):
     flows: Sequence[Flow[Any]]
 
 
-Effect: TypeAlias = Send | Read | Close | Sleep | Block | Queue | Gather
+Effect: TypeAlias = Send | Read | Close | Sleep | Block | Await | Queue | Gather
 Flow: TypeAlias = Generator[Effect, Any, T]
 
 

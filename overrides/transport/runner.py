@@ -9,7 +9,8 @@ from typing import Any
 
 import httpx
 
-from .flow import Block, Close, Effect, Flow, Gather, Queue, Read, Send, Sleep, Source, T
+from ..errors import InputError
+from .flow import Await, Block, Close, Effect, Flow, Gather, Queue, Read, Send, Sleep, Source, T
 from .pool import Pool
 
 THREADS = 16
@@ -59,6 +60,10 @@ class Runner:
                 return next(body.chunks, None)
             case Close(body):
                 return body.response.close()
+            case Await():
+                raise InputError(
+                    "Sume cannot await a callback. Use a plain function, or AsyncSume."
+                )
             case Gather(flows):
                 from concurrent.futures import ThreadPoolExecutor
 
