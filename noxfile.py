@@ -1,0 +1,97 @@
+"""Everything that is done to this project. `nox -l` lists it, and each session sets itself up."""
+
+from __future__ import annotations
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.sessions = ["lint", "tests"]
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+EXTRAS = ".[langgraph,postgres,redis]"
+
+
+def groups(*names: str) -> tuple[str, ...]:
+    return nox.project.dependency_groups(PROJECT, *names)
+
+
+def install_everything(session: nox.Session, *more: str) -> None:
+    session.install("-e", EXTRAS, *groups("codegen", "test", "typing", "packaging"), *more)
+
+
+@nox.session
+def demo(session: nox.Session) -> None:
+    """Watch an agent replay without paying twice, against a simulated Sume."""
+    session.install("-e", ".[langgraph]")
+    session.run("sume-client", "demo")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests and hold the coverage. Arguments go to pytest, and turn coverage off."""
+    install_everything(session)
+    if session.posargs:
+        session.run("pytest", *session.posargs)
+        return
+    session.run("coverage", "erase")
+    session.run("coverage", "run", "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal")
+    session.run("coverage", "combine", "-q")
+    session.run("coverage", "report")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check the style of all code, and the types and layers of the source."""
+    session.install("-e", EXTRAS, *groups("codegen", "lint"), "mypy")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy", "--strict")
+    session.run("lint-imports")
+
+
+@nox.session
+def regenerate(session: nox.Session) -> None:
+    """Generate the client from Sume's document. Takes --spec PATH_OR_URL, --offline, --check."""
+    # Not the project itself: this must work when the generated package is broken.
+    session.install(*PROJECT["project"]["dependencies"], *groups("codegen"))
+    session.run("python", "-m", "codegen", *session.posargs)
+
+
+@nox.session(python=["3.11", "3.13"], venv_backend="uv")
+@nox.parametrize("resolution", ["lowest-direct", "highest"], ids=["oldest", "newest"])
+def versions(session: nox.Session, resolution: str) -> None:
+    """Test what ships, with the oldest and the newest dependencies that we declare."""
+    # Without the generator, whose own pins would narrow the range.
+    session.install("--resolution", resolution, "-e", EXTRAS, "--group", "test")
+    left_out = [f"--ignore=tests/{name}" for name in ("codegen", "typing", "packaging")]
+    session.run("pytest", "-q", "-n", "auto", "--dist", "worksteal", *left_out, *session.posargs)
+
+
+@nox.session
+def corpus(session: nox.Session) -> None:
+    """Regenerate from each large public document, and run the client's tests on the result."""
+    install_everything(session)
+    env = {"SUME_CORPUS": "all", "SUME_NO_SKIPS": "1"}
+    session.run("pytest", "tests/codegen/test_corpus.py", *session.posargs, env=env)
+
+
+@nox.session
+def chaos(session: nox.Session) -> None:
+    """Kill workers and stores in mid-call, and audit the charges. Takes --help."""
+    session.install("-e", ".[postgres,redis]")
+    session.run("python", "-m", "tests.chaos", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Run the benchmarks that are named, or all."""
+    install_everything(session, "mycelium-runtime==1.38.5")
+    session.run("python", "-m", "tests.benchmarks", *session.posargs)
+
+
+@nox.session
+def live(session: nox.Session) -> None:
+    """Check our assumptions against Sume, with your key. Spends nothing without --max-usd."""
+    session.install("-e", ".")
+    session.run("sume-client", "live", *session.posargs)

@@ -1,0 +1,92 @@
+"""What the SQLite ledger costs, when it is small and when it is large, and what it saves."""
+
+import itertools
+import sqlite3
+import tempfile
+from contextlib import closing
+
+import httpx
+
+from sume_client import Sume
+from tests.benchmarks import stub
+from tests.benchmarks.rounds import interleave, seconds_each, show
+from tests.support.orders import teaser
+
+TAKES = itertools.count(1)
+CALLS = 20
+
+
+def measure():
+    with tempfile.TemporaryDirectory() as folder, stub.serving() as url:
+
+        def client(ledger):
+            return Sume(api_key="key", base_url=url, ledger=ledger, budget_usd=10**6)
+
+        def buying(sume):
+            return seconds_each(lambda: teaser(sume, business_id="a", take=next(TAKES)), CALLS)
+
+        small, large = (client(f"sqlite:///{folder}/{name}.db") for name in ("small", "large"))
+        _fill(small, f"{folder}/small.db", 1_000)
+        _fill(large, f"{folder}/large.db", 100_000)
+        http = httpx.Client(base_url=url)
+        body = {"instruction": "A teaser", "generation_spend_cap_usd": 2}
+        wall = interleave(
+            {
+                "memory": buying(client("memory://")),
+                "small": buying(small),
+                "large": buying(large),
+                "bare": seconds_each(_bare_claim_and_record(f"{folder}/bare.db"), CALLS),
+                "repeat": seconds_each(lambda: teaser(large, business_id="a"), CALLS),
+                "trip": seconds_each(lambda: http.post("/v1/agent/completions", json=body), CALLS),
+            },
+            40,
+        )
+    small, large = (wall[name] - wall["memory"] for name in ("small", "large"))
+    return [
+        (
+            "What SQLite adds to a paid call",
+            f"{small / wall['bare']:.2f} times a bare durable claim and record "
+            f"({wall['bare'] * 1e3:.2f} ms)",
+            "2 or less",
+        ),
+        ("The same at 100,000 records", f"{large / small:.2f} times that at 1,000", "0.8 to 1.2"),
+        (
+            "A repeat answered by the SQLite ledger",
+            f"{wall['repeat'] / wall['trip']:.2f} of an httpx round trip "
+            f"({wall['trip'] * 1e3:.2f} ms)",
+            "Under 0.5",
+        ),
+    ]
+
+
+def _fill(sume, path, records):
+    """Copy one real claim under random keys."""
+    teaser(sume, business_id="a")
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute(
+            "WITH RECURSIVE copies (n) AS (SELECT 2 UNION SELECT n + 1 FROM copies WHERE n < ?)"
+            " INSERT INTO sume_ledger"
+            " SELECT substr(name, 1, length(name) - 64) || lower(hex(randomblob(32))),"
+            " tag, document FROM copies, (SELECT * FROM sume_ledger WHERE name LIKE '%/claim/%' LIMIT 1)",
+            [records],
+        )
+
+
+def _bare_claim_and_record(path):
+    """The least that any ledger must do: two commits that reach the disk."""
+    connection = sqlite3.connect(path, isolation_level=None)
+    connection.executescript(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+        "CREATE TABLE claims (key TEXT PRIMARY KEY, receipt TEXT)"
+    )
+
+    def work():
+        key = f"{next(TAKES):064}"
+        connection.execute("INSERT INTO claims VALUES (?, NULL)", [key])
+        connection.execute("UPDATE claims SET receipt = ? WHERE key = ?", ["x" * 100, key])
+
+    return work
+
+
+if __name__ == "__main__":
+    show(measure())
