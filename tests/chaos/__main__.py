@@ -1,0 +1,56 @@
+"""Buy many things from the fake while everything goes wrong, then audit the charges."""
+
+import argparse
+import sys
+import time
+
+from tests.chaos.plan import ANYWHERE, STEPS, Settings
+from tests.chaos.storm import SERVERS, run
+
+KILLS = (*STEPS, ANYWHERE)
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--store", choices=SERVERS, action="append", help="default: each in turn")
+    for name in "seed", "intents", "workers", "rounds", "kills_per_step":
+        default = getattr(Settings, name)
+        option = f"--{name.replace('_', '-')}"
+        parser.add_argument(option, type=int, default=default, help=f"default: {default}")
+    parser.add_argument(
+        "--without",
+        choices=["guard", "budget", "retention"],
+        help="see it fail: use plain httpx, set no budget_usd, or trust keys for a day",
+    )
+    options = vars(parser.parse_args(argv))
+    stores, settings = options.pop("store") or SERVERS, Settings(**options)
+    if min(settings.intents, settings.workers, settings.rounds) < 1:
+        parser.error("--intents, --workers and --rounds must be 1 or more")
+    failures = 0
+    for store in stores:
+        heading = f"{settings.intents:,} intents, {settings.workers} workers, seed {settings.seed}"
+        print(f"{store}: {heading}", flush=True)
+        began = time.monotonic()
+        report = run(store, settings)
+        print(*describe(report), f"  {time.monotonic() - began:.0f} s\n", sep="\n", flush=True)
+        failures += len(report.failed)
+    return 1 if failures else 0
+
+
+def describe(report):
+    for step in KILLS:
+        yield f"  {report.outcomes[step]:>7,} kills {step}"
+    for what, count in report.outcomes.most_common():
+        if what not in KILLS:
+            yield f"  {count:>7,} calls ended in {what}"
+    for what, count in report.events.items():
+        yield f"  {count:>7,} {what}"
+    for check in report.findings:
+        if found := report.failed.get(check):
+            yield f"   FAILED {check}: {len(found):,} found, such as {'; '.join(found[:3])}"
+        else:
+            yield f"     held {check}"
+
+
+if __name__ == "__main__":
+    sys.exit(main())
