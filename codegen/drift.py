@@ -47,7 +47,7 @@ def report(old: Catalogue, new: Catalogue) -> str:
         "Overlay entries that are no longer needed": [
             f"{code_span(place)}: {markdown(reason)}" for place, reason in new.api.needless
         ],
-        "Typed loosely": [
+        "Typed loosely, or read in part": [
             f"{code_span(place)}: {markdown(reason)}" for place, reason in new.api.notes
         ],
     }

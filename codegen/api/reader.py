@@ -36,17 +36,8 @@ from codegen.spec.document import (
 from codegen.spec.overlay import Overlay, Rule, key_of
 
 #: The client sets these, so no caller may.
-_OWN_HEADERS = frozenset(
-    [
-        "accept",
-        "authorization",
-        "content-length",
-        "content-type",
-        "host",
-        "idempotency-key",
-        "x-api-key",
-    ]
-)
+_TRANSPORT_HEADERS = ("accept", "content-length", "content-type", "host")
+_OWN_HEADERS = ("authorization", "idempotency-key", "x-api-key", *_TRANSPORT_HEADERS)
 _FORMS = ("multipart/form-data", "application/x-www-form-urlencoded")
 _SEPARATORS: dict[str, Style] = {"spaceDelimited": " ", "pipeDelimited": "|"}
 
@@ -99,6 +90,8 @@ class _Reader:
             *fields,
             *self._options(declared, place),
         ]
+        if operation["servers"]:
+            self.notes.append(Note(place, "it names servers of its own, but goes to the base URL"))
         reply = self._reply(method, responses, f"{place} reply")
 
         keyed = ("header", "idempotency-key") in declared

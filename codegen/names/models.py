@@ -15,21 +15,8 @@ from codegen.names.methods import Method
 #: A use of a model: the route's key or the record that holds it, the step, and the variant.
 _Use = tuple[str | Record, str, int]
 
-#: Names that the modules of models import.
-_IMPORTED = frozenset(
-    [
-        "Any",
-        "ClassVar",
-        "FilePart",
-        "Literal",
-        "Mapping",
-        "Model",
-        "NotRequired",
-        "TypeAlias",
-        "TypedDict",
-        "Unset",
-    ]
-)
+#: Names that the modules of models import, and that a route and a field could spell.
+_IMPORTED = frozenset({"ClassVar", "FilePart", "NotRequired", "TypeAlias", "TypedDict"})
 
 
 @dataclass(eq=False)

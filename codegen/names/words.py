@@ -3,49 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import keyword
 import re
 import unicodedata
 from collections.abc import Collection, Container, Iterator, Mapping
 
 MAX_LENGTH = 60
 
-# Spelled out, because `keyword.kwlist` may grow and a name must not depend on who generated it.
-KEYWORDS = frozenset(
-    [
-        "and",
-        "as",
-        "assert",
-        "async",
-        "await",
-        "break",
-        "class",
-        "continue",
-        "def",
-        "del",
-        "elif",
-        "else",
-        "except",
-        "finally",
-        "for",
-        "from",
-        "global",
-        "if",
-        "import",
-        "in",
-        "is",
-        "lambda",
-        "nonlocal",
-        "not",
-        "or",
-        "pass",
-        "raise",
-        "return",
-        "try",
-        "while",
-        "with",
-        "yield",
-    ]
-)
+KEYWORDS = frozenset(keyword.kwlist)
 #: A member with one of these names would hide the type from the annotations after it.
 TYPES = frozenset({"bool", "bytes", "dict", "float", "int", "list", "str"})
 

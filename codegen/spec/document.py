@@ -55,7 +55,7 @@ def bare_path(path: str) -> str:
 
 
 def operations(document: Json) -> Iterator[tuple[str, str, Json]]:
-    """Yield each method, path and operation, with the path's parameters put before its own."""
+    """Yield each method, path and operation, with what it inherits from the path."""
     for path, entry in sorted(document["paths"].items()):
         if path.startswith("x-"):
             continue
@@ -69,7 +69,9 @@ def operations(document: Json) -> Iterator[tuple[str, str, Json]]:
                 parameters = sequence(item.get("parameters")) + sequence(
                     operation.get("parameters")
                 )
-                yield method.upper(), path, {**operation, "parameters": parameters}
+                servers = operation.get("servers") or item.get("servers")
+                inherited = {"parameters": parameters, "servers": servers}
+                yield method.upper(), path, operation | inherited
 
 
 def lookup(document: Json, reference: str) -> Any:

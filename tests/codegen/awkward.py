@@ -125,7 +125,7 @@ ROUTES = {
     "POST /v1/formats/{format}/runs": operation(JOB, body=obj({"take": INTEGER, **CAP})),
     "POST /v1/avatar-1.0/generate": operation(JOB),
     "POST /v1/kling/3.0/motion-control": operation(JOB),
-    "GET /v1/close": operation(),
+    "GET /v1/close": operation(servers=[{"url": "https://elsewhere.test"}]),
     "GET /v1/models": operation(array(obj(id=STRING))),
     "GET /v1/async/jobs/import": operation(),
     "GET /v1/list/list": operation(array(STRING)),

@@ -256,6 +256,13 @@ def test_odd_paths(sume, wire):
     ]
 
 
+def test_an_operation_cannot_name_another_host(generated, sume, wire):
+    """The API key goes only to the base URL, and the report says so."""
+    sume.close_.get()
+    assert wire.last.url.host == "sume.test"
+    assert "`GET /v1/close`: it names servers of its own" in generated.report
+
+
 async def test_any_cursor_list_is_followed(generated, sume, wire):
     """A route that the overlay does not know is paged by its pattern, sync and async."""
     first = {"data": {"formats": [{"id": "a"}], "next_cursor": "a"}}
