@@ -39,7 +39,8 @@ class _Parser(ArgumentParser):
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
 
-def parse(argv: Sequence[str]) -> Namespace:
+def parse(argv: Sequence[str]) -> Namespace | None:
+    """Return the arguments, or `None` once the help or the version has been printed."""
     parser = _Parser(
         prog="sume-client", description="Check a Sume client and look after its ledger."
     )
@@ -57,9 +58,11 @@ def parse(argv: Sequence[str]) -> Namespace:
     command.add_argument(
         "--wait", type=duration, default="5min", metavar="TIME", help="for the image; default: 5min"
     )
-    return parser.parse_args(
-        argv, Namespace(base_url=None, ledger=None, namespace=None, json=False)
-    )
+    defaults = Namespace(base_url=None, ledger=None, namespace=None, json=False)
+    try:
+        return parser.parse_args(argv, defaults)
+    except SystemExit:
+        return None
 
 
 def _add_ledger(parser: ArgumentParser) -> None:

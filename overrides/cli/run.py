@@ -32,9 +32,7 @@ def _run(argv: Sequence[str]) -> int:
     as_json = "--json" in argv  # known even when the rest cannot be parsed
     try:
         arguments = parse(argv)
-        outcome: Report | int = arguments.run(arguments)
-    except SystemExit:  # argparse has printed the help or the version
-        return OK
+        outcome: Report | int = OK if arguments is None else arguments.run(arguments)
     except SumeError as error:
         show_error(error, as_json=as_json)
         return MISUSED if isinstance(error, InputError) else FAILED

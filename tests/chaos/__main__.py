@@ -6,6 +6,7 @@ import time
 
 from tests.chaos.plan import ANYWHERE, STEPS, Settings
 from tests.chaos.storm import SERVERS, run
+from tests.support.servers import NotInstalled
 
 KILLS = (*STEPS, ANYWHERE)
 
@@ -31,7 +32,10 @@ def main(argv=None):
         heading = f"{settings.intents:,} intents, {settings.workers} workers, seed {settings.seed}"
         print(f"{store}: {heading}", flush=True)
         began = time.monotonic()
-        report = run(store, settings)
+        try:
+            report = run(store, settings)
+        except NotInstalled as reason:
+            parser.error(f"{reason}. Install it, or choose with --store")
         print(*describe(report), f"  {time.monotonic() - began:.0f} s\n", sep="\n", flush=True)
         failures += len(report.failed)
     return 1 if failures else 0

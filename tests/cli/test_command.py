@@ -127,3 +127,9 @@ def test_the_demo_names_its_extra():
     ran = run(sys.executable, "-c", program)
     assert ran.returncode == 2 and "sume-typed-client[langgraph]" in ran.stderr
     assert "Traceback" not in ran.stderr
+
+
+def test_the_demo_has_no_json(cli):
+    """A script gets an error that it can parse, and not prose."""
+    ran = cli("demo --json")
+    assert ran.status == 2 and "no --json" in ran.json["error"]["message"]

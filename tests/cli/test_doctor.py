@@ -112,3 +112,9 @@ def test_a_redis_that_could_lose_records(cli, redis):
         finally:
             server.config_set("appendfsync", "always")
     assert ran.status == 1 and "appendfsync is everysec" in ran.out
+
+
+def test_a_success_that_is_no_job_list(cli, fake):
+    """It does not show that the key was looked at."""
+    fake.faults.rewrite(lambda _: {"status": "ok"}, on="/v1/jobs")
+    assert statuses(cli("doctor --json"))["access"] == "failed"
