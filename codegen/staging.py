@@ -30,7 +30,7 @@ def stage(files: Mapping[str, str], tree: Tree, folder: Path) -> dict[str, bytes
 
     _ruff(folder, "check", "--fix-only", "--select=F401,I,RUF022")
     _ruff(folder, "format", "--config=format.line-ending='lf'")
-    _ruff(folder, "check", "--add-noqa", f"--select={_EXCUSED}")
+    _excuse(folder)
     return {name: (folder / name).read_bytes() for name in files}
 
 
@@ -40,15 +40,27 @@ def verify(folder: Path, methods: list[str]) -> None:
     _run("The new client does not work", ["-I", "-B", str(probe)], folder, json.dumps(methods))
 
 
-def _ruff(folder: Path, *arguments: str) -> None:
+def _excuse(folder: Path) -> None:
+    """Excuse whole files, because a `noqa` on a line can change how that line is formatted."""
+    found = _ruff(folder, "check", "--exit-zero", "--output-format=json", f"--select={_EXCUSED}")
+    codes: dict[Path, set[str]] = {}
+    for finding in json.loads(found):
+        codes.setdefault(Path(finding["filename"]), set()).add(finding["code"])
+    for path, each in codes.items():
+        directive = f"\n# ruff: noqa: {', '.join(sorted(each))}\n"
+        path.write_bytes(path.read_bytes().replace(b"\n", directive.encode(), 1))
+
+
+def _ruff(folder: Path, *arguments: str) -> bytes:
     common = ["--no-cache", "--no-respect-gitignore", f"--exclude={PACKAGE}/overrides", PACKAGE]
-    _run("Ruff refused the new client", ["-m", "ruff", *arguments, *common], folder)
+    return _run("Ruff refused the new client", ["-m", "ruff", *arguments, *common], folder)
 
 
-def _run(failure: str, arguments: list[str], folder: Path, stdin: str = "") -> None:
+def _run(failure: str, arguments: list[str], folder: Path, stdin: str = "") -> bytes:
     done = subprocess.run(
         [sys.executable, *arguments], cwd=folder, input=stdin.encode(), capture_output=True
     )
     if done.returncode:
         output = (done.stderr or done.stdout).decode(errors="replace").strip()
         raise Refusal(f"{failure}: {output[-2000:]}")
+    return done.stdout

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from codegen.api.shapes import ANY, NULL, Array, Limits, Map, Scalar, Shape, choice, union
+from codegen.api.shapes import ANY, NULL, Array, Choice, Limits, Map, Scalar, Shape, union
 from codegen.spec.document import Json, mapping, prose, sequence
 
 OBJECT_KEYS = ("properties", "additionalProperties", "patternProperties")
@@ -51,15 +51,26 @@ def enum(parts: list[Json]) -> list[Any] | None:
 
 
 def enum_shape(values: list[Any]) -> Shape:
-    """`Literal` takes strings, integers and booleans. Other values give just their type."""
-    plain: dict[type, Shape] = {
-        float: Scalar("number"),
-        list: Array(ANY),
-        dict: Map(ANY),
-        type(None): NULL,
-    }
-    literals = choice(value for value in values if type(value) not in plain)
-    return union([*literals, *(plain[type(value)] for value in values if type(value) in plain)])
+    return union(map(_value_shape, values))
+
+
+def _value_shape(value: Any) -> Shape:
+    """`Literal` takes strings, booleans and integers. Other values give just their type."""
+    match value:
+        case str():
+            return Choice("string", (value,))
+        case bool():
+            return Choice("boolean", (value,))
+        case int():
+            # JSON cannot carry a larger one exactly, and mypy cannot read every one.
+            return Choice("integer", (value,)) if abs(value) <= 2**53 else Scalar("integer")
+        case float():
+            return Scalar("number")
+        case list():
+            return Array(ANY)
+        case dict():
+            return Map(ANY)
+    return NULL
 
 
 def properties(parts: list[Json]) -> dict[str, list[Any]]:

@@ -85,13 +85,13 @@ def union(shapes: Iterable[Shape]) -> Shape:
     if ANY in flat:
         return ANY
     choices = [shape for shape in flat if isinstance(shape, Choice)]
-    merged = choice(value for each in choices for value in each.values)
+    merged = _enums(value for each in choices for value in each.values)
     others = [shape for shape in flat if not isinstance(shape, Choice)]
     ordered = sorted(dict.fromkeys([*merged, *others]), key=lambda shape: shape == NULL)
     return ordered[0] if len(ordered) == 1 else Union(tuple(ordered))
 
 
-def choice(values: Iterable[Value]) -> list[Shape]:
+def _enums(values: Iterable[Value]) -> list[Shape]:
     """Sort values into one enum for each of their types."""
     values = list(values)
     shapes: list[Shape] = []

@@ -72,7 +72,7 @@ ROUTES = {
             odd={"type": "money"},
             never={"allOf": [STRING, INTEGER]},
             no_items={"type": "array"},
-            mixed=enum("a", 1, 2.5, True, None),
+            mixed=enum("a", 1, -(10**40), 2.5, True, None, [], {}),
             only_null=enum(None),
             keyed={"additionalProperties": {"additionalProperties": ref("Cat")}},
         )

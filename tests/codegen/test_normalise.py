@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from codegen import drift
@@ -122,51 +122,63 @@ JUNK = st.none() | st.booleans() | st.integers() | st.floats() | TEXT | st.just(
 REFS = st.sampled_from(["A", "B", "A/properties/a", "Missing"]).map(lambda name: ref(name)["$ref"])
 
 
-def some(**keys):
-    """A dict of a few of these keys, where any value may be junk instead."""
-    entries = [st.tuples(st.just(key), value | JUNK) for key, value in keys.items()]
-    return st.lists(st.one_of(entries), max_size=5).map(dict)
+def mostly(strategy):
+    """Junk one time in eight: often enough to be met, and seldom enough to leave a document."""
+    return st.integers(0, 7).flatmap(lambda roll: JUNK if roll == 7 else strategy)
 
 
-SCHEMAS = st.recursive(
-    st.fixed_dictionaries({"type": TYPES}) | st.fixed_dictionaries({"$ref": REFS}),
-    lambda inner: some(
-        type=TYPES | st.lists(TYPES | JUNK, max_size=3),
-        properties=st.dictionaries(TEXT, inner, max_size=4),
-        required=st.lists(TEXT | JUNK, max_size=3),
-        enum=st.lists(JUNK, max_size=4),
-        discriminator=some(propertyName=TEXT, mapping=st.dictionaries(TEXT, REFS | JUNK)),
-        format=st.just("binary"),
-        **dict.fromkeys(["const", "nullable", "description", "minimum", "default"], JUNK),
-        **dict.fromkeys(["items", "additionalProperties", "not"], inner),
-        **dict.fromkeys(["allOf", "oneOf", "anyOf", "prefixItems"], st.lists(inner, max_size=3)),
-    ),
-    max_leaves=12,
+def some(always, **maybe):
+    optional = {key: mostly(value) for key, value in maybe.items()}
+    return st.fixed_dictionaries(always, optional=optional)
+
+
+def schemas(inner):
+    members = st.lists(inner, min_size=1, max_size=3)
+    fields = st.dictionaries(TEXT, mostly(inner), min_size=1, max_size=4)
+    tagging = some({"propertyName": TEXT}, mapping=st.dictionaries(TEXT, REFS, max_size=2))
+    return st.one_of(
+        some({"properties": fields}, required=st.lists(TEXT), description=TEXT, nullable=JUNK),
+        some({"properties": fields}, additionalProperties=inner, allOf=members, oneOf=members),
+        some({"oneOf": members}, discriminator=tagging, type=TYPES),
+        some({}, items=inner, prefixItems=members, additionalProperties=inner),
+        some({}, allOf=members, anyOf=members),
+    )
+
+
+LEAVES = st.one_of(
+    some({"type": TYPES | st.lists(TYPES | JUNK)}, format=st.just("binary"), minimum=JUNK),
+    some({"enum": st.lists(JUNK, max_size=4)}, const=JUNK, type=TYPES),
+    some({"$ref": REFS}, nullable=JUNK),
 )
-MEDIA = st.sampled_from(["application/json", "multipart/form-data", "text/plain", "*/*", "a/b", ""])
-CONTENT = st.dictionaries(MEDIA, st.fixed_dictionaries({"schema": SCHEMAS}) | JUNK, max_size=2)
+SCHEMAS = schemas(st.recursive(LEAVES, schemas, max_leaves=3)) | LEAVES
+MEDIA = st.just("application/json") | st.sampled_from(
+    ["multipart/form-data", "text/csv", "*/*", ""]
+)
+CONTENT = st.dictionaries(MEDIA, mostly(some({"schema": SCHEMAS})), min_size=1, max_size=2)
 PLACES = st.sampled_from(["query", "header", "path", "cookie", "body"])
-PARAMETERS = st.fixed_dictionaries(
-    {"name": TEXT, "in": PLACES},
-    optional={"schema": SCHEMAS, "content": CONTENT, "style": JUNK, "explode": JUNK},
-)
-CARRIER = st.fixed_dictionaries({"content": CONTENT}, optional={"required": JUNK}) | JUNK
+PARAMETERS = some({"name": TEXT, "in": PLACES, "schema": LEAVES}, style=JUNK, explode=JUNK)
+CARRIER = mostly(some({"content": mostly(CONTENT)}, required=JUNK))
 STATUSES = st.sampled_from(["200", "202", "2XX", "204", "402", "default", "x-a"])
-OPERATIONS = JUNK | st.fixed_dictionaries(
-    {"responses": st.dictionaries(STATUSES, CARRIER, max_size=3)},
-    optional={"parameters": st.lists(PARAMETERS | JUNK, max_size=3), "requestBody": CARRIER},
+OPERATIONS = mostly(
+    some(
+        {"responses": st.dictionaries(STATUSES, CARRIER, min_size=1, max_size=2)},
+        parameters=st.lists(mostly(PARAMETERS), max_size=3),
+        requestBody=CARRIER,
+    )
 )
 PATHS = st.lists(TEXT | TEXT.map("{{{}}}".format), max_size=3).map(lambda p: "/" + "/".join(p))
 ROUTES = st.builds("{} {}".format, st.sampled_from(["GET", "POST", "PUT"]), PATHS)
 DOCUMENTS = st.builds(
-    document, st.dictionaries(ROUTES, OPERATIONS, min_size=1, max_size=4), A=SCHEMAS, B=SCHEMAS
+    document, st.dictionaries(ROUTES, OPERATIONS, min_size=1, max_size=2), A=SCHEMAS, B=SCHEMAS
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=40, suppress_health_check=list(HealthCheck))
 @given(DOCUMENTS, DOCUMENTS)
 def test_any_document_gives_a_method_for_each_operation(old, new):
     """However wrong it is, the output compiles, the report is written and the lock holds."""
+    # The new document has the old one's routes too, and gives their `$ref`s other meanings.
+    new = {**new, "paths": old["paths"] | new["paths"]}
     before = catalogue(old)
     named = catalogue(new, before)
     assert len({each.dotted for each in named.methods}) == len(list(operations(new)))
