@@ -20,6 +20,7 @@ from .branch import Branch
 from .offer import Offer, Order
 from .records import PENDING, SUBMITTED, make_record, to_handle
 from .replies import Reply, mendable
+from .takes import used_up
 from .validation import Validator
 
 
@@ -54,11 +55,10 @@ def generate(offer: Offer, timeout: float | None, use: Use) -> Flow[Reply]:
         idempotency_hit=handle.idempotency_hit,
         status_url=handle.status_url,
     )
+    is_repeat = order.intent.key in used_up(use.branch.records_before_step)
     if timeout is None:
-        reply = replies.unfinished(make_record(handle, SUBMITTED))
+        reply = replies.unfinished(make_record(handle, SUBMITTED), is_repeat=is_repeat)
     else:
-        handed = {r["key"] for r in use.branch.records_before_step if r["status"] != PENDING}
-        is_repeat = order.intent.key in handed
         reply = yield from _follow(offer.session, handle, timeout, use, is_repeat=is_repeat)
     if reply.record:
         reply.record.update({"take": order.take, "turn": use.branch.turn})
@@ -104,7 +104,7 @@ def _follow(
     try:
         result = yield from wait(session, handle, timeout, report)
     except WaitTimeoutError:
-        return replies.unfinished(make_record(handle, PENDING))
+        return replies.unfinished(make_record(handle, PENDING), is_repeat=False)
     except JobFailedError as error:
         handle.idempotency_key = error.idempotency_key
         return replies.failed(make_record(handle, error.status), error)

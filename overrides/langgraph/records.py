@@ -75,11 +75,12 @@ def read_record(value: Any) -> Generation | None:
 
 
 def merge(records: list[Generation], writes: Sequence[list[Generation]]) -> list[Generation]:
-    """Keep one record a key. A subgraph hands back all it was given, stale copies included."""
-    merged: dict[str, Generation] = {}
+    """Keep one record a generation. A subgraph hands back all it was given, stale or not."""
+    merged: dict[str | None, Generation] = {}
     for batch in (records, *writes):
         for record in batch:
-            name = record["key"] or record["id"]
+            # The id first, because a receipt that was resumed from one does not know its key.
+            name = record["id"] or record["key"]
             merged[name] = _later(merged[name], record) if name in merged else record
     return list(merged.values())
 
@@ -87,7 +88,7 @@ def merge(records: list[Generation], writes: Sequence[list[Generation]]) -> list
 def _later(old: Generation, new: Generation) -> Generation:
     if _stage(new) <= _stage(old):
         return old
-    later: Generation = {**old, **new}
+    later: Generation = {**old, **new, "key": old["key"] or new["key"]}
     if old["status"] != PENDING and "turn" in old:
         later["turn"] = old["turn"]  # fetching a result does not use its take up a second time
     return later

@@ -23,6 +23,7 @@ from .records import Generation
 
 #: Sume's ways to say that this model will not take this request, while another might.
 _PROVIDER_REFUSALS = ("provider_submission_failed", "provider_not_configured")
+_REPEAT = "You already had this one. For a new version, set another_take."
 
 
 class Reply(NamedTuple):
@@ -79,13 +80,13 @@ def finished(record: Generation, result: Result, *, is_repeat: bool) -> Reply:
         {"type": "poster" if file.is_poster else file.type, "url": file.url}
         for file in result.artifacts
     ]
-    note = {"note": "You already had this one. For a new version, set another_take."}
-    return Reply(_json(record, artifacts=files, **note if is_repeat else {}), record)
+    note = {"note": _REPEAT} if is_repeat else {}
+    return Reply(_json(record, artifacts=files, **note), record)
 
 
-def unfinished(record: Generation) -> Reply:
+def unfinished(record: Generation, *, is_repeat: bool) -> Reply:
     note = "It goes on and is paid for, so do not submit it again. Use sume_get_result with its id."
-    return Reply(_json(record, note=note), record)
+    return Reply(_json(record, note=f"{note} {_REPEAT}" if is_repeat else note), record)
 
 
 def failed(record: Generation, error: JobFailedError) -> Reply:

@@ -25,10 +25,15 @@ def number_takes(
     plain = wants_another.count(False)
     repeats = ours[-plain:] if plain else []
 
-    used_up = {record["key"] for record in records if record["status"] != PENDING}
-    fresh = (n for n in itertools.count() if n not in repeats and key_of(n) not in used_up)
+    used = used_up(records)
+    fresh = (n for n in itertools.count() if n not in repeats and key_of(n) not in used)
     latest = itertools.chain(repeats, fresh)
     return [next(fresh if another else latest) for another in wants_another]
+
+
+def used_up(records: Sequence[Generation]) -> set[str | None]:
+    """Return the keys whose outcome the branch has been handed."""
+    return {record["key"] for record in records if record["status"] != PENDING}
 
 
 def name_take(number: int, label: str | None) -> int | str:

@@ -98,13 +98,21 @@ def test_an_ordinary_node_records_a_receipt_and_then_its_result(blank_chat, clie
     assert len(record["artifacts"]) == 2 and "status_url" not in record
 
 
-def test_a_runs_record_can_be_resumed(client):
-    """A record holds what `resume` needs, although a run is not found by its id."""
-    receipt = client.agent.completions.create(instruction="A teaser", generation_spend_cap_usd=1)
-    [record] = sume_record(receipt)["sume_generations"]
-    [later] = sume_record(client.resume(record).wait())["sume_generations"]
-    assert (record["status"], later["status"]) == ("submitted", "completed")
-    assert later["id"] == receipt.id
+def test_a_runs_record_can_be_resumed(blank_chat, client, fake):
+    """A record holds what `resume` needs, and the result replaces it under the same key."""
+
+    def submit(state):
+        create = client.agent.completions.create
+        return sume_record(create(instruction="A teaser", generation_spend_cap_usd=1))
+
+    def collect(state):
+        return sume_record(client.resume(state["sume_generations"][0]).wait())
+
+    builder = StateGraph(SumeState).add_sequence([submit, collect]).add_edge(START, "submit")
+    blank_chat.graph = builder.compile(blank_chat.saver)
+    blank_chat.turn()
+    [record] = blank_chat.state["sume_generations"]
+    assert (record["key"], record["status"]) == (fake.charges[0].idempotency_key, "completed")
 
 
 def test_sume_record_refuses_anything_else():

@@ -79,7 +79,9 @@ def test_fetching_a_late_result_uses_its_take_up(make_chat, fake, call):
 def test_without_waiting_the_receipt_uses_the_take_up(make_chat, fake):
     """With `wait=False` nothing is polled, and a later turn can fetch one take and buy the next."""
     chat = make_chat(wait=False)
-    [first] = ids(chat.turn(run()))
+    told = chat.turn(run(), run())
+    [first] = set(ids(told))
+    assert ["another_take" in message.text for message in told] == [False, True]
     assert [request.kind for request in fake.requests] == ["submit"]
     fetched, second = chat.turn(get_result(first), run())
     assert fetched.artifact["artifacts"] and ids([second]) == [fake.charges[1].id]
