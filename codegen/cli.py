@@ -1,4 +1,4 @@
-"""The command line. Progress goes to standard error, and the drift report to standard output."""
+"""The command line. Only the drift report goes to standard output."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import argparse
 import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from codegen.errors import Refusal, Unreachable
 from codegen.pipeline import regenerate
@@ -32,9 +33,7 @@ def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
         _say("Interrupted. Nothing was changed.")
         return 130
 
-    # Bytes, because the report quotes the document and a Windows pipe is not UTF-8.
-    sys.stdout.buffer.write(outcome.report.encode())
-    sys.stdout.flush()
+    _publish(outcome.report, options.report)
     if document is None and not options.offline:
         _say("WARNING: this client is from the snapshot, NOT from Sume's live document.")
     if options.check and outcome.changed:
@@ -61,6 +60,19 @@ def _choose_source(
         return None
 
 
+def _publish(report: str, path: Path | None) -> None:
+    if path:
+        try:
+            path.write_bytes(report.encode())
+            return
+        except OSError as error:
+            # The old snapshot is gone by now, so this report cannot be made again.
+            _say(f"WARNING: cannot write {path}: {error.strerror}. Here is the report.")
+    # Bytes, because the report quotes the document and a Windows pipe is not UTF-8.
+    sys.stdout.buffer.write(report.encode())
+    sys.stdout.flush()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="nox -s regenerate --",
@@ -72,6 +84,9 @@ def _parser() -> argparse.ArgumentParser:
     where.add_argument("--offline", action="store_true", help="use the committed snapshot")
     parser.add_argument(
         "--check", action="store_true", help="write nothing, and fail if anything would change"
+    )
+    parser.add_argument(
+        "--report", metavar="FILE", type=Path, help="save the drift report, instead of printing it"
     )
     return parser
 

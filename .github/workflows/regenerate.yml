@@ -29,7 +29,7 @@ jobs:
 
       # With --spec, a host that cannot be reached fails the job instead of passing for "no drift".
       - name: Regenerate
-        run: nox -s regenerate -- --spec https://api.sume.com/reference/json > "$RUNNER_TEMP/drift.md"
+        run: nox -s regenerate -- --spec https://api.sume.com/reference/json --report "$RUNNER_TEMP/drift.md"
 
       - uses: actions/upload-artifact@v4
         with:

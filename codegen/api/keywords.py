@@ -22,7 +22,10 @@ def types(parts: list[Json]) -> list[str]:
         declared = part.get("type")
         if declared is None or declared == "any":
             continue
-        names = [str(each).lower() if each else "null" for each in sequence(declared) or [declared]]
+        names = [
+            str(each).strip().lower() if each else "null"
+            for each in sequence(declared) or [declared]
+        ]
         if unknown := [name for name in names if name not in _TYPES]:
             raise Untypable(f"JSON Schema has no type {unknown[0]!r}")
         allowed = names if allowed is None else _common(allowed, names)

@@ -28,7 +28,9 @@ class Parser(Generic[T]):
 
         options = options_of(*get_args(self.__orig_class__))
         decoded = decode(options, value)
-        if decoded is value and not any(fits(option, value) for option in options):
+        # Documents declare an object with no fields when they mean that they do not say.
+        is_declared = dict[str, Any] not in options
+        if is_declared and decoded is value and not any(fits(each, value) for each in options):
             raise ValueError(f"{_describe(value)} is not what the document declares")
         return cast(T, decoded)
 

@@ -45,6 +45,14 @@ def test_check_names_what_differs_and_writes_nothing(project, capsys):
     assert project.contents() == clean
 
 
+def test_the_report_can_be_saved(project, tmp_path, capsys):
+    """If the file cannot be written, the report is printed instead of being lost."""
+    assert main(["--offline", "--report", str(tmp_path / "drift.md")], project.tree) == 0
+    assert capsys.readouterr().out == ""
+    assert main(["--offline", "--report", str(tmp_path / "no" / "drift.md")], project.tree) == 0
+    assert capsys.readouterr().out == (tmp_path / "drift.md").read_text(encoding="utf-8") != ""
+
+
 def test_two_runs_give_identical_bytes(tmp_path):
     """The hash seed and the folder make no difference."""
     (spec := tmp_path / "spec.json").write_text(json.dumps(awkward()))

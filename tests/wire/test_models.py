@@ -132,6 +132,11 @@ def test_a_parser_reads_any_declared_type():
     assert Parser[Size | None]().reply(httpx.Response(204)) is None
 
 
+def test_an_object_with_no_fields_promises_nothing():
+    """A write that succeeded does not raise because its reply is empty."""
+    assert Parser[dict[str, Any]]().reply(httpx.Response(200)) is None
+
+
 def test_an_undeclared_reply_goes_by_its_media_type():
     """JSON is parsed, anything else is bytes, and nothing is `None`."""
     assert replies.undeclared(httpx.Response(200, json={"a": 1})) == {"a": 1}
