@@ -12,7 +12,8 @@ LEGEND = (
     "Each cell is the number of charges; wrong ones are bold. `!`: the run ended in an exception. "
     "A count that is too low means that an old result came back. "
     f"{NOT_RUN}: the contender has no budget or approval as it is wired here. "
-    "Every graph is a sync `StateGraph` with SQLite checkpoints, and no client resends by itself."
+    "Every graph is a sync `StateGraph` with SQLite checkpoints, and no client resends by itself. "
+    "The cap is the host's setting and no tool argument, so Mycelium cannot see it change in G3b."
 )
 
 
