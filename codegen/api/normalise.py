@@ -208,15 +208,18 @@ class Normaliser:
         required = [name for part in parts for name in sequence(part.get("required"))]
         unwanted = "readOnly" if self._is_input else "writeOnly"
         for name, schemas in keywords.properties(parts).items():
-            notes = [mapping(each) for each in schemas]
-            notes += [resolve(self._document, each) or {} for each in notes]
-            if False in schemas or any(each.get(unwanted) is True for each in notes):
+            own = [mapping(each) for each in schemas]
+            own += [resolve(self._document, each) or {} for each in own]
+            if False in schemas or any(each.get(unwanted) is True for each in own):
                 continue
             shape = self._spot(schemas, f"{place}.{name}")
             # A reply may hold a value that is newer than the document, unless it is a tag.
             if name in _DRIFTING if self._is_input else not is_tag(shape):
                 shape = opened(shape)
-            record.fields[name] = Field(shape, name in required, keywords.description(notes))
+            # Some tools mark a field with a default as required, though a caller may leave it out.
+            has_default = self._is_input and any("default" in each for each in own)
+            needed = name in required and not has_default
+            record.fields[name] = Field(shape, needed, keywords.description(own))
 
 
 def _gives_a_type(schema: Any) -> bool:

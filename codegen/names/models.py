@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from codegen.api.shapes import Array, Record, Shape, variants
 from codegen.api.sharing import Sharing
@@ -29,6 +30,16 @@ class Model:
     aliases: list[str] = field(default_factory=list)
     #: The Python name of each field, by the wire's.
     fields: dict[str, str] = field(default_factory=dict)
+
+
+class _Spot(NamedTuple):
+    """A slot of a route or a field of a model, and the name that a new model there would get."""
+
+    home: Method
+    owner: str | Record
+    step: str
+    shape: Shape
+    name: str
 
 
 def name_models(
@@ -56,7 +67,7 @@ def name_models(
             name, *aliases = published.get(record) or [words.claim_class(fresh, taken)]
             models[record] = Model(record, name, home, aliases)
             for wire, each in sorted(record.fields.items()):
-                queue.append((home, record, wire, each.shape, _below(name, home, wire)))
+                queue.append(_Spot(home, record, wire, each.shape, _below(name, home, wire)))
 
     entries = dict(locked)
     for record, model in models.items():
@@ -69,15 +80,11 @@ def _numbered(records: list[Record]) -> dict[int, Record]:
     return dict(enumerate(records, start=0 if len(records) == 1 else 1))
 
 
-def _roots(methods: list[Method]) -> list[tuple[Method, str | Record, str, Shape, str]]:
-    roots: list[tuple[Method, str | Record, str, Shape, str]] = []
+def _roots(methods: list[Method]) -> Iterator[_Spot]:
     for method in sorted(methods, key=lambda each: (each.route.method != "GET", each.dotted)):
         for slot, shape in method.route.slots.items():
-            label = method.arguments.get(slot, slot)
-            roots.append(
-                (method, method.key, slot, shape, words.pascal(f"{method.dotted} {label}"))
-            )
-    return roots
+            name = words.pascal(f"{method.dotted} {method.arguments.get(slot, slot)}")
+            yield _Spot(method, method.key, slot, shape, name)
 
 
 def _below(parent: str, home: Method, wire: str) -> str:
@@ -118,10 +125,10 @@ def _entries(
     positions: dict[str, list[Position]] = {name: [] for name in names}
     for name in names:
         for position in locked[name].at if name in locked else ():
-            spot = finder.owner(position), position.step
-            if spot[0] is not None and (index := variant.get((spot[0], spot[1]))) is not None:
-                positions[name].append(position._replace(variant=index))
-                unclaimed.pop((spot[0], spot[1]), None)
+            use = finder.owner(position), position.step
+            if use in variant:
+                positions[name].append(position._replace(variant=variant[use]))
+                unclaimed.pop(use, None)
     for (owner, step), index in unclaimed.items():
         label = owner if isinstance(owner, str) else models[owner].name
         positions[model.name].append(Position(label, step, index))
@@ -148,8 +155,8 @@ class _Finder:
                 if name not in self.records and (record := self._find(entry)):
                     self.records[name] = record
 
-    def owner(self, position: Position) -> str | Record | None:
-        return position.owner if position.owner in self._slots else self.records.get(position.owner)
+    def owner(self, position: Position) -> str | Record:
+        return self.records.get(position.owner, position.owner)
 
     def _find(self, entry: ModelEntry) -> Record | None:
         for position in entry.at:
@@ -171,7 +178,7 @@ class _Finder:
         if isinstance(owner, Record):
             shapes = {name: each.shape for name, each in owner.fields.items()}
         else:
-            shapes = self._slots[owner] if owner else {}
+            shapes = self._slots.get(owner, {})
         return self._sharing.within(shapes[position.step]) if position.step in shapes else []
 
 

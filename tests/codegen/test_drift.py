@@ -75,7 +75,7 @@ def test_needless_overlay_entries():
     spec = document({"POST /a": operation(JOB), "POST /b": operation()})
     assert sections(spec, spec, Overlay(rules=rules)) == {
         "Overlay entries that are no longer needed": [
-            "`POST /c`: no such route",
             "`POST /a`: the document says the same as the rule",
+            "`POST /c`: no such route",
         ]
     }

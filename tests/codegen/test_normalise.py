@@ -87,6 +87,12 @@ def test_read_only_and_write_only_fields_go_one_way():
     assert (list(request.fields), list(reply.fields)) == (["secret"], ["id"])
 
 
+def test_a_field_with_a_default_can_be_left_out():
+    """Even if the document lists it as required. A reply still always has it."""
+    request, reply, _ = read(obj({"mode": {**STRING, "default": "async"}}, "mode"))
+    assert (request.fields["mode"].required, reply.fields["mode"].required) == (False, True)
+
+
 def test_a_long_chain_of_references_is_typed_to_its_end():
     """It is not nesting that the limits are about, and it exhausts no stack."""
     chain = {f"S{n}": obj(next=ref(f"S{n + 1}")) for n in range(1500)}

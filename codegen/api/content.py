@@ -1,0 +1,108 @@
+"""Reading what an operation takes as its body, and what it answers with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from codegen.api.context import Context
+from codegen.api.routes import CAP_FIELD, Argument, Body, Reply
+from codegen.api.shapes import (
+    ANY,
+    FILE,
+    NULL,
+    STRING,
+    Map,
+    Record,
+    Shape,
+    fields_of,
+    union,
+    variants,
+)
+from codegen.spec.document import Json, mapping, prose
+
+_JSON = "application/json"
+_FORMS = ("multipart/form-data", "application/x-www-form-urlencoded")
+
+
+def read_body(context: Context, value: Any, place: str) -> tuple[Body | None, list[Argument]]:
+    """An object's fields become arguments. Any other body is one argument."""
+    if not value:
+        return None, []
+    declared = context.follow(value, place)
+    offered = mapping(declared.get("content"))
+    media_type, media = pick(offered or {_JSON: {}})
+    if len(offered) > 1:
+        context.note(place, f"sent as {media_type}, of {len(offered)} media types")
+    required, about = declared.get("required") is True, prose(declared.get("description"))
+    shape = context.inputs.shape(media.get("schema"), place)
+
+    if media_type == "*/*" and shape not in (ANY, FILE, STRING):
+        media_type = _JSON
+    if not is_json(media_type) and media_type not in _FORMS:
+        shape = union([STRING, FILE]) if media_type.startswith("text/") else FILE
+        media_type = "application/octet-stream" if "*" in media_type else media_type
+        whole = Argument("content", "content", shape, True, about)
+        return Body(media_type, is_object=False, required=True), [whole]
+
+    kinds = [type(each) for each in variants(shape) if each != NULL]
+    fields = fields_of(shape)
+    has_cap = CAP_FIELD in fields
+    is_object = set(kinds) <= {Record, Map} or media_type in _FORMS or has_cap
+    body = Body(media_type, is_object, required, has_cap)
+    if not is_object or Record not in kinds:
+        # An object with no declared fields may be empty, so it is never a required argument.
+        return body, [Argument("content", "body", shape, required and not is_object, about)]
+    if kinds.count(Record) > 1:
+        context.note(place, "a union of objects, whose fields are offered together")
+    # Many documents leave `required` off a body that is required, so only `false` is believed.
+    optional = declared.get("required") is False
+    return body, [
+        Argument("body", name, field.shape, field.required and not optional, field.description)
+        for name, field in fields.items()
+    ]
+
+
+def read_reply(context: Context, method: str, responses: dict[str, Json], place: str) -> Reply:
+    successes = {status: each for status, each in responses.items() if status.startswith("2")}
+    if method == "HEAD" or (successes and set(successes) <= {"204", "205"}):
+        return Reply("nothing")
+    offered = [mapping(response.get("content")) for response in successes.values()]
+    picked = [pick(content) for content in offered if content]
+    media_type, _ = pick(dict(picked))
+    if others := {_essence(each) for content in offered for each in content} - {media_type}:
+        context.note(place, f"read as {media_type}, not {', '.join(sorted(others))}")
+    if media_type in ("", "*/*"):
+        return Reply("undeclared")
+    if not is_json(media_type):
+        is_text = media_type.startswith("text/") and media_type != "text/event-stream"
+        return Reply("text" if is_text else "stream", media_type=media_type)
+    schemas = [media.get("schema") for name, media in picked if is_json(name)]
+    shapes = [context.outputs.shape(schema, place) for schema in schemas]
+    return Reply("json", union(shapes if all(offered) else [*shapes, NULL]), media_type)
+
+
+def read_error(context: Context, responses: dict[str, Json], place: str) -> Shape:
+    for status, response in responses.items():
+        media_type, media = pick(mapping(response.get("content")))
+        if status.startswith(("4", "5", "DEFAULT")) and is_json(media_type):
+            return context.outputs.shape(media.get("schema"), place)
+    return ANY
+
+
+def pick(content: Json) -> tuple[str, Json]:
+    """Choose among media types: JSON, then a form, then the first."""
+
+    def rank(option: tuple[str, Json]) -> tuple[bool, ...]:
+        return option[0] != _JSON, not is_json(option[0]), option[0] not in _FORMS
+
+    options = [(_essence(name), mapping(media)) for name, media in content.items()]
+    return min(options, key=rank, default=("", {}))
+
+
+def is_json(media_type: str) -> bool:
+    # `application/stream+json` is a sequence of texts, whatever its suffix says.
+    return media_type.endswith(("/json", "+json")) and not media_type.endswith("/stream+json")
+
+
+def _essence(media_type: str) -> str:
+    return media_type.partition(";")[0].strip().lower()
