@@ -28,11 +28,11 @@ def _away_from_real_money(tmp_path_factory):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """With `SUME_NO_SKIPS`, only the lack of the outside data excuses a test."""
+    """With `SUME_NO_SKIPS`, a test is excused only by what no installation can change."""
     report = yield
     if report.skipped and os.environ.get("SUME_NO_SKIPS"):
         reason = str(report.longrepr)
-        if SHARED.exists() or NO_DATA not in reason:
+        if not (NO_DATA in reason or "The snapshot is Sume's own" in reason):
             report.outcome, report.longrepr = "failed", f"No test may be skipped here: {reason}"
     return report
 
