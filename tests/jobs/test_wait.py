@@ -28,14 +28,13 @@ def test_a_job_ends_with_its_files_and_cost(fake, sume):
     assert (result.output.type, result.poster.type) == ("video", "image")
 
 
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 async def test_an_async_callback_is_awaited_or_refused(fake):
     """It is never dropped in silence."""
     seen = asyncio.Queue()
     await (await video(fake.async_client())).wait(on_progress=seen.put)
     assert seen.get_nowait().status == "completed"
     with pytest.raises(InputError, match="AsyncSume"):
-        video(fake.client()).wait(on_progress=seen.put)
+        video(fake.client()).wait(on_progress=lambda _: asyncio.Future())
 
 
 @pytest.mark.parametrize("shape", SHAPES)
