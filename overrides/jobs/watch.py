@@ -64,7 +64,7 @@ class Watch:
                 raise
             self._failures, self._fault = self._failures + 1, error
             asked = error.retry_after if isinstance(error, APIError) else None
-            pause = backoff(self._failures) if asked is None else max(asked, SHORTEST_PAUSE)
+            pause = backoff(self._failures) if asked is None else _bounded(asked)
         else:
             if result:
                 return result
@@ -84,7 +84,10 @@ class Watch:
     def _look(self) -> Flow[tuple[Result | None, float]]:
         handle = self._handle
         if not handle.id and handle.is_job:
-            raise SumeError("Sume's reply named no job to wait for. Read receipt.raw.")
+            raise SumeError(
+                "Sume accepted the call and named no job; receipt.raw has its reply. If it makes "
+                "one, run `sume-client ledger reconcile` and make the same call again."
+            )
         reply, header = yield from self._get(routes.STATUS if handle.is_job else routes.RUN)
         status = read_status(reply)
         position = find(reply, "queue_position")
@@ -192,7 +195,11 @@ def _pause(reply: dict[str, Any], header: str | None) -> float:
         find(reply, "recommended_poll_interval_seconds"),
     )
     hint = next((hint for hint in map(seconds, hints) if hint is not None), USUAL_PAUSE)
-    return min(max(hint, SHORTEST_PAUSE), LONGEST_PAUSE)
+    return _bounded(hint)
+
+
+def _bounded(pause: float) -> float:
+    return min(max(pause, SHORTEST_PAUSE), LONGEST_PAUSE)
 
 
 def _is_passing(error: APIError) -> bool:

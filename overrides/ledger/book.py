@@ -101,11 +101,11 @@ class Book:
         return self._change(claim, change)
 
     def accept(self, claim: Claim, job_id: str, reply: str) -> Claim:
-        """Record a receipt, whatever had become of its claim. The first one stands."""
+        """Record a receipt, whatever had become of its claim. The first that names a job stands."""
 
         def change(entry: Entry) -> Claim:
             found = entry.claim
-            if found and (found.state == "accepted" or found.digest != claim.digest):
+            if found and (found.job_id or found.digest != claim.digest):
                 return found
             facts: dict[str, Any] = {"job_id": job_id, "reply": reply, "unknown_since": None}
             return entry.save(replace(claim, state="accepted", senders={}, **facts))

@@ -53,6 +53,11 @@ class Claim:
         return min([*unknown, *self.senders.values()], default=None)
 
     @property
+    def is_nameless(self) -> bool:
+        """Whether Sume accepted it with a reply that named no job."""
+        return self.state == "accepted" and not self.job_id
+
+    @property
     def is_settled(self) -> bool:
         return self.state == "refused" or self.cost_micros is not None
 

@@ -35,12 +35,13 @@ def recover(session: Session, claim: Claim) -> Flow[Claim]:
     try:
         job = (yield from search(session, [claim])).get(claim.key)
         found = (
-            f"The job list has {job['id']} under its key" if job else "No listed job has its key"
+            f"{job['id']} has its key, but may be another send's"
+            if job
+            else "No listed job has its key"
         )
     except (APIError, APIConnectionError) as error:
         found = f"The job list could not be read ({error})"
-    # A caller's own key may have been used for another request, whose job is not this call's.
-    if job and not has_own_key(claim):
+    if job and _is_its_job(claim, job):
         return (yield from adopt(session, claim, {"job": job}))
     raise OutcomeUnknownError(
         f"An earlier send of {claim.route} may have been bought, and a resend could buy it again, "
@@ -70,10 +71,19 @@ def search(session: Session, claims: Sequence[Claim]) -> Flow[dict[str, dict[str
             key = text(dig(job, "idempotency_key"))
             if key in wanted and text(job.get("id")):
                 found[wanted[key]] = job
-                # A refused submit can leave a failed job under the same key, so look on past one.
-                if read_status(job) != "failed":
+                if not _may_be_a_refusal(job):
                     del wanted[key]
     return found
+
+
+def _is_its_job(claim: Claim, job: dict[str, Any]) -> bool:
+    # A caller's own key may have been used for another request.
+    return not has_own_key(claim) and not _may_be_a_refusal(job)
+
+
+def _may_be_a_refusal(job: dict[str, Any]) -> bool:
+    """A refused submit can leave a failed job under the key, which says nothing of a later send."""
+    return read_status(job) == "failed" and not job.get("started_at")
 
 
 def adopt(session: Session, claim: Claim, data: dict[str, Any]) -> Flow[Claim]:
@@ -84,14 +94,14 @@ def adopt(session: Session, claim: Claim, data: dict[str, Any]) -> Flow[Claim]:
 
 
 def reconcile(session: Session, claims: Sequence[Claim]) -> Flow[None]:
-    """Adopt the listed jobs of old open claims, and settle every claim whose job has ended."""
+    """Adopt the listed jobs of claims that lack one, and settle those whose job has ended."""
     now = yield from session.ledger(lambda book: book.now())
-    old = [claim for claim in claims if session.book.is_old(claim, now) and not has_own_key(claim)]
+    lost = [claim for claim in claims if session.book.is_old(claim, now) or claim.is_nameless]
     accepted = [claim for claim in claims if claim.state == "accepted" and not claim.is_settled]
     with suppress(APIError, APIConnectionError):
-        jobs = yield from search(session, old)
-        for claim in old:
-            if claim.key in jobs:
+        jobs = yield from search(session, lost)
+        for claim in lost:
+            if claim.key in jobs and _is_its_job(claim, jobs[claim.key]):
                 accepted.append((yield from adopt(session, claim, {"job": jobs[claim.key]})))
     yield from gather([_look(session, claim) for claim in accepted])
 

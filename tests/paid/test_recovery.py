@@ -236,3 +236,30 @@ def test_a_lost_reply_is_for_retry_policies_to_retry(fake, connect):
         teaser(connect(max_retries=0))
     assert isinstance(caught.value, ReplyLostError)
     assert caught.value.idempotency_key == fake.charges[0].idempotency_key
+
+
+def test_a_refusals_failed_job_does_not_close_a_later_send(fake, hasty):
+    """That send may still arrive, so its claim stays open with its budget."""
+    fake.faults.error("provider_submission_failed", retryable=True)
+    with pytest.raises(SumeError) as refused:
+        video(hasty, business_id="order")
+    lose(fake, hasty, video, "before", business_id="order")
+    hasty.ledger.reconcile()
+    with pytest.raises(OutcomeUnknownError) as caught:
+        video(hasty, business_id="order")
+    assert caught.value.job_id == refused.value.job_id
+    assert hasty.ledger.spend("order").reserved_usd > 0
+
+
+@pytest.mark.parametrize("by_hand", [True, False])
+def test_a_job_that_the_reply_did_not_name_is_found(fake, sume, by_hand):
+    """From the job list, or by an operator, who cannot say that nothing was bought."""
+    fake.faults.rewrite(lambda _: {"ok": True})
+    key = video(sume).idempotency_key
+    with pytest.raises(InputError, match="already accepted"):
+        sume.ledger.resolve(key, nothing_bought=True)
+    if by_hand:
+        sume.ledger.resolve(key, job_id=fake.charges[0].id)
+    else:
+        sume.ledger.reconcile()
+    assert [video(sume).wait().id] == [charge.id for charge in fake.charges]
