@@ -55,6 +55,8 @@ def mendable() -> Iterator[None]:
 
 def _advice(error: SumeError) -> str | None:
     match error:
+        case SpendCapError(__cause__=APIError(retryable=True)):
+            return None  # an outage, which no other request would mend
         case SpendCapError(estimate_usd=None):
             cause = f" {brief(error.__cause__)}" if error.__cause__ else ""
             return f"Sume gives no price to check against the spend cap. Try another model.{cause}"

@@ -25,12 +25,8 @@ class Quote(NamedTuple):
     basis: Literal["cap", "estimate", "unpriced"]
 
 
-def price(session: Session, intent: Intent) -> Flow[int]:
-    """Give the micros to reserve, which is the estimate or else the cap, or refuse the call."""
-    return (yield from quote(session, intent)).micros
-
-
 def quote(session: Session, intent: Intent) -> Flow[Quote]:
+    """Give what to reserve, which is the estimate or else the cap, or refuse the call."""
     operation, cap = intent.request.operation, intent.cap_micros
     if operation.cap_in_body:
         return Quote(cap, "cap")
@@ -69,6 +65,12 @@ def _estimate(session: Session, intent: Intent) -> Flow[int]:
         # These two would stop the call itself, and have remedies of their own.
         if isinstance(error, AuthenticationError) or error.code == "media_unreadable":
             raise
+        if error.retryable:  # there is a price, so not even `allow_unpriced` may pass it by
+            raise SpendCapError(
+                f"{intent.request.operation} was not sent, because its price cannot be checked "
+                f"just now: {error}",
+                idempotency_key=intent.key,
+            ) from error
         raise _NoPrice(error) from error
     micros = dig(data, "usd_micros")
     if type(micros) is not int or micros < 0:

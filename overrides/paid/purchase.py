@@ -15,7 +15,6 @@ from dataclasses import replace
 import httpx
 
 from ..errors import (
-    APIError,
     BudgetExceededError,
     IdempotencyConflictError,
     InsufficientFundsError,
@@ -38,12 +37,16 @@ from ..transport.faults import Fault, read_json, unreadable
 from ..transport.flow import Flow, Sleep, queue
 from ..transport.retries import Retries
 from .intent import Intent
-from .price import price
+from .price import quote
 from .recovery import how_to_resolve, reconcile, recorded, recover
 from .topup import is_stale
 
 #: How many keys an intent has. Each refusal that Sume holds against one uses it up.
 KEYS = 8
+
+
+class _ConflictInDoubtError(IdempotencyConflictError, OutcomeUnknownError):
+    """A conflict after a send that may have arrived, which may be the very send it is with."""
 
 
 def buy(
@@ -52,7 +55,7 @@ def buy(
     """
     Buy `intent`, unless it has been bought.
 
-    `hold_micros` is what `price` gave, if the caller has asked already. Without `wait_for_room`,
+    `hold_micros` is what `quote` gave, if the caller has asked already. Without `wait_for_room`,
     a full queue is raised at once.
     """
     purchase = _Purchase(session, intent, hold_micros, wait_for_room)
@@ -82,7 +85,7 @@ class _Purchase:
         self._has_settled = False
         #: The ledger's record, as last seen.
         self._claim = intent.claim
-        #: A send under this claim, this call's or another's, may have been bought.
+        #: When this call's last send reported back, one under its claim may have been bought.
         self._in_doubt = False
 
     def under(self, key: str) -> Flow[Handle]:
@@ -108,21 +111,21 @@ class _Purchase:
     def _attempt(self, wanted: Claim) -> Flow[Verdict | Handle | Fault]:
         session, sender = self._session, new_sender()
         request = session.api.request(self._intent.request)
-        verdict, claim = yield from session.ledger(
-            lambda book: book.claim(
-                wanted, sender, hold_micros=self._hold, resendable=self._operation.resendable
-            )
-        )
-        self._claim = claim
-        if verdict is not Verdict.SEND:
-            return verdict
-        request.headers["Idempotency-Key"] = claim.sent_key
+        is_sent = False
         try:
+            verdict, self._claim = yield from session.ledger(
+                lambda book: book.claim(
+                    wanted, sender, hold_micros=self._hold, resendable=self._operation.resendable
+                )
+            )
+            if verdict is not Verdict.SEND:
+                return verdict
+            request.headers["Idempotency-Key"], is_sent = self._claim.sent_key, True
             reply = yield from session.api.attempt(self._operation, request, self._retries.attempt)
-        except GeneratorExit:
+        except (GeneratorExit, LedgerError):
             raise
         except BaseException:  # cancelled, or Ctrl-C
-            yield from self._leave(sender, harmless=False)
+            yield from self._leave(sender, harmless=not is_sent)
             raise
         if isinstance(reply, httpx.Response):
             body = read_json(reply.content)
@@ -158,7 +161,7 @@ class _Purchase:
             pause = self._retries.pause(fault.retry_after)
             if pause is not None:
                 return pause
-        if self._in_doubt and not isinstance(error, IdempotencyConflictError):
+        if self._in_doubt:
             raise self._unknown(error, passing=fault.passing) from error
         raise error
 
@@ -183,7 +186,7 @@ class _Purchase:
             case Verdict.BUSY:
                 yield Sleep(0.05)
             case Verdict.UNPRICED:
-                self._hold = yield from price(session, self._intent)
+                self._hold = (yield from quote(session, self._intent)).micros
             case Verdict.OVER_BUDGET:
                 yield from self._make_room(claim.business_id or "")
         return None
@@ -203,11 +206,12 @@ class _Purchase:
         )
 
     def _unknown(self, cause: SumeError, *, passing: bool = False) -> OutcomeUnknownError:
-        is_lost = passing and self._operation.resendable
-        return (ReplyLostError if is_lost else OutcomeUnknownError)(
+        message = (
             f"{self._operation} may have been bought, so its claim stays open and keeps its "
             "budget. Making the same call again is safe; a new take or key is not. If that does "
-            f"not settle it, {how_to_resolve(self._claim)} The last fault: {cause}",
-            idempotency_key=self._claim.sent_key,
-            job_id=cause.job_id if isinstance(cause, APIError) else None,
+            f"not settle it, {how_to_resolve(self._claim)} The last fault: "
         )
+        if isinstance(cause, IdempotencyConflictError):  # less its advice to choose a new key
+            return _ConflictInDoubtError(f"{message}409 {cause.code}.", **vars(cause))
+        kind = ReplyLostError if passing and self._operation.resendable else OutcomeUnknownError
+        return kind(f"{message}{cause}", idempotency_key=self._claim.sent_key, job_id=cause.job_id)

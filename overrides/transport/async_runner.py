@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import cached_property
 from typing import Any
 
 import httpx
@@ -22,6 +23,10 @@ class _OnLoop:
     def __init__(self) -> None:
         self.pool = Pool(httpx.AsyncHTTPTransport)
         self.lines = {line: asyncio.Semaphore(room) for line, room in LINES.items()}
+
+    @cached_property
+    def warming(self) -> asyncio.Future[None]:
+        return asyncio.get_running_loop().run_in_executor(None, self.pool.warm_up)
 
 
 class AsyncRunner:
@@ -65,7 +70,7 @@ class AsyncRunner:
                 async with self._here().lines[line]:
                     return await self.run(flow)
             case Block(work):
-                return await asyncio.to_thread(work)
+                return await _in_thread(work)
             case Sleep(seconds):
                 return await asyncio.sleep(seconds)
             case Read(body):
@@ -89,12 +94,24 @@ class AsyncRunner:
     async def _send(self, request: httpx.Request, stream: bool) -> httpx.Response:
         if self._transport:
             return await _exchange(self._transport, request, stream)
-        pool = self._here().pool
+        here = self._here()
+        await asyncio.shield(here.warming)
+        pool = here.pool
         transport = pool.take(request.url)
         try:
             return await _exchange(transport, request, stream)
         finally:
             pool.give_back(request.url, transport)
+
+
+async def _in_thread(work: Callable[[], T]) -> T:
+    """A thread cannot be stopped, so a cancellation waits: the flow must not tidy up before it."""
+    future = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await asyncio.wait([future])
+        raise
 
 
 async def _exchange(

@@ -28,6 +28,10 @@ class Pool(Generic[Transport]):
         self._idle: dict[tuple[str, bytes], list[Transport]] = defaultdict(list)
         self.transports: list[Transport] = []
 
+    def warm_up(self) -> None:
+        """Do the slow part of making the first transport: importing, and loading certificates."""
+        self._kind(verify=_tls())
+
     def take(self, url: httpx.URL) -> Transport:
         try:
             return self._idle[url.scheme, url.netloc].pop()

@@ -73,3 +73,18 @@ async def test_a_locked_ledger_does_not_block_the_loop(fake, sqlite_ledger, tmp_
             await asyncio.sleep(0.1)
             assert not call.done() and not fake.requests
         assert (await call).id == fake.charges[0].id
+
+
+async def test_a_call_that_is_cancelled_while_it_claims(fake, sqlite_ledger, tmp_path):
+    """The claim is made all the same, and given up, since nothing was sent."""
+    async with fake.async_client(ledger=sqlite_ledger) as sume:
+        await sume.ledger.claims()
+        with closing(sqlite3.connect(tmp_path / "ledger.db")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            call = asyncio.create_task(teaser(sume))
+            await asyncio.sleep(0.1)
+            call.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await call
+        assert [claim.state for claim in await sume.ledger.claims()] == ["refused"]
+    assert fake.requests == []

@@ -103,10 +103,11 @@ def test_a_stalled_owner_is_not_waited_for_long(fake, connect, sqlite_ledger, mo
 
 
 def test_a_conflict_after_a_lost_reply_keeps_the_claim(fake, sume):
-    """It is raised as it is, and never retried."""
+    """It is never retried. It may be with the lost send, so it is an unknown outcome too."""
     fake.faults.drop().error("idempotency_conflict", retryable=True)
-    with pytest.raises(IdempotencyConflictError):
+    with pytest.raises(IdempotencyConflictError, match="a new take or key is not") as caught:
         teaser(sume)
+    assert isinstance(caught.value, OutcomeUnknownError) and caught.value.status_code == 409
     assert (len(fake.submits), sume.ledger.claims()[0].state) == (2, "open")
 
 

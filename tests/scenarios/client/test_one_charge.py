@@ -97,19 +97,26 @@ def test_c5_the_estimate_is_over_the_cap(fake, sume):
     "spoil",
     [
         lambda fake: setattr(fake, "prices", {"kling-4": None}),
-        lambda fake: fake.faults.error("internal_error", on="/v1/open/estimate", times=4),
         lambda fake: fake.faults.rewrite(lambda _: {"data": {"usd": "?"}}, on="/v1/open/estimate"),
         lambda fake: fake.faults.rewrite(
             lambda reply: reply["data"].update(currency="EUR"), on="/v1/open/estimate"
         ),
     ],
-    ids=["unlisted", "down", "no amount", "not dollars"],
+    ids=["unlisted", "no amount", "not dollars"],
 )
 def test_c5_there_is_no_estimate(fake, sume, spoil):
     """With no price the call is refused."""
     spoil(fake)
     with pytest.raises(SpendCapError, match="allow_unpriced=True"):
         video(sume)
+    assert fake.submits == []
+
+
+def test_c5_the_estimate_is_down(fake, sume):
+    """An outage is not the lack of a price, so allow_unpriced does not lift the cap."""
+    fake.faults.error("rate_limited", on="/v1/open/estimate", rate=1)
+    with pytest.raises(SpendCapError, match="just now"):
+        video(sume, allow_unpriced=True)
     assert fake.submits == []
 
 
