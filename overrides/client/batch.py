@@ -145,24 +145,33 @@ def _intents(
     method: PaidMethod, entries: Iterable[Mapping[str, Any]], shared: Mapping[str, Any]
 ) -> list[Intent]:
     """Check every entry before any is bought, and number the identical ones."""
-    intents = []
-    seen: Counter[str] = Counter()
+    intents: dict[str, Intent] = {}
+    repeats: Counter[str] = Counter()
     for index, entry in enumerate(entries):
         try:
             if not isinstance(entry, Mapping):
                 raise InputError("It must be a dict of the method's arguments.")
             call, terms = method.capture({**shared, **entry})
-            intent = make_intent(method.session, call, terms)
-            repeats = seen[intent.key]
-            seen[intent.key] += 1
-            if repeats:
-                # Under a take of the caller's, so that batches with take=1 and take=2 share none.
-                take = repeats if intent.claim.take == "0" else f"{intent.claim.take}.{repeats}"
+            intent = first = make_intent(method.session, call, terms)
+            while intent.key in intents:
+                repeats[first.key] += 1
+                take = _later_take(first.claim.take, repeats[first.key])
                 intent = make_intent(method.session, call, terms._replace(take=take))
         except (InputError, SpendCapError) as error:
             raise type(error)(f"Nothing was bought, because of entry {index}: {error}") from None
-        intents.append(intent)
-    return intents
+        intents[intent.key] = intent
+    return list(intents.values())
+
+
+def _later_take(take: str, repeat: int) -> str:
+    if take == "0":
+        return str(repeat)
+    if take.isdigit():
+        raise InputError(
+            f"Identical entries are takes 0, 1, 2 and so on, so take={take} could be one of theirs. "
+            "To buy them all again, pass a label such as take='b'."
+        )
+    return f"{take}.{repeat}"
 
 
 def _window(handle: Handle, running: int) -> int:

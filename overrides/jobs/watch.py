@@ -16,7 +16,6 @@ from ..errors import (
     SumeError,
     WaitTimeoutError,
 )
-from ..ledger.keys import first_key
 from ..money import to_usd
 from ..session import Session
 from ..transport.faults import seconds, text
@@ -176,7 +175,7 @@ def settle(
     cost = read_cost(reply)
     if key:
         yield from session.note(
-            lambda book: book.settle(first_key(key), job_id, status, cost), f"the end of {job_id}"
+            lambda book: book.settle(key, job_id, status, cost), f"the end of {job_id}"
         )
     return cost
 

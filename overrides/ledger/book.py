@@ -15,6 +15,7 @@ from typing import Any
 
 from ..money import to_usd
 from .entry import Entry
+from .keys import first_key
 from .records import Account, Claim, Spend
 from .senders import is_working
 from .store import Row, Rows, Store, T
@@ -152,7 +153,10 @@ class Book:
         return self.store.update([self._claims], lambda rows: rows.now)
 
     def find(self, key: str) -> Claim | None:
+        """Return the claim that any key of its sequence names. A caller's own may look like one."""
         found = self.store.get(self._claims + key)
+        if not found and first_key(key) != key:
+            found = self.store.get(self._claims + first_key(key))
         return Claim(**found) if found else None
 
     def claims(self) -> list[Claim]:

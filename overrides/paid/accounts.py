@@ -8,7 +8,6 @@ from typing import Any, get_args
 from ..errors import InputError
 from ..jobs import routes
 from ..ledger.book import Book
-from ..ledger.keys import first_key
 from ..ledger.records import Claim, Spend, State
 from ..money import read_budget
 from ..session import Session
@@ -37,7 +36,7 @@ def claims(session: Session, state: State | None, business_id: str | None) -> Fl
 
 def find(session: Session, key: str) -> Flow[Claim | None]:
     name = read_name(key, "key")
-    if claim := (yield from session.ledger(lambda book: book.find(first_key(name)))):
+    if claim := (yield from session.ledger(lambda book: book.find(name))):
         return claim
     return next((c for c in (yield from session.ledger(Book.claims)) if c.job_id == name), None)
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from ..errors import InputError, SpendCapError
-from ..ledger.keys import first_key, make_key, read_own_key, request_digest
+from ..ledger.keys import make_key, read_own_key, request_digest
 from ..ledger.records import Claim
 from ..money import MAX_USD, to_micros
 from ..session import Session
@@ -58,7 +58,7 @@ def make_intent(session: Session, call: Call, terms: Terms) -> Intent:
     else:
         raise InputError("A take cannot change your own idempotency_key. Pass one or the other.")
     claim = Claim(
-        key=first_key(key),
+        key=key,
         sent_key=key,
         digest=digest,
         route=f"{request.operation.method} {request.path}",

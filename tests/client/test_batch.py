@@ -79,6 +79,15 @@ def test_identical_entries_are_successive_takes(fake, sume):
     assert len(fake.charges) == 9
 
 
+def test_no_two_entries_share_a_take(fake, sume):
+    """A number that is taken is passed over, and one that could mean either is refused."""
+    with pytest.raises(InputError, match="take='b'"):
+        images(sume, "aa", take=1)
+    entries = [{"instruction": "A", "take": take} for take in (1, 0, 0)]
+    list(sume.batch(sume.agent.completions.create, entries, generation_spend_cap_usd=1))
+    assert len(fake.charges) == 3
+
+
 def test_each_entry_ends_for_itself(fake, connect):
     """A failed job or a refusal is that entry's error, and the rest go on."""
     sume = connect(budget_usd=0.04)

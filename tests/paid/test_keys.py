@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sume_client import UNSET, InputError, Sume
+from tests.support.orders import teaser
 
 TEXT = st.text(st.characters(codec="utf-8"), max_size=8)
 SCALARS = st.none() | st.booleans() | st.integers(1 - 2**53, 2**53 - 1) | TEXT
@@ -175,3 +176,10 @@ def test_what_has_no_exact_form_is_refused(fake, sume, make, cause):
             model="kling-4", metadata={"value": make()}, generation_spend_cap_usd=1
         )
     assert (fake.requests, sume.ledger.claims()) == ([], [])
+
+
+def test_own_keys_that_look_like_ours_stay_apart(fake, sume):
+    """A hash with an attempt number is a likely scheme."""
+    for attempt in (1, 2):
+        teaser(sume, idempotency_key=f"order-42:{'0' * 64}.{attempt}").wait()
+    assert [claim.cost_usd for claim in sume.ledger.claims()] == [2, 2]
