@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, Protocol, TypeAlias
@@ -20,7 +19,6 @@ from ..transport.flow import Body, Close, Flow, Read, Sleep, block, queue, send
 from ..transport.retries import Retries
 from ..transport.settings import secure_url
 from ..wire.call import dig
-from ..wire.canonical import plain
 from .reading import to_artifact
 from .result import Artifact
 
@@ -33,7 +31,7 @@ class _Model(Protocol):
 
 
 #: An artifact in any of its forms, or its URL. `None` is what a result without one has as `output`.
-Downloadable: TypeAlias = Artifact | str | Mapping[str, Any] | _Model | None
+Downloadable: TypeAlias = Artifact | str | dict[str, Any] | _Model | None
 
 
 class _Passing(Exception):
@@ -65,7 +63,9 @@ def download(
 def _artifact(source: Downloadable) -> Artifact:
     if isinstance(source, Artifact):
         return source
-    fields = {"url": source} if isinstance(source, str) else plain(source, "artifact")
+    fields: Any = source.to_dict() if source and hasattr(source, "to_dict") else source
+    if isinstance(source, str):
+        fields = {"url": source}
     if not text(dig(fields, "url")):
         raise InputError("download takes an artifact, such as result.output, or its URL.")
     return to_artifact(fields)

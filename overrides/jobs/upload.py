@@ -93,12 +93,12 @@ def _open(source: Uploadable, files: ExitStack) -> IO[bytes]:
     if isinstance(source, bytes | bytearray | memoryview):
         return io.BytesIO(source)
     if isinstance(source, str | os.PathLike):
+        if "://" in os.fspath(source):  # not quoted, for it may be presigned
+            raise InputError("upload takes a local file. Pass a URL straight to the call.")
         try:
             source = files.enter_context(open(os.path.expanduser(source), "rb"))  # noqa: SIM115
         except (OSError, ValueError) as error:
-            raise InputError(
-                f"The file cannot be read ({error}). Pass a local path; a URL needs no upload."
-            ) from None
+            raise InputError(f"The file cannot be read ({error}). Check its path.") from None
     if not hasattr(source, "read") or not isinstance(source.read(0), bytes):
         raise InputError("upload takes a path, bytes, or a file opened with 'rb'.")
     if source.seekable():

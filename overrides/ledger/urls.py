@@ -10,6 +10,8 @@ from urllib.parse import unquote
 from ..errors import InputError
 from .store import Store
 
+_HOST = re.compile(r"(\[[^\]]*\]|[\w.%-]*)(:\d*)?")
+
 
 def open_store(url: str | None) -> Store[Any]:
     if url is None:
@@ -63,9 +65,14 @@ def _server(scheme: str, rest: str) -> tuple[str, str, list[str]]:
         raise InputError(
             "The ledger URL's user or password holds a space or one of / ? # @. Percent-encode it."
         )
+    place = address.partition("?")[0]
+    hosts, _, database = place.partition("/")
+    if not all(map(_HOST.fullmatch, hosts.split(","))) or re.search(r"[=&;]", database):
+        # What is out of place may be a password, so it is not quoted.
+        raise InputError(f"The ledger URL must look like {scheme}://user:password@host:port/name.")
     passwords = [credentials.partition(":")[2], *re.findall(r"(?i)password=([^&]*)", address)]
     secrets = [form for password in passwords for form in (password, unquote(password)) if form]
-    return f"{scheme}://{rest}", f"{scheme}://{address.partition('?')[0]}", secrets
+    return f"{scheme}://{rest}", f"{scheme}://{place}", secrets
 
 
 def _needs(extra: str) -> InputError:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, closing
 
 import httpx
 
@@ -22,8 +23,9 @@ class Awaited(httpx.AsyncBaseTransport):
 
     def _exchange(self, request: httpx.Request) -> httpx.Response:
         response = self._transport.handle_request(request)
-        response.read()
-        return response
+        with closing(response):
+            assert isinstance(response.stream, httpx.SyncByteStream)
+            return _whole(response, b"".join(response.stream))
 
 
 class Blocking(httpx.BaseTransport):
@@ -37,5 +39,12 @@ class Blocking(httpx.BaseTransport):
 
     async def _exchange(self, request: httpx.Request) -> httpx.Response:
         response = await self._transport.handle_async_request(request)
-        await response.aread()
-        return response
+        async with aclosing(response):
+            assert isinstance(response.stream, httpx.AsyncByteStream)
+            return _whole(response, b"".join([chunk async for chunk in response.stream]))
+
+
+def _whole(response: httpx.Response, raw: bytes) -> httpx.Response:
+    """The same response, on a stream that either runner can read."""
+    stream = httpx.ByteStream(raw)
+    return httpx.Response(response.status_code, headers=response.headers, stream=stream)

@@ -97,8 +97,9 @@ def test_mistaken_arguments(sume, artifact, tmp_path):
         sume.download(artifact, tmp_path / "cup.MP4")
     with pytest.raises(InputError, match="no folder"):
         sume.download(artifact, tmp_path, name="../cup.mp4")
-    with pytest.raises(InputError, match=r"result\.output"):
-        sume.download(None, tmp_path)
+    for no_artifact in (None, video(sume).wait()):
+        with pytest.raises(InputError, match=r"result\.output"):
+            sume.download(no_artifact, tmp_path)
     (tmp_path / "file").touch()
     with pytest.raises(TransferError, match="cannot be written"):
         sume.download(artifact, tmp_path / "file")

@@ -95,6 +95,7 @@ def test_what_cannot_be_uploaded(fake, sume, tmp_path):
     for source, cause in [
         (tmp_path / "missing.png", "No such file"),
         (tmp_path / "huge.mp4", "2 GiB"),
+        ("https://media.test/cup.png?signature=1", "^upload takes a local file"),
         (b"", "1 byte"),
         (b"a cup", "content_type="),
         (io.StringIO("a cup"), "'rb'"),

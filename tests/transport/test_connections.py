@@ -31,17 +31,11 @@ def test_an_async_client_outlives_its_event_loop(fake, socket_options):
     assert ids == [charge.id for charge in fake.charges]
 
 
-def test_a_transport_of_the_other_kind(fake, flavour, connect):
+def test_a_transport_of_the_other_kind(fake, flavour, connect, socket_options, tmp_path):
     """Tools run under `invoke` and `ainvoke` with either client, so either kind must serve."""
-
-    class OnlySync(httpx.BaseTransport):
-        handle_request = staticmethod(fake.transport.handle_request)
-
-    class OnlyAsync(httpx.AsyncBaseTransport):
-        handle_async_request = staticmethod(fake.transport.handle_async_request)
-
-    sume = connect(transport=OnlyAsync() if flavour == "sync" else OnlySync())
-    assert teaser(sume).wait().id == fake.charges[0].id
+    other = httpx.AsyncHTTPTransport() if flavour == "sync" else httpx.HTTPTransport()
+    sume = connect(base_url=socket_options["base_url"], transport=other)
+    assert sume.download(teaser(sume).wait().output, tmp_path).stat().st_size == fake.artifact_bytes
 
 
 def test_the_environments_proxy_is_used_except_on_loopback(
