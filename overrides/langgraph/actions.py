@@ -12,6 +12,7 @@ from ..errors import BadRequestError, InputError, JobFailedError, NotFoundError,
 from ..jobs.handle import Handle
 from ..jobs.result import Progress
 from ..jobs.watch import wait
+from ..paid.price import Quote
 from ..paid.purchase import buy
 from ..session import Session
 from ..transport.flow import Flow
@@ -45,8 +46,8 @@ def generate(offer: Offer, timeout: float | None, use: Use) -> Flow[Reply]:
     order = offer.order(use.branch, use.call)
     with mendable():
         price = yield from approval.quote_if_new(offer, order)
-        if price and approval.needs_approval(offer, price):
-            yield from _get_approval(offer, order, use)
+        if price:
+            yield from _get_approval(offer, order, price, use)
         handle = yield from buy(offer.session, order.intent, hold_micros=price and price.micros)
     use.announce(
         "sume_receipt",
@@ -80,8 +81,12 @@ def get_result(session: Session, validator: Validator, timeout: float, use: Use)
     return reply
 
 
-def _get_approval(offer: Offer, order: Order, use: Use) -> Flow[None]:
+def _get_approval(offer: Offer, order: Order, price: Quote, use: Use) -> Flow[None]:
     key, answers = order.intent.key, use.answers
+    if key in approval.denied(use.branch):
+        answers = {key: False}
+    if key not in answers and not approval.needs_approval(offer, price):
+        return
     if key not in answers:
         if use.branch.state is None:
             raise replies.Refusal("It needs approval, so the tool must run in a ToolNode.")

@@ -67,7 +67,15 @@ def ask(branch: Branch, offers: Mapping[str, Offer], calls: Sequence[ToolCall]) 
     pending = [question for question in questions if question]
     keys = {order.intent.key for _, order in orders}
     answer = _resume_value(branch, pending, keys)
-    return _read(answer, [question["key"] for question in pending], keys)
+    answers = _read(answer, [question["key"] for question in pending], keys)
+    return {**answers, **dict.fromkeys(keys & denied(branch), False)}
+
+
+def denied(branch: Branch) -> set[str]:
+    """The keys that got a no, which stands even if the call has since become too cheap to ask."""
+    scratchpad = _scratchpad(branch)
+    answers = [*_given(branch), scratchpad and scratchpad.get_null_resume(False)]
+    return {key for answer in answers for key, value in _by_key(answer).items() if value is False}
 
 
 def check(answer: bool | None) -> None:
@@ -106,8 +114,11 @@ def _resume_value(branch: Branch, pending: list[dict[str, Any]], keys: set[str])
 
 def _given(branch: Branch) -> list[object]:
     """The resume values that this task has had. Without them, the question is only asked again."""
-    scratchpad = branch.config.get("configurable", {}).get("__pregel_scratchpad")
-    return list(getattr(scratchpad, "resume", []))
+    return list(getattr(_scratchpad(branch), "resume", []))
+
+
+def _scratchpad(branch: Branch) -> Any:
+    return branch.config.get("configurable", {}).get("__pregel_scratchpad")
 
 
 def _by_key(answer: object) -> dict[str, object]:

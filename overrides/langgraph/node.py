@@ -18,8 +18,8 @@ class SumeToolNode(ToolNode):
     """
     A drop-in for `ToolNode`, for Sume's tools and any others.
 
-    It asks for all of a step's approvals in one interrupt, before any tool runs. An unknown
-    outcome, a conflict or a connection fault is raised whatever `handle_tool_errors` says.
+    It asks for all of a step's approvals in one interrupt, before any tool runs. An error of
+    Sume's tools that the model cannot mend is raised whatever `handle_tool_errors` says.
     """
 
     def _func(self, input: Any, config: RunnableConfig, runtime: Runtime) -> Any:

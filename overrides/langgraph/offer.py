@@ -91,6 +91,11 @@ class Offer:
         return arguments, wants_another
 
     def _capture(self, branch: Branch, arguments: dict[str, Any]) -> tuple[Call, Terms]:
+        if branch.state is None and "langgraph_node" in branch.config.get("metadata", {}):
+            raise InputError(
+                f"{self.name} was invoked by a node of your own, so it cannot see the business id "
+                "or the takes in the state. Run it in a SumeToolNode, or call the client instead."
+            )
         if branch.business_id is None:
             raise (Refusal if branch.state is None else InputError)(
                 f"{self.name} needs a business id, which keeps one order apart from another. Run "

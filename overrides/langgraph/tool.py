@@ -13,7 +13,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
 
-from ..errors import APIConnectionError, IdempotencyConflictError, OutcomeUnknownError, SumeError
+from ..errors import SumeError
 from ..session import Session
 from ..transport.flow import Flow
 from .actions import Use
@@ -116,7 +116,7 @@ def _answer(
         reply = yield from action(use)
     except Refusal as refusal:
         reply = refused(refusal)
-    except (OutcomeUnknownError, APIConnectionError, IdempotencyConflictError) as error:
+    except SumeError as error:
         handover.errors[call["id"]] = error
         raise
     return _output(reply, call, branch)

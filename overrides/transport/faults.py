@@ -51,7 +51,7 @@ _NEVER_SENT = (
 
 _THEN_AGAIN = (
     "then make the same call again. If Sume still refuses, it holds this refusal against the "
-    "key: pass a new take=, or a new idempotency_key= if you chose the key."
+    "key: pass a new take= (in a graph, sume_take), or a new idempotency_key= if you chose it."
 )
 _REMEDIES: dict[object, str] = {
     "media_unreadable": (

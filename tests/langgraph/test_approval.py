@@ -146,3 +146,11 @@ def test_a_retry_keeps_the_answer(blank_chat, client, fake, fault):
     getattr(fake.faults, fault)()
     assert [m.status for m in chat.resume({keys(chat)[0]: True})] == ["success", "error"]
     assert [charge.usd for charge in fake.charges] == [1]
+
+
+def test_a_no_stands_when_the_price_has_fallen(chat, fake):
+    """The call would no longer be asked about, and it is still not bought."""
+    chat.turn(video())
+    fake.prices = {"seedance-2.5": 0.01}
+    [message] = chat.resume({keys(chat)[0]: False})
+    assert "did not approve" in message.text and fake.charges == []

@@ -9,6 +9,7 @@ from sume_client import (
     InsufficientFundsError,
     NotFoundError,
     OutcomeUnknownError,
+    PermissionDeniedError,
     SpendCapError,
 )
 from sume_client.langgraph import SumeToolNode, sume_tools
@@ -114,3 +115,29 @@ def test_a_doubt_about_money_is_never_a_message(blank_chat, client, fake, code, 
     fake.faults.error(code)
     with pytest.raises(error):
         chat.turn(run())
+
+
+def test_a_fault_after_the_purchase_is_never_a_message(blank_chat, client, fake):
+    """Told that it failed, a model would reword what is already paid for."""
+    node = SumeToolNode(sume_tools(client, generation_spend_cap_usd=2), handle_tool_errors=True)
+    fake.faults.html(403, on="poll")
+    with pytest.raises(PermissionDeniedError):
+        blank_chat.around(node).turn(run())
+    [message] = blank_chat.run(None)
+    assert (message.status, len(fake.charges)) == ("success", 1)
+
+
+def test_an_outage_of_the_estimate_stops_the_graph(chat, fake):
+    """No other model would fare better."""
+    fake.faults.error("overloaded", on="/v1/open/estimate")
+    with pytest.raises(SpendCapError, match="just now"):
+        chat.turn(video())
+
+
+def test_a_node_that_invokes_a_tool_by_hand_is_refused(blank_chat, client, fake):
+    """The tool would miss the business id, its budget and the takes."""
+    paid = sume_tools(client, generation_spend_cap_usd=2)[0]
+    chat = blank_chat.around(lambda state: {"messages": [paid.invoke(run())]})
+    with pytest.raises(InputError, match="SumeToolNode"):
+        chat.turn(run())
+    assert fake.requests == []
