@@ -168,7 +168,7 @@ def _later_take(take: str, repeat: int) -> str:
         return str(repeat)
     if take.isdigit():
         raise InputError(
-            f"Identical entries are takes 0, 1, 2 and so on, so take={take} could be one of theirs. "
+            f"Identical entries are takes 0, 1, 2 and so on, so take={take} may be one of theirs. "
             "To buy them all again, pass a label such as take='b'."
         )
     return f"{take}.{repeat}"

@@ -72,7 +72,7 @@ def _estimate(session: Session, intent: Intent) -> Flow[int]:
                 idempotency_key=intent.key,
             ) from error
         raise _NoPrice(error) from error
-    micros = dig(data, "usd_micros")
+    micros: int | None = dig(data, "usd_micros")
     if type(micros) is not int or micros < 0:
         micros = read_micros(dig(data, "usd"))
     if micros is None or dig(data, "currency") not in (None, "USD", "usd"):

@@ -47,7 +47,7 @@ def recover(session: Session, claim: Claim) -> Flow[Claim]:
         f"An earlier send of {claim.route} may have been bought, and a resend could buy it again, "
         f"so nothing more was sent. {found}. Check Sume's dashboard, then {how_to_resolve(claim)}",
         idempotency_key=claim.sent_key,
-        job_id=job and job["id"],
+        job_id=dig(job, "id"),
     )
 
 

@@ -67,7 +67,8 @@ def _fill(sume, path, records):
             "WITH RECURSIVE copies (n) AS (SELECT 2 UNION SELECT n + 1 FROM copies WHERE n < ?)"
             " INSERT INTO sume_ledger"
             " SELECT substr(name, 1, length(name) - 64) || lower(hex(randomblob(32))),"
-            " tag, document FROM copies, (SELECT * FROM sume_ledger WHERE name LIKE '%/claim/%' LIMIT 1)",
+            " tag, document FROM copies,"
+            " (SELECT * FROM sume_ledger WHERE name LIKE '%/claim/%' LIMIT 1)",
             [records],
         )
 
