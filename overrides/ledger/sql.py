@@ -47,21 +47,26 @@ class SqlStore(Store[Connection]):
         self, connection: Connection, names: Sequence[str], change: Callable[[Rows], T]
     ) -> T:
         with self._locked(connection, names) as now:
-            found = {name: self._get(connection, name) for name in names}
-            rows = Rows(now, {name: document for name, document in found.items() if document})
+            marks = ", ".join("?" * len(names))
+            query = f"SELECT name, tag, document FROM sume_ledger WHERE name IN ({marks})"
+            stored = self._run(connection, query, *names)
+            tags = {name: tag for name, tag, _ in stored}
+            rows = Rows(now, {name: json.loads(document) for name, _, document in stored})
             result = change(rows)
             for name, row in rows.written.items():
                 if row is None:
                     self._run(connection, "DELETE FROM sume_ledger WHERE name = ?", name)
-                else:
-                    self._run(
-                        connection,
-                        "INSERT INTO sume_ledger VALUES (?, ?, ?) ON CONFLICT (name)"
-                        " DO UPDATE SET tag = excluded.tag, document = excluded.document",
-                        name,
-                        row.tag,
-                        json.dumps(row.document),
-                    )
+                    continue
+                # Setting a tag that has not changed would still write a page of its index.
+                retag = "" if tags.get(name) == row.tag else ", tag = excluded.tag"
+                self._run(
+                    connection,
+                    "INSERT INTO sume_ledger VALUES (?, ?, ?) ON CONFLICT (name)"
+                    f" DO UPDATE SET document = excluded.document{retag}",
+                    name,
+                    row.tag,
+                    json.dumps(row.document),
+                )
             return result
 
     def _get(self, connection: Connection, name: str) -> Document | None:

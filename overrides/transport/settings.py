@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import os
 import re
-import uuid
 from datetime import timedelta
 
 import httpx
 
 from ..errors import InputError
+from ..wire.canonical import is_uuid
 from .pool import is_loopback
 
 DEFAULT_BASE_URL = "https://api.sume.com"
@@ -69,7 +69,7 @@ def secure_url(text: object) -> httpx.URL | None:
 
 def read_name(given: object, name: str) -> str:
     """Read a business id, a take or a namespace. `7`, `"7"` and `" 7 "` are one name."""
-    is_name = isinstance(given, str | int | uuid.UUID) and not isinstance(given, bool)
+    is_name = (isinstance(given, str | int) or is_uuid(given)) and not isinstance(given, bool)
     text = tidy(given if isinstance(given, str) else str(given)) if is_name else ""
     if not 0 < len(text) <= 255 or re.search(r"[\x00-\x1f\ud800-\udfff]", text):
         raise InputError(

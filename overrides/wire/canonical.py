@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import enum
-import uuid
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -45,14 +44,20 @@ def plain(value: Any, where: str = "body", depth: int = 0) -> Any:
         return int(value) if whole else float(value)
     if isinstance(value, datetime.date):
         return value.isoformat()
-    if isinstance(value, uuid.UUID):
-        return str(value)
     if hasattr(value, "to_dict"):
         return plain(value.to_dict(), where, depth + 1)
+    if is_uuid(value):
+        return str(value)
     raise InputError(
         f"{where} holds a {type(value).__name__} that JSON cannot. Pass text, a finite number, a "
         "list or a dict; for a file, pass the URL that `upload` returns."
     )
+
+
+def is_uuid(value: object) -> bool:
+    import uuid  # slow to import, and seldom needed
+
+    return isinstance(value, uuid.UUID)
 
 
 def canonical(value: Any) -> bytes:

@@ -4,6 +4,7 @@ import itertools
 import sqlite3
 import tempfile
 from contextlib import closing
+from functools import partial
 
 import httpx
 
@@ -22,8 +23,14 @@ def measure():
         def client(ledger):
             return Sume(api_key="key", base_url=url, ledger=ledger, budget_usd=10**6)
 
+        def buy(sume):
+            teaser(sume, business_id="a", take=next(TAKES))
+
         def buying(sume):
-            return seconds_each(lambda: teaser(sume, business_id="a", take=next(TAKES)), CALLS)
+            return seconds_each(partial(buy, sume), CALLS)
+
+        def bare(name, between):
+            return seconds_each(_bare_claim_and_record(f"{folder}/{name}.db", between), CALLS)
 
         small, large = (client(f"sqlite:///{folder}/{name}.db") for name in ("small", "large"))
         _fill(small, f"{folder}/small.db", 1_000)
@@ -35,18 +42,20 @@ def measure():
                 "memory": buying(client("memory://")),
                 "small": buying(small),
                 "large": buying(large),
-                "bare": seconds_each(_bare_claim_and_record(f"{folder}/bare.db"), CALLS),
+                "around": bare("around", partial(buy, client("memory://"))),
+                "alone": bare("alone", lambda: None),
                 "repeat": seconds_each(lambda: teaser(large, business_id="a"), CALLS),
                 "trip": seconds_each(lambda: http.post("/v1/agent/completions", json=body), CALLS),
             },
-            40,
+            80,
         )
-    small, large = (wall[name] - wall["memory"] for name in ("small", "large"))
+    small, large, around = (wall[name] - wall["memory"] for name in ("small", "large", "around"))
     return [
         (
             "What SQLite adds to a paid call",
-            f"{small / wall['bare']:.2f} times a bare durable claim and record "
-            f"({wall['bare'] * 1e3:.2f} ms)",
+            f"{small / around:.2f} times what a bare durable claim and record add around it "
+            f"({around * 1e3:.2f} ms); {small / wall['alone']:.2f} times the two back to back "
+            f"({wall['alone'] * 1e3:.2f} ms)",
             "2 or less",
         ),
         ("The same at 100,000 records", f"{large / small:.2f} times that at 1,000", "0.8 to 1.2"),
@@ -73,7 +82,7 @@ def _fill(sume, path, records):
         )
 
 
-def _bare_claim_and_record(path):
+def _bare_claim_and_record(path, between):
     """The least that any ledger must do: two commits that reach the disk."""
     connection = sqlite3.connect(path, isolation_level=None)
     connection.executescript(
@@ -84,6 +93,7 @@ def _bare_claim_and_record(path):
     def work():
         key = f"{next(TAKES):064}"
         connection.execute("INSERT INTO claims VALUES (?, NULL)", [key])
+        between()
         connection.execute("UPDATE claims SET receipt = ? WHERE key = ?", ["x" * 100, key])
 
     return work

@@ -1,5 +1,6 @@
 """Contenders take turns, so that a slow moment of the machine's falls on them all."""
 
+import random
 import statistics
 import time
 
@@ -7,9 +8,10 @@ import time
 def interleave(contenders, rounds):
     """Return the median of what each function gives, after one round to warm up."""
     samples = {name: [] for name in contenders}
+    dice = random.Random(0)  # so that none always follows the same neighbour
     for _ in range(rounds + 1):
-        for name, measure in contenders.items():
-            samples[name].append(measure())
+        for name in dice.sample(list(contenders), len(contenders)):
+            samples[name].append(contenders[name]())
     return {name: statistics.median(values[1:]) for name, values in samples.items()}
 
 
