@@ -5,6 +5,7 @@ import sys
 import traceback
 import warnings
 from contextlib import closing
+from functools import partial
 
 import httpx
 import psycopg
@@ -153,3 +154,25 @@ def test_a_missing_driver_names_its_extra(fake, monkeypatch, driver, extra):
     monkeypatch.delitem(sys.modules, f"sume_client.overrides.ledger.{extra}", raising=False)
     with pytest.raises(InputError, match=rf"sume-typed-client\[{extra}\]"):
         fake.client(ledger=f"{extra}://127.0.0.1:1/0")
+
+
+def test_every_commit_loses_its_acknowledgement(fake, connect, sqlite_ledger, monkeypatch):
+    """Each step is then run again, and counts once."""
+    losses = []
+
+    class Forgetful(sqlite3.Connection):
+        def __exit__(self, *exc_info):
+            super().__exit__(*exc_info)
+            if self.total_changes:
+                losses.append(self)
+                raise sqlite3.OperationalError("connection lost")
+
+    connect(ledger=sqlite_ledger).ledger.claims()
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Forgetful))
+    sume = connect(ledger=sqlite_ledger)
+    sume.ledger.claims()
+    fake.faults.error("overloaded")
+    teaser(sume, business_id="order").wait()
+    spend = sume.ledger.spend("order")
+    assert (spend.reserved_usd, spend.settled_usd, len(fake.charges)) == (0, 2, 1)
+    assert len(losses) == 5  # claim, leave, claim, accept, settle
