@@ -8,11 +8,12 @@ from dataclasses import replace
 from codegen.api import content, guard, parameters
 from codegen.api.context import Context
 from codegen.api.routes import CAP_FIELD, Api, Note, Route
-from codegen.spec.document import Json, mapping, operations, prose
+from codegen.spec.document import Json, from_origin, mapping, operations, prose
 from codegen.spec.overlay import Overlay, Rule, key_of
 
 
 def read_api(document: Json, overlay: Overlay) -> Api:
+    document = from_origin(document)
     context = Context(overlay.apply(document))
     declared = [_read(context, *operation) for operation in operations(context.document)]
     rules = {key_of(name): rule for name, rule in overlay.rules.items()}

@@ -53,14 +53,14 @@ def name_methods(
 def _keyed(routes: list[Route], locked: Mapping[str, MethodEntry]) -> Iterator[tuple[str, Route]]:
     """OpenAPI forbids `/a/{id}` beside `/a/{name}`. Documents have both, and each gets a key."""
 
-    def order(route: Route) -> tuple[bool, int, str, str]:
+    def order(route: Route) -> tuple[bool, bool, int, str, str]:
         is_new = route.key not in locked or locked[route.key].path != route.path
-        return is_new, route.path.count("/"), route.key, route.path
+        return is_new, route.deprecated, route.path.count("/"), route.key, route.path
 
     seen = set()
     for route in sorted(routes, key=order):
-        is_twin = route.key in seen or (str(route) != route.key and str(route) in locked)
-        key = str(route) if is_twin else route.key
+        twin = f"{route.key} as {route.path}"
+        key = twin if route.key in seen or twin in locked else route.key
         seen.add(key)
         yield key, route
 

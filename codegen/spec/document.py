@@ -45,13 +45,23 @@ def dump(document: Json) -> str:
 
 
 def route_key(method: str, path: str) -> str:
-    """Identify a route whatever its placeholders are called: `GET /v1/jobs/{}`."""
-    return f"{method.upper()} {PLACEHOLDER.sub('{}', path)}"
+    """Identify a route whatever its placeholders are called or it ends in: `GET /v1/jobs/{}`."""
+    return f"{method.upper()} {PLACEHOLDER.sub('{}', path).rstrip('/') or '/'}"
 
 
 def bare_path(path: str) -> str:
     """Drop the `?query` or `#label` with which a document gives one path several operations."""
     return "/" + re.split(r"[?#]", path)[0].removeprefix("/")
+
+
+def from_origin(document: Json) -> Json:
+    """Move a `/v1` that only the server's URL has to the paths, where the client expects it."""
+    urls = [prose(mapping(server).get("url")) for server in sequence(document.get("servers"))]
+    paths = {path: item for path, item in document["paths"].items() if not path.startswith("x-")}
+    in_server = any(url.rstrip("/").endswith("/v1") for url in urls)
+    if not in_server or any(path.startswith("/v1/") for path in paths):
+        return document
+    return {**document, "paths": {f"/v1{path}": item for path, item in paths.items()}}
 
 
 def operations(document: Json) -> Iterator[tuple[str, str, Json]]:

@@ -66,6 +66,11 @@ class Overlay(_Strict):
 
     def apply(self, document: Json) -> Json:
         paths = dict(document["paths"])
+        ruled = {key_of(route) for route in self.rules}
+        # The path is part of a paid call's key, so a ruled route keeps the spelling that we know.
+        for method, path, _ in operations(document):
+            if route_key(method, path) in ruled and path.rstrip("/") not in paths:
+                paths[path.rstrip("/")] = paths.pop(path)
         for route in self.lacking(document):
             method, path = route.split(" ", 1)
             item = resolve(document, paths.get(path)) or {}

@@ -2,9 +2,12 @@ import json
 
 import pytest
 
+from codegen.api.reader import read_api
 from codegen.errors import Refusal
 from codegen.names import words
+from codegen.names.catalogue import name_api
 from codegen.names.lock import Lock
+from codegen.tree import Tree
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
 from tests.codegen.corpus import disguise
@@ -210,3 +213,46 @@ def test_a_lock_that_gives_one_name_twice_is_refused():
     before.lock.methods["GET /v1/b"] = before.lock.methods["GET /v1/a"]
     with pytest.raises(Refusal, match=r"a\.get two meanings"):
         catalogue(routes("GET /v1/a"), before)
+
+
+def as_published(spec):
+    named = name_api(read_api(spec, Tree().overlay()), Tree().lock())
+    return {method.dotted: method.route for method in named.methods}
+
+
+@pytest.mark.parametrize("prefix", ["", "/v1"])
+def test_a_version_in_the_servers_url_changes_no_route(prefix):
+    """It counts once, whether or not the paths repeat it."""
+    spec = sume_routes()
+    spec["servers"] = [{"url": "https://sume.test/v1/"}]
+    spec["paths"] = {
+        prefix + path.removeprefix("/v1"): each for path, each in spec["paths"].items()
+    }
+    routes, expected = as_published(spec), as_published(sume_routes())
+    assert list(routes) == list(expected)
+    assert list(map(str, routes.values())) == list(map(str, expected.values()))
+
+
+def test_a_closing_slash_changes_no_name_and_no_key():
+    """Some routers document `/v1/jobs` as `/v1/jobs/`."""
+    spec = sume_routes()
+    spec["paths"] = {f"{path}/": each for path, each in spec["paths"].items()}
+    routes = as_published(spec)
+    assert list(routes) == list(as_published(sume_routes()))
+    assert routes["agent.completions.create"].path == "/v1/agent/completions"
+
+
+def test_a_deprecated_alias_does_not_take_the_name():
+    """Of two new routes that want one name, the current one gets it."""
+    routes = {"GET /v1/lip-sync": operation(deprecated=True), "GET /v1/lip_sync": operation()}
+    named = {each.route.path: each.dotted for each in catalogue(document(routes)).methods}
+    assert named == {"/v1/lip_sync": "lip_sync.get", "/v1/lip-sync": "lip_sync.get_2"}
+
+
+def test_a_route_with_and_without_a_closing_slash_is_two_methods():
+    """The published one keeps its name, whichever of them it is."""
+    both = catalogue(routes("GET /v1/a", "GET /v1/a/"), after=catalogue(routes("GET /v1/a/")))
+    assert {each.dotted: each.route.path for each in both.methods} == {
+        "a.get": "/v1/a/",
+        "a.get_2": "/v1/a",
+    }
