@@ -41,7 +41,8 @@ MAX_STEPS = 20_000
 MAX_VARIANTS = 300
 MAX_RECORDS = 100_000
 
-_SHAPING_KEYS = (*OBJECT_KEYS, "type", "enum", "const", "items", "oneOf", "anyOf", "allOf", "$ref")
+_UNIONS = ("oneOf", "anyOf")
+_SHAPING_KEYS = (*OBJECT_KEYS, *_UNIONS, "type", "enum", "const", "items", "allOf", "$ref")
 _ONLY_NULL: Json = {"enum": [None]}
 #: Fields whose enum upstream changes from week to week.
 _DRIFTING = ("model", "model_id", "models")
@@ -56,7 +57,8 @@ class Normaliser:
         self._is_input = is_input
         self._records: dict[tuple[int, ...], Record] = {}
         self._unfilled: deque[tuple[Record, list[Json], str]] = deque()
-        self._tag_parts: dict[tuple[str, ...], Json] = {}
+        #: Parts that the document only implies. They are kept, as a record is known by their ids.
+        self._implied_parts: dict[tuple[object, ...], Json] = {}
         self._steps = 0
 
     def shape(self, schema: Any, place: str) -> Shape:
@@ -67,11 +69,31 @@ class Normaliser:
         return shape if self._is_input else opened(shape)
 
     def _spot(self, schemas: Sequence[Any], place: str) -> Shape:
-        self._steps = 0
+        self._steps, queued = 0, len(self._unfilled)
         try:
             return self._inner(schemas, place, ())
         except OverflowError:
-            return self._degrade(place, "it has too many variants")
+            # Nothing holds the variants that were begun, and filling them could take minutes.
+            while len(self._unfilled) > queued:
+                self._unfilled.pop()
+                self._records.popitem()
+            blend = self._blend(schemas, place) if self._is_input else None
+            return blend or self._degrade(place, "it has too many variants or levels")
+
+    def _blend(self, schemas: Sequence[Any], place: str) -> Shape | None:
+        """Read a request's variants as one object, so that its fields and its cap are not lost."""
+        try:
+            certain, possible = self._parts(schemas), self._parts(schemas, ("allOf", *_UNIONS))
+        except Untypable:
+            return None
+        fields, common = keywords.properties(possible), keywords.properties(certain)
+        if not fields or any(part.get("type", "object") != "object" for part in possible):
+            return None
+        self._notes.append(Note(place, "one object, because it has too many variants"))
+        others = {name: {"anyOf": each} for name, each in fields.items() if name not in common}
+        identity = tuple(id(part) for part in possible if "properties" in part)
+        implied = self._implied_parts.setdefault(identity, {"properties": others})
+        return self._object([*certain, implied], place, ())
 
     def _inner(self, schemas: Sequence[Any], place: str, above: tuple[object, ...]) -> Shape:
         """Read a field, an item or a map's value. A fault in it goes no further up."""
@@ -84,14 +106,14 @@ class Normaliser:
         except Untypable as fault:
             return self._degrade(place, str(fault))
         if len(variants(shape)) > MAX_VARIANTS:
-            return self._degrade(place, "it has too many variants")
+            raise OverflowError
         return self._degrade(place, "nothing satisfies it") if shape == NEVER else shape
 
     def _degrade(self, place: str, reason: str) -> Shape:
         self._notes.append(Note(place, f"plain JSON, because {reason}"))
         return ANY
 
-    def _parts(self, schemas: Sequence[Any]) -> list[Json]:
+    def _parts(self, schemas: Sequence[Any], through: Sequence[str] = ("allOf",)) -> list[Json]:
         parts: dict[int, Json] = {}
         stack = list(reversed(schemas))
         while stack:
@@ -101,7 +123,8 @@ class Normaliser:
             if not isinstance(schema, dict):
                 raise Untypable("its schema is not an object")
             parts[id(schema)] = schema
-            stack.extend(reversed(sequence(schema.get("allOf"))))
+            for keyword in through:
+                stack.extend(reversed(sequence(schema.get(keyword))))
             if isinstance(reference := schema.get("$ref"), str):
                 if resolve(self._document, schema) is None:
                     raise Untypable(f"the $ref {reference} leads nowhere")
@@ -110,10 +133,8 @@ class Normaliser:
 
     def _read(self, parts: list[Json], place: str, above: tuple[object, ...]) -> Shape:
         self._steps += len(parts) + 1
-        if self._steps > MAX_STEPS:
+        if self._steps > MAX_STEPS or len(above) > MAX_NESTING:
             raise OverflowError
-        if len(above) > MAX_NESTING:
-            raise Untypable("its lists and unions are nested too deeply")
         if any(part.get("not") == {} for part in parts):
             return NEVER
         if branches := self._branches(parts):
@@ -129,7 +150,7 @@ class Normaliser:
         """Return the parts once for each variant of the first union that is still undecided."""
         present = {id(part) for part in parts}
         for part in parts:
-            for keyword in ("oneOf", "anyOf"):
+            for keyword in _UNIONS:
                 options = sequence(part.get(keyword))
                 if not any(map(_gives_a_type, options)):
                     continue  # It only constrains, as `anyOf: [{required: [a]}, ...]` does.
@@ -163,7 +184,7 @@ class Normaliser:
                 return
         values = values or [component]
         part = {"required": [name], "properties": {name: {"enum": values}}}
-        yield self._tag_parts.setdefault((name, *values), part)
+        yield self._implied_parts.setdefault((name, *values), part)
 
     def _typed(self, name: str, parts: list[Json], place: str, above: tuple[object, ...]) -> Shape:
         match name:
@@ -210,7 +231,8 @@ class Normaliser:
         for name, schemas in keywords.properties(parts).items():
             own = [mapping(each) for each in schemas]
             own += [resolve(self._document, each) or {} for each in own]
-            if False in schemas or any(each.get(unwanted) is True for each in own):
+            is_forbidden = False in schemas or any(each.get("not") == {} for each in own)
+            if is_forbidden or any(each.get(unwanted) is True for each in own):
                 continue
             shape = self._spot(schemas, f"{place}.{name}")
             # A reply may hold a value that is newer than the document, unless it is a tag.

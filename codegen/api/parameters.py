@@ -10,7 +10,7 @@ from codegen.api import content
 from codegen.api.context import Context
 from codegen.api.routes import Argument, Location, Style
 from codegen.api.shapes import ANY, NULL, STRING, Array, Map, Record, Shape, union, variants
-from codegen.spec.document import PLACEHOLDER, Json, bare_path, mapping, prose
+from codegen.spec.document import PLACEHOLDER, Json, bare_path, mapping, prose, resolve
 
 #: By place and name. A header's name is in lower case.
 Declared = dict[tuple[Location, str], Json]
@@ -74,11 +74,12 @@ def _argument(
     media_type, media = content.pick(mapping(parameter.get("content")))
     schema = (media or parameter).get("schema")
     shape = context.inputs.shape(schema, f"{place} {location}.{name}")
+    has_default = "default" in (resolve(context.document, schema) or {})
     return Argument(
         location,
         name,
         shape,
-        required=parameter.get("required") is True,
+        required=parameter.get("required") is True and not has_default,
         description=prose(parameter.get("description") or mapping(schema).get("description")),
         style="json" if content.is_json(media_type) else _style(location, parameter, shape),
     )

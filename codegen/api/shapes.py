@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias, TypeGuard
 
 #: Keywords such as `maximum`. They go into the tools' schemas, and do not change a type.
@@ -81,14 +81,32 @@ def variants(shape: Shape) -> tuple[Shape, ...]:
 
 
 def union(shapes: Iterable[Shape]) -> Shape:
-    flat = dict.fromkeys(variant for shape in shapes for variant in variants(shape))
-    if ANY in flat:
+    alike: dict[Shape, Shape] = {}
+    for variant in (each for shape in shapes for each in variants(shape)):
+        alike[variant] = _wider(alike[variant], variant) if variant in alike else variant
+    if ANY in alike:
         return ANY
+    flat = alike.values()
     choices = [shape for shape in flat if isinstance(shape, Choice)]
     merged = _enums(value for each in choices for value in each.values)
     others = [shape for shape in flat if not isinstance(shape, Choice)]
     ordered = sorted(dict.fromkeys([*merged, *others]), key=lambda shape: shape == NULL)
     return ordered[0] if len(ordered) == 1 else Union(tuple(ordered))
+
+
+def _wider(first: Shape, second: Shape) -> Shape:
+    """Join two equal shapes under limits that allow whatever either allows."""
+    if isinstance(first, Array) and isinstance(second, Array):
+        first = replace(first, item=union([first.item, second.item]))
+    if not (isinstance(first, Scalar | Array) and isinstance(second, Scalar | Array)):
+        return first
+    other = dict(second.limits)
+    limits = tuple(
+        (key, (min if key.startswith("min") else max)(value, other[key]))
+        for key, value in first.limits
+        if key in other
+    )
+    return replace(first, limits=limits)
 
 
 def _enums(values: Iterable[Value]) -> list[Shape]:

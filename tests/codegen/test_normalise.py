@@ -8,7 +8,7 @@ from codegen.emit import package
 from codegen.errors import Refusal
 from codegen.spec.document import operations
 from codegen.tree import Tree
-from tests.codegen.awkward import CLASHING, HOSTILE
+from tests.codegen.awkward import CAP, CLASHING, HOSTILE
 from tests.codegen.documents import (
     INTEGER,
     STRING,
@@ -18,6 +18,7 @@ from tests.codegen.documents import (
     enum,
     obj,
     operation,
+    parameter,
     ref,
 )
 
@@ -116,9 +117,9 @@ def test_a_long_chain_of_references_is_typed_to_its_end():
     ids=["a product of unions", "a wide union", "a doubling chain"],
 )
 def test_a_schema_that_multiplies_becomes_plain_json(schemas):
-    """It is cut short and reported, instead of filling the memory."""
-    request, _, notes = read(ref("S0"), **schemas)
-    assert request == ANY
+    """In a reply it is cut short and reported, instead of filling the memory."""
+    _, reply, notes = read(ref("S0"), **schemas)
+    assert reply == ANY
     assert "too many variants" in notes[-1].reason
 
 
@@ -199,3 +200,48 @@ def test_a_path_that_leads_nowhere_is_refused():
     """Its operations cannot be known, and none may be lost in silence."""
     with pytest.raises(Refusal, match="'/a' is a \\$ref that leads nowhere"):
         catalogue({"openapi": "3.1.0", "paths": {"/a": {"$ref": "#/components/pathItems/A"}}})
+
+
+def route_of(spec, **schemas):
+    (route,) = catalogue(document({"POST /a": spec}, **schemas)).api.routes
+    return route
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"allOf": [{"anyOf": [{"required": ["a"]}, obj({f"k{n}": INTEGER})]} for n in range(40)]},
+        {"oneOf": [obj({f"k{n}": INTEGER}) for n in range(400)]},
+    ],
+    ids=["multiplied", "listed"],
+)
+def test_a_body_with_too_many_variants_keeps_its_fields(rules):
+    """It is read as one object, so its cap is still sent."""
+    body = {**obj({"model": STRING, "again": ref("Body"), **CAP}, "model"), **rules}
+    route = route_of(operation(body=ref("Body")), Body=body)
+    arguments = {each.name: (describe(each.shape), each.required) for each in route.arguments}
+    assert (arguments["model"], arguments["k7"]) == (("string", True), ("integer", False))
+    assert route.guard.cap_in_body
+
+
+def test_a_field_that_one_variant_forbids_keeps_its_type():
+    """`not: {}` is how OpenAPI 3.0 says that a model has no such field."""
+    body = {"oneOf": [obj(seed=INTEGER), obj(seed={"not": {}}, prompt=STRING)]}
+    assert describe(route_of(operation(body=body)).arguments[0].shape) == "integer"
+
+
+def test_the_limits_of_variants_widen():
+    """A tool must not hold one model's request to another model's limits."""
+
+    def variant(**limits):
+        return obj(seconds={**INTEGER, **limits}, cuts=array({**INTEGER, **limits}))
+
+    body = {"oneOf": [variant(minimum=4, maximum=8), variant(maximum=15)]}
+    seconds, cuts = route_of(operation(body=body)).arguments
+    assert seconds.shape.limits == cuts.shape.item.limits == (("maximum", 15),)
+
+
+def test_a_parameter_with_a_default_can_be_left_out():
+    """Tools that mark such a field as required do the same to a query."""
+    limit = parameter("limit", schema={**INTEGER, "default": 20}, required=True)
+    assert not route_of(operation(parameters=[limit])).arguments[0].required
