@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from codegen.api.routes import Argument, Body, Guard, Reply
+from codegen.api.routes import Argument, Body, Guard, Reply, Route
 from codegen.api.shapes import ANY, NULL, Array, Shape, fields_of, union, variants
 from codegen.spec.overlay import Pages, Rule
 
@@ -31,6 +31,16 @@ def infer(
         "it creates a job or run": method == "POST" and creates and last not in _NOT_CREATING,
     }
     return Guard(tuple(sign for sign, seen in signs.items() if seen), has_cap, resendable=keyed)
+
+
+def discount(route: Route, boilerplate: set[str]) -> Route:
+    """
+    Free an edit or a deletion whose only signs are those that the document puts on free writes too.
+
+    As a paid call it would be answered from the ledger, so changing a value back would do nothing.
+    """
+    is_free = route.method != "POST" and boilerplate.issuperset(route.guard.reasons)
+    return replace(route, guard=Guard()) if is_free else route
 
 
 def overrule(guard: Guard, rule: Rule) -> Guard:

@@ -16,6 +16,8 @@ def read_api(document: Json, overlay: Overlay) -> Api:
     document = from_origin(document)
     context = Context(overlay.apply(document))
     declared = [_read(context, *operation) for operation in operations(context.document)]
+    boilerplate = _boilerplate(document, overlay, declared)
+    declared = [guard.discount(route, boilerplate) for route in declared]
     rules = {key_of(name): rule for name, rule in overlay.rules.items()}
     info = mapping(document.get("info"))
     reconstruction = info.get("x-reconstruction") is True
@@ -60,6 +62,14 @@ def _read(context: Context, method: str, path: str, operation: Json) -> Route:
         pages=guard.find_pages(path, arguments, reply.shape),
         guard=guard.infer(method, path, body, reply, set(responses), keyed=keyed),
     )
+
+
+def _boilerplate(document: Json, overlay: Overlay, declared: list[Route]) -> set[str]:
+    """Return the signs of payment that the document gives all the free writes that we call."""
+    free = {key_of(name) for name, rule in overlay.rules.items() if rule.paid is False}
+    called = set(map(key_of, overlay.needs)) - set(map(key_of, overlay.lacking(document)))
+    signs = [set(route.guard.reasons) for route in declared if route.key in free & called]
+    return set.intersection(*signs) if signs else set()
 
 
 def _overrule(route: Route, rule: Rule) -> Route:

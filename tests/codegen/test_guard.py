@@ -110,3 +110,16 @@ def test_pages_are_recognised_only_when_plain(reply, items):
         "GET /v1/voices", operation(reply, parameters=[parameter("starting_after")])
     ).pages
     assert (pages and pages.items) == items
+
+
+@pytest.mark.parametrize("everywhere", [True, False])
+def test_a_sign_that_free_writes_have_too_makes_no_edit_paid(everywhere):
+    """A POST and a body with the cap stay paid, and so does an edit if the sign is its own."""
+    spec = sume_routes()
+    signed = {**operation(parameters=[KEY]), "responses": {"402": {}}}
+    spec["paths"]["/v1/a"] = {"post": signed, "put": EVERY_SIGN, "patch": signed, "delete": signed}
+    spec["paths"]["/v1/jobs/{id}/cancel"] = {"post": signed}
+    spec["paths"]["/v1/files/generate-upload-url"] = {"post": signed if everywhere else operation()}
+    routes = catalogue(spec, overlay=Tree().overlay()).api.routes
+    free = {each.method for each in routes if each.path == "/v1/a" and not each.guard.paid}
+    assert free == ({"PATCH", "DELETE"} if everywhere else set())
