@@ -15,6 +15,7 @@ from ..errors import InputError
 Schema: TypeAlias = dict[str, Any]
 
 ANOTHER_TAKE = "another_take"
+NULL: Schema = {"type": "null"}
 #: How the generator ends the description of an enum that is told and not enforced.
 KNOWN_VALUES = "Known values: "
 
@@ -43,7 +44,7 @@ def parameters(method: str, fixed: Collection[str]) -> Schema:
     for name, schema in whole["properties"].items():
         if name in fixed:
             continue
-        if not (is_hosts(name) or name in _TAKEN or schema.get("format") == "binary"):
+        if not (is_hosts(name) or name in _TAKEN or _takes_files(schema)):
             shown[name] = _trim(schema)
         elif name in whole["required"]:
             raise InputError(
@@ -73,6 +74,13 @@ def object_of(properties: dict[str, Schema], required: list[str]) -> Schema:
 def _methods() -> dict[str, Any]:
     methods: dict[str, Any] = json.loads((files("sume_client") / "_arguments.json").read_bytes())
     return methods
+
+
+def _takes_files(schema: Schema) -> bool:
+    """A model can write no bytes, so it is shown no field that takes nothing else."""
+    if "anyOf" in schema:
+        return all(_takes_files(each) for each in schema["anyOf"] if each != NULL)
+    return _takes_files(schema["items"]) if "items" in schema else schema.get("format") == "binary"
 
 
 def _trim(schema: Schema) -> Schema:

@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal, NotRequired, Union
 import pydantic
 from typing_extensions import TypedDict
 
-from .arguments import KNOWN_VALUES, Schema
+from .arguments import KNOWN_VALUES, NULL, Schema
 from .replies import Refusal
 
-_SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool}
+_SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "null": type(None)}
 _LIMITS = {
     "minimum": "ge",
     "maximum": "le",
@@ -76,8 +76,10 @@ def _record(schema: Schema) -> Any:
         name: _annotation(field) if name in required else NotRequired[_annotation(field)]
         for name, field in schema["properties"].items()
     }
+    # A blank in a field that is required but nullable can only be sent as a null.
+    nulls = [name for name in required if NULL in schema["properties"][name].get("anyOf", [])]
     record = pydantic.with_config(_CONFIG)(TypedDict("Arguments", fields))  # type: ignore[operator]
-    return Annotated[record, pydantic.BeforeValidator(_without_blanks)]
+    return Annotated[record, pydantic.BeforeValidator(partial(_without_blanks, nulls))]
 
 
 def _known_values(schema: Schema) -> Sequence[object]:
@@ -100,11 +102,11 @@ def _same(value: object, text: str) -> bool:
     return str(value).casefold() == text.casefold()
 
 
-def _without_blanks(fields: object) -> object:
+def _without_blanks(nulls: Sequence[str], fields: object) -> object:
     """Models fill the fields that they do not mean with a null, an empty text or an empty list."""
     if not isinstance(fields, Mapping):
         return fields
-    return {
+    return dict.fromkeys(nulls) | {
         name: value
         for name, value in fields.items()
         if (value.strip() if isinstance(value, str) else value) not in (None, "", [])
