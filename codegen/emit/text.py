@@ -62,6 +62,8 @@ def code_span(text: str) -> str:
 
 
 def _wrap(text: str, width: int, hanging: int = 0) -> list[str]:
-    return textwrap.wrap(
+    lines = textwrap.wrap(
         one_line(text), width, subsequent_indent=" " * hanging, break_on_hyphens=False
     )
+    # `textwrap` leaves a space at the end of a full line if the next word has to be broken.
+    return [line.rstrip() for line in lines]
