@@ -92,8 +92,12 @@ def _terms(guard: Guard) -> str:
 def _why(route: Route) -> str:
     if not route.guard.paid:
         return "."
-    doubt = "" if names_a_job(route.reply.shape) else " Its reply names no job: is it really paid?"
-    return f", because {' and '.join(route.guard.reasons)}.{doubt}"
+    because = f", because {' and '.join(route.guard.reasons)}."
+    if route.reply.kind in ("text", "stream"):
+        return f"{because} Its reply is not JSON, so a paid call cannot return it."
+    if not names_a_job(route.reply.shape):
+        return f"{because} Its reply names no job: is it really paid?"
+    return because
 
 
 class _FieldChanges:

@@ -2,10 +2,12 @@ from codegen import drift
 from codegen.spec.overlay import Overlay
 from tests.codegen.awkward import CAP, JOB
 from tests.codegen.documents import (
+    BINARY,
     INTEGER,
     STRING,
     array,
     catalogue,
+    content,
     document,
     enum,
     obj,
@@ -79,3 +81,11 @@ def test_needless_overlay_entries():
             "`POST /c`: no such route",
         ]
     }
+
+
+def test_a_paid_route_that_answers_with_bytes_is_pointed_out():
+    """A receipt cannot hold them, so the reviewer must know before anyone pays."""
+    old = catalogue(document({}))
+    speech = {"responses": {"200": content(BINARY, "audio/mpeg"), "402": {}}}
+    new = catalogue(document({"POST /v1/speech": speech}), after=old)
+    assert "Its reply is not JSON" in drift.report(old, new)
