@@ -19,7 +19,7 @@ _PAID_DOCS = (
     ("idempotency_key", "Your own key, instead of the one made from the request."),
     ("allow_unpriced", "Send it even if there is no price to hold against the cap."),
 )
-#: What a reply that is not JSON is returned as, and the function that reads it.
+#: What a reply that is not JSON is returned as. `wire.replies` has a reader for each kind.
 _PLAIN_REPLIES = {"text": "str", "nothing": "None", "undeclared": "Any"}
 
 

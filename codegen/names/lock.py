@@ -6,7 +6,7 @@ import json
 import keyword
 from typing import Annotated, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from codegen.errors import Refusal
 from codegen.spec import syntax
@@ -70,13 +70,7 @@ class Lock(_Entry):
         data = dict(mapping(syntax.parse(content, "The names lock")))
         if (version := data.pop("format", None)) != FORMAT:
             raise Refusal(f"The names lock has format {version}, and this pipeline reads {FORMAT}.")
-        try:
-            lock = cls.model_validate(data)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            place = " > ".join(map(str, fault["loc"]))
-            raise Refusal(f"The names lock is wrong at {place}: {fault['msg']}.") from None
-        return lock
+        return syntax.validate(cls, data, "The names lock")
 
     def dump(self) -> str:
         """Write one entry to a line, so that a diff shows which names changed."""

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from codegen.errors import Refusal
 from codegen.spec import syntax
 from codegen.spec.document import METHODS, Json, operations, resolve, route_key
 
@@ -52,12 +51,7 @@ class Overlay(_Strict):
 
     @classmethod
     def load(cls, content: bytes) -> Overlay:
-        try:
-            return cls.model_validate(syntax.parse(content, "The overlay"))
-        except ValidationError as error:
-            fault = error.errors()[0]
-            place = " > ".join(map(str, fault["loc"])) or "the top"
-            raise Refusal(f"The overlay is wrong at {place}: {fault['msg']}.") from None
+        return syntax.validate(cls, syntax.parse(content, "The overlay"), "The overlay")
 
     def lacking(self, document: Json) -> list[str]:
         """Return the additions that the document does not have."""

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import Any, TypeVar
 
+from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import CollectionNode
 
 from codegen.errors import Refusal
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
 
 MAX_DEPTH = 128
 #: YAML aliases let a few lines stand for billions of values.
@@ -33,6 +36,15 @@ def parse(content: bytes, what: str) -> Any:
         return _plain(value, depth=0)
     except RecursionError:
         raise Refusal(f"{what} is nested more than {MAX_DEPTH} levels deep.") from None
+
+
+def validate(model: type[ModelT], data: Any, what: str) -> ModelT:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = " > ".join(map(str, fault["loc"])) or "the top"
+        raise Refusal(f"{what} is wrong at {place}: {fault['msg']}.") from None
 
 
 def _json(text: str, what: str) -> Any:
