@@ -36,7 +36,9 @@ class SqliteStore(SqlStore[sqlite3.Connection]):
             os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
             with suppress(FileExistsError):
                 os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
-        return sqlite3.connect(self._path, TIMEOUT, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(
+            self._path, timeout=TIMEOUT, isolation_level=None, check_same_thread=False
+        )
 
     def _prepare(self, connection: sqlite3.Connection) -> int:
         deadline = time.monotonic() + TIMEOUT
