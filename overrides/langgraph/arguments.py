@@ -22,7 +22,7 @@ KNOWN_VALUES = "Known values: "
 #: Delivery, bookkeeping and money. A pattern, so that it also fits fields that Sume adds later.
 _HOSTS = re.compile(
     r"mode|metadata|model_params|project_id|wait_timeout_seconds|"
-    r".*(webhook|callback|idempotency|spend_cap).*",
+    r".*(webhook|callback|idempotency).*|(.*_)?spend(_.*)?|.*_usd",
     re.IGNORECASE,
 )
 #: The tool's own, and the one through which a `ToolNode` passes the state.

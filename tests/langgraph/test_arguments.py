@@ -110,13 +110,14 @@ def test_what_is_meant_is_sent(use, fake):
 
 
 def test_the_schema_follows_the_document(document, client):
-    """A new field is shown with its description cut short; a new kind of webhook is not."""
+    """A new field is shown with its description cut short; a new webhook or amount is not."""
     document["properties"] |= {
         "style": {"type": "string", "description": "word " * 500 + "Known values: ink, oil."},
         "Callback_URL": {"type": "string"},
+        "max_cost_usd": {"type": "number"},
     }
     shown = sume_tool(client.image_router.generate, generation_spend_cap_usd=1).args
-    assert "Callback_URL" not in shown
+    assert "Callback_URL" not in shown and "max_cost_usd" not in shown
     assert shown["style"]["description"].endswith("… Known values: ink, oil.")
     assert len(shown["style"]["description"]) < 300
 
