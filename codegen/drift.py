@@ -94,7 +94,7 @@ def _why(route: Route) -> str:
         return "."
     because = f", because {' and '.join(route.guard.reasons)}."
     if route.reply.kind in ("text", "stream"):
-        return f"{because} Its reply is not JSON, so a paid call cannot return it."
+        return f"{because} Its reply is not JSON, so it is no ordinary receipt."
     if not names_a_job(route.reply.shape):
         return f"{because} Its reply names no job: is it really paid?"
     return because

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import base64
 import copy
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import httpx
 
 from ..errors import InputError
 from ..transport.faults import read_json, text
@@ -42,6 +47,19 @@ class Handle:
             "idempotency_hit": self.idempotency_hit,
             "raw": copy.deepcopy(self.raw),
         }
+
+
+def read_success(response: httpx.Response) -> tuple[Any, str] | None:
+    """Return a paid call's reply as JSON and as its text, unless it is cut short or a proxy's."""
+    body = read_json(response.content)
+    if body is not None or response.status_code == 204:
+        return body, response.text
+    content_type = response.headers.get("content-type", "")
+    if not content_type or re.search("json|html|text/plain", content_type, re.IGNORECASE):
+        return None
+    # The goods themselves, such as audio. They were paid for, so the ledger keeps them too.
+    body = {"content_type": content_type, "base64": base64.b64encode(response.content).decode()}
+    return body, json.dumps(body)
 
 
 def from_reply(reply: Any, key: str, *, repeat: bool = False) -> Handle:

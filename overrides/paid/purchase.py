@@ -25,7 +25,7 @@ from ..errors import (
     SpendLimitError,
     SumeError,
 )
-from ..jobs.handle import Handle, from_reply
+from ..jobs.handle import Handle, from_reply, read_success
 from ..ledger.book import Verdict
 from ..ledger.keys import has_own_key, later_key
 from ..ledger.records import Claim
@@ -33,7 +33,7 @@ from ..ledger.senders import new_sender
 from ..money import to_usd
 from ..session import Session
 from ..transport.api import logger
-from ..transport.faults import Fault, read_json, unreadable
+from ..transport.faults import Fault, unreadable
 from ..transport.flow import Flow, Sleep, queue
 from ..transport.retries import Retries
 from .intent import Intent
@@ -128,9 +128,8 @@ class _Purchase:
             yield from self._leave(sender, harmless=not is_sent)
             raise
         if isinstance(reply, httpx.Response):
-            body = read_json(reply.content)
-            if body is not None or reply.status_code == 204:
-                return (yield from self._accept(body, reply.text))
+            if accepted := read_success(reply):
+                return (yield from self._accept(*accepted))
             reply = unreadable(self._operation, reply)
         yield from self._leave(sender, harmless=reply.harmless)
         return Verdict.RECORDED if self._claim.state == "accepted" else reply

@@ -84,7 +84,7 @@ def test_needless_overlay_entries():
 
 
 def test_a_paid_route_that_answers_with_bytes_is_pointed_out():
-    """A receipt cannot hold them, so the reviewer must know before anyone pays."""
+    """There is no job to wait for, so the reviewer must know before anyone pays."""
     old = catalogue(document({}))
     speech = {"responses": {"200": content(BINARY, "audio/mpeg"), "402": {}}}
     new = catalogue(document({"POST /v1/speech": speech}), after=old)

@@ -264,3 +264,10 @@ def test_a_job_that_the_reply_did_not_name_is_found(fake, sume, by_hand):
     else:
         sume.ledger.reconcile()
     assert [video(sume).wait().id] == [charge.id for charge in fake.charges]
+
+
+def test_a_success_that_is_a_file_is_kept(connect):
+    """It is in the receipt, and in a repeat's."""
+    replies = [httpx.Response(200, content=b"\xff\xfb", headers={"content-type": "audio/mpeg"})]
+    sume = connect(transport=httpx.MockTransport(lambda _: replies.pop()))
+    assert teaser(sume).raw == teaser(sume).raw == {"content_type": "audio/mpeg", "base64": "//s="}
