@@ -99,7 +99,8 @@ def reconcile(session: Session, claims: Sequence[Claim]) -> Flow[None]:
     lost = [claim for claim in claims if session.book.is_old(claim, now) or claim.is_nameless]
     accepted = [claim for claim in claims if claim.state == "accepted" and not claim.is_settled]
     with suppress(APIError, APIConnectionError):
-        jobs = yield from search(session, lost)
+        # No job is adopted under a caller's own key, so the list is not read for one.
+        jobs = yield from search(session, [claim for claim in lost if not has_own_key(claim)])
         for claim in lost:
             if claim.key in jobs and _is_its_job(claim, jobs[claim.key]):
                 accepted.append((yield from adopt(session, claim, {"job": jobs[claim.key]})))

@@ -271,3 +271,11 @@ def test_a_success_that_is_a_file_is_kept(connect):
     replies = [httpx.Response(200, content=b"\xff\xfb", headers={"content-type": "audio/mpeg"})]
     sume = connect(transport=httpx.MockTransport(lambda _: replies.pop()))
     assert teaser(sume).raw == teaser(sume).raw == {"content_type": "audio/mpeg", "base64": "//s="}
+
+
+def test_reconcile_reads_no_list_for_an_own_key(fake, hasty):
+    """Nothing in it could be adopted, and a full budget reconciles on every call."""
+    lose(fake, hasty, video, idempotency_key="mine")
+    before = len(fake.requests)
+    hasty.ledger.reconcile()
+    assert (len(fake.requests), hasty.ledger.find("mine").state) == (before, "open")
