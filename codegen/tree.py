@@ -50,9 +50,3 @@ class Tree:
             return tomllib.loads(self.read(name).decode("utf-8-sig"))
         except ValueError as error:
             raise Refusal(f"{name} is not valid TOML: {error}.") from None
-
-
-def overlaid_snapshot() -> Json:
-    """Return the document that the committed client stands for."""
-    tree = Tree()
-    return tree.overlay().apply(tree.snapshot())

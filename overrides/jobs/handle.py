@@ -14,6 +14,7 @@ import httpx
 
 from ..errors import InputError
 from ..transport.faults import read_json, text
+from ..transport.settings import tidy
 from ..wire.call import dig
 
 VERSION = 1
@@ -82,7 +83,7 @@ def from_reply(reply: Any, key: str, *, repeat: bool = False) -> Handle:
 def from_saved(saved: str | Mapping[str, Any]) -> Handle:
     """Read a job's id, or what `to_dict` returned, as it is or as JSON text."""
     if isinstance(saved, str):
-        given = saved.lstrip("\ufeff").strip()
+        given = tidy(saved)
         saved = read_json(given) if given.startswith("{") else {"id": given}
     if not isinstance(saved, Mapping) or not text(saved.get("id")):
         raise InputError("resume takes a job's id, or what receipt.to_dict() returned.")

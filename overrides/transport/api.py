@@ -22,7 +22,7 @@ logger = logging.getLogger("sume_client")
 
 USER_AGENT = "sume-typed-client"
 _READS = ("GET", "HEAD", "OPTIONS")
-# Parsing a URL is a fifth of the cost of a call.
+# Parsing a URL is slow, and a client's paid calls go to a few.
 _parse_url = functools.lru_cache(maxsize=256)(httpx.URL)
 
 
