@@ -28,12 +28,14 @@ Everything the client raises:
   * WebhookVerificationError
 """
 
-from __future__ import annotations
-
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+from .public import public
 
+
+@public()
 class SumeError(RuntimeError):
     """The base of every error. LangGraph's default retry policy leaves a `RuntimeError` alone."""
 
@@ -48,10 +50,12 @@ class SumeError(RuntimeError):
         return type(self), self.args, self.__dict__
 
 
+@public()
 class InputError(SumeError, ValueError):
     """An argument or a setting cannot be used. Nothing was sent."""
 
 
+@public()
 class SpendCapError(SumeError):
     """The cap is missing or invalid, or the call is not shown to fit it. Nothing was bought."""
 
@@ -59,22 +63,36 @@ class SpendCapError(SumeError):
     estimate_usd: Decimal | None = None
 
 
+@public()
 class BudgetExceededError(SumeError):
     """The business id's budget has no room for the call. Nothing was bought."""
 
+    #: The name of the `Budget` that is full, or the business id.
+    budget: str | None = None
+    #: What the call would have reserved.
+    needed_usd: Decimal | None = None
+    #: What the budget has left.
+    remaining_usd: Decimal | None = None
+    #: When the budget's next period starts, or `None` if it never resets.
+    resets_at: datetime | None = None
 
+
+@public()
 class LedgerError(SumeError):
     """The ledger cannot be read or written, so the call was not sent."""
 
 
+@public()
 class LedgerWarning(RuntimeWarning):
     """Sume accepted a call and the ledger could not record it. The receipt is good."""
 
 
+@public()
 class APIConnectionError(SumeError, ConnectionError):
     """No reply came. LangGraph's default retry policy retries a `ConnectionError`."""
 
 
+@public()
 class APIError(SumeError):
     """Sume, or a proxy before it, answered with an error. Only Sume's own have a `code`."""
 
@@ -102,62 +120,77 @@ class APIError(SumeError):
         self.public_reason = public_reason
 
 
+@public()
 class BadRequestError(APIError):
     """400, 413, 415 or 422: the request itself is wrong."""
 
 
+@public()
 class AuthenticationError(APIError):
     """401: the API key is not accepted."""
 
 
+@public()
 class InsufficientFundsError(APIError):
     """402: the balance does not cover the call."""
 
 
+@public()
 class PermissionDeniedError(APIError):
     """403: the API key may not do this."""
 
 
+@public()
 class SpendLimitError(PermissionDeniedError):
     """403: the API key has reached the spend limit that is set for it at Sume."""
 
 
+@public()
 class NotFoundError(APIError):
     """404 or 410."""
 
 
+@public()
 class ConflictError(APIError):
     """409: see `code`."""
 
 
+@public()
 class IdempotencyConflictError(ConflictError):
     """The key belongs to another request, whose job is `job_id`."""
 
 
+@public()
 class RateLimitError(APIError):
     """429."""
 
 
+@public()
 class QueueFullError(RateLimitError):
     """429: the workspace's queue has no room."""
 
 
+@public()
 class ServerError(APIError):
     """5xx."""
 
 
+@public()
 class UnexpectedReplyError(APIError):
     """A redirect, or a success that cannot be read."""
 
 
+@public()
 class OutcomeUnknownError(SumeError):
     """The call may have been bought. Its claim stays open and keeps its budget."""
 
 
+@public()
 class ReplyLostError(OutcomeUnknownError, APIConnectionError):
     """The call may have been bought, and making the same call again is the safe way to learn."""
 
 
+@public()
 class JobFailedError(SumeError):
     """The job or run ended as failed or cancelled."""
 
@@ -177,13 +210,16 @@ class JobFailedError(SumeError):
         self.reason = reason
 
 
+@public()
 class WaitTimeoutError(SumeError):
     """The wait ended first. The job goes on and is still billed."""
 
 
+@public()
 class TransferError(SumeError):
     """A file could not be uploaded or downloaded."""
 
 
+@public()
 class WebhookVerificationError(SumeError):
     """The request is not a fresh event signed with the secret."""

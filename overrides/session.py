@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING
 import httpx
 
 from .errors import InputError, LedgerError, LedgerWarning
-from .ledger.book import Book
+from .ledger.state_machine import LedgerStateMachine
 from .ledger.urls import open_store
 from .money import read_budget
+from .runtime.call import Usd
 from .transport.api import Api, logger
 from .transport.flow import Flow, T, block
 from .transport.runner import Runner
 from .transport.settings import read_name, read_seconds, setting
-from .wire.call import Usd
 
 if TYPE_CHECKING:
     from .transport.async_runner import AsyncRunner
@@ -39,7 +39,7 @@ class Session:
         if not isinstance(transport, httpx.BaseTransport | httpx.AsyncBaseTransport | None):
             raise InputError(f"transport must be an httpx transport, not {type(transport)}.")
         self.api = api
-        self.book = Book(
+        self.ledger = LedgerStateMachine(
             open_store(setting(ledger, "ledger", "SUME_LEDGER_URL")),
             base_url=api.base_url,
             namespace=api.fingerprint if namespace is None else read_name(namespace, "namespace"),
@@ -65,15 +65,15 @@ class Session:
             return AsyncRunner(self._transport)
         return AsyncRunner(Awaited(self._transport))
 
-    def ledger(self, work: Callable[[Book], T]) -> Flow[T]:
-        if not self.book.store.blocks:
-            return work(self.book)
-        return (yield from block(lambda: work(self.book)))
+    def use_ledger(self, work: Callable[[LedgerStateMachine], T]) -> Flow[T]:
+        if not self.ledger.store.blocks:
+            return work(self.ledger)
+        return (yield from block(lambda: work(self.ledger)))
 
-    def note(self, work: Callable[[Book], T], what: str) -> Flow[T | None]:
+    def try_record(self, work: Callable[[LedgerStateMachine], T], what: str) -> Flow[T | None]:
         """Like `ledger`, for what has already happened: a failure must not hide the outcome."""
         try:
-            return (yield from self.ledger(work))
+            return (yield from self.use_ledger(work))
         except LedgerError as error:
             message = f"Could not record {what}. {error}"
         logger.warning("%s", message)

@@ -3,7 +3,7 @@
 
 from typing import TYPE_CHECKING
 
-from sume_client.overrides.wire.lazy import lazy_exports
+from sume_client.overrides.runtime.lazy import lazy_exports
 
 __version__ = "0.1.0"
 
@@ -90,7 +90,7 @@ if TYPE_CHECKING:
     from sume_client.overrides.jobs.result import Artifact, Progress, Result
     from sume_client.overrides.jobs.webhooks import WebhookEvent, verify_webhook
     from sume_client.overrides.ledger.records import Claim, Spend
-    from sume_client.overrides.wire.call import UNSET, Unset
+    from sume_client.overrides.runtime.call import UNSET, Unset
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
@@ -130,9 +130,9 @@ else:
             "Sume": "sume_client._client",
             "SumeError": "sume_client.overrides.errors",
             "TransferError": "sume_client.overrides.errors",
-            "UNSET": "sume_client.overrides.wire.call",
+            "UNSET": "sume_client.overrides.runtime.call",
             "UnexpectedReplyError": "sume_client.overrides.errors",
-            "Unset": "sume_client.overrides.wire.call",
+            "Unset": "sume_client.overrides.runtime.call",
             "WaitTimeoutError": "sume_client.overrides.errors",
             "WebhookEvent": "sume_client.overrides.jobs.webhooks",
             "WebhookVerificationError": "sume_client.overrides.errors",

@@ -3,7 +3,7 @@
 
 from typing import TYPE_CHECKING
 
-from sume_client.overrides.wire.lazy import lazy_exports, require_extra
+from sume_client.overrides.runtime.lazy import lazy_exports, require_extra
 
 require_extra(__name__, "langgraph", "langgraph", "langchain")
 

@@ -3,7 +3,7 @@
 
 from typing import TYPE_CHECKING
 
-from sume_client.overrides.wire.lazy import lazy_exports
+from sume_client.overrides.runtime.lazy import lazy_exports
 
 __all__ = [
     "Charge",
@@ -12,15 +12,15 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from sume_client.overrides.fake.charges import Charge
-    from sume_client.overrides.fake.service import FakeSume
-    from sume_client.overrides.fake.webhooks import sign_webhook
+    from sume_client.overrides.testing.charges import Charge
+    from sume_client.overrides.testing.service import FakeSume
+    from sume_client.overrides.testing.webhooks import sign_webhook
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "Charge": "sume_client.overrides.fake.charges",
-            "FakeSume": "sume_client.overrides.fake.service",
-            "sign_webhook": "sume_client.overrides.fake.webhooks",
+            "Charge": "sume_client.overrides.testing.charges",
+            "FakeSume": "sume_client.overrides.testing.service",
+            "sign_webhook": "sume_client.overrides.testing.webhooks",
         },
     )

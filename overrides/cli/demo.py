@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from ..errors import InputError
-from ..wire.lazy import require_extra
+from ..runtime.lazy import require_extra
 
 
 def demo(arguments: Namespace) -> int:

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple, TypeAlias
 from sume_client import _snapshot
 
 from ..errors import AuthenticationError, SumeError
+from ..runtime.call import dig
 from ..transport.settings import read_api_key
-from ..wire.call import dig
 from . import target
 from .output import Report, count, explain, table
 

@@ -11,9 +11,9 @@ import httpx
 
 from ..jobs.handle import from_saved
 from ..jobs.receipt import AsyncReceipt
+from ..runtime.call import Call, Paging, PaidOptions, Usd
 from ..transport.flow import T
 from ..transport.sources import Pages
-from ..wire.call import Call, Paging, Terms, Usd
 from .base import BaseClient
 from .ledger import AsyncLedger
 from .routing import RequestOptions, read_reply, route
@@ -35,7 +35,7 @@ class AsyncClient(BaseClient):
         """Close the connections to Sume and to the ledger."""
         runner = self._session.async_runner
         await runner.close()
-        await runner.run(self._session.ledger(lambda book: book.store.close()))
+        await runner.run(self._session.use_ledger(lambda ledger: ledger.store.close()))
 
     aclose = close
 
@@ -113,7 +113,7 @@ class AsyncClient(BaseClient):
 
     # What generated methods call.
 
-    async def _submit(self, call: Call, terms: Terms) -> AsyncReceipt:
+    async def _submit(self, call: Call, terms: PaidOptions) -> AsyncReceipt:
         handle = await self._session.async_runner.run(self._buy(call, terms))
         return AsyncReceipt(self._session, handle)
 

@@ -8,14 +8,14 @@ from typing import Any
 import httpx
 
 from ..errors import InputError
-from ..jobs.handle import Handle
-from ..paid.intent import make_intent
-from ..paid.purchase import buy
+from ..jobs.handle import JobHandle
+from ..paid.prepare import prepare
+from ..paid.submit import buy
+from ..runtime.call import Call, PaidOptions, Usd
 from ..session import Session
 from ..transport.api import Api
 from ..transport.flow import Flow
 from ..transport.sources import Chunks
-from ..wire.call import Call, Terms, Usd
 
 
 class BaseClient:
@@ -62,14 +62,14 @@ class BaseClient:
         return self._session.api.base_url
 
     def __repr__(self) -> str:
-        ledger = self._session.book.store.label
+        ledger = self._session.ledger.store.label
         return f"{type(self).__name__}(base_url={self.base_url!r}, ledger={ledger!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise InputError("A client holds the API key, so it is not pickled. Make one per process.")
 
-    def _buy(self, call: Call, terms: Terms) -> Flow[Handle]:
-        return buy(self._session, make_intent(self._session, call, terms))
+    def _buy(self, call: Call, terms: PaidOptions) -> Flow[JobHandle]:
+        return buy(self._session, prepare(self._session, call, terms))
 
     def _chunks(self, call: Call) -> Flow[Chunks]:
         return self._session.api.fetch(

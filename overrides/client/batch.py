@@ -5,8 +5,6 @@ A batch keeps nothing of its own. Started again, it makes the same calls, and th
 those that were bought.
 """
 
-from __future__ import annotations
-
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
@@ -14,17 +12,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import InputError, RateLimitError, SpendCapError, SumeError
-from ..jobs.handle import Handle
+from ..jobs.handle import JobHandle
+from ..jobs.polling import SHORTEST_PAUSE, USUAL_PAUSE, JobPoller
 from ..jobs.result import Result
-from ..jobs.watch import SHORTEST_PAUSE, USUAL_PAUSE, Watch
-from ..paid.intent import Intent, make_intent
-from ..paid.purchase import buy
+from ..paid.prepare import Intent, prepare
+from ..paid.submit import buy
+from ..public import public
+from ..runtime.call import dig
 from ..session import Session
 from ..transport.flow import Flow, Sleep, gather
 from ..transport.settings import read_seconds
-from ..wire.call import dig
-from .bar import Bar
-from .capture import PaidMethod
+from .paid_method import PaidMethod
+from .progress import Bar
 
 #: How many run at once where Sume's receipts name no limit.
 USUAL_WINDOW = 10
@@ -32,6 +31,7 @@ USUAL_WINDOW = 10
 WAVE = 16
 
 
+@public()
 @dataclass(frozen=True)
 class BatchItem:
     """How one entry ended: with a `result` or with an `error`."""
@@ -60,7 +60,7 @@ class Batch:
         self._timeout = None if wait_timeout is None else read_seconds(wait_timeout, "wait_timeout")
         self._bar = Bar(len(self._intents), progress)
         self._waiting = deque(range(len(self._intents)))
-        self._running: dict[int, Watch] = {}
+        self._running: dict[int, JobPoller] = {}
         self._done = self._failed = 0
         self._window = 1  # until a receipt has told the limits
         self._full_since: float | None = None
@@ -91,9 +91,9 @@ class Batch:
         outcomes = yield from gather([self._submit(index) for index in wave])
         failed, put_back, handles = [], [], []
         for index, outcome in zip(wave, outcomes, strict=True):
-            if isinstance(outcome, Handle):
+            if isinstance(outcome, JobHandle):
                 handles.append(outcome)
-                self._running[index] = Watch(self._session, outcome, self._timeout)
+                self._running[index] = JobPoller(self._session, outcome, self._timeout)
                 self._full_since = None
             elif self._waits_out(outcome):
                 put_back.append(index)
@@ -106,7 +106,7 @@ class Batch:
             self._window = min(_window(handle, len(self._running)) for handle in handles)
         return failed
 
-    def _submit(self, index: int) -> Flow[Handle | SumeError]:
+    def _submit(self, index: int) -> Flow[JobHandle | SumeError]:
         try:
             return (yield from buy(self._session, self._intents[index], wait_for_room=False))
         except SumeError as error:
@@ -151,12 +151,12 @@ def _intents(
         try:
             if not isinstance(entry, Mapping):
                 raise InputError("It must be a dict of the method's arguments.")
-            call, terms = method.capture({**shared, **entry})
-            intent = first = make_intent(method.session, call, terms)
+            call, terms = method.build({**shared, **entry})
+            intent = first = prepare(method.session, call, terms)
             while intent.key in intents:
                 repeats[first.key] += 1
                 take = _later_take(first.claim.take, repeats[first.key])
-                intent = make_intent(method.session, call, terms._replace(take=take))
+                intent = prepare(method.session, call, terms._replace(take=take))
         except (InputError, SpendCapError) as error:
             raise type(error)(f"Nothing was bought, because of entry {index}: {error}") from None
         intents[intent.key] = intent
@@ -174,7 +174,7 @@ def _later_take(take: str, repeat: int) -> str:
     return f"{take}.{repeat}"
 
 
-def _window(handle: Handle, running: int) -> int:
+def _window(handle: JobHandle, running: int) -> int:
     """How many of the batch's jobs the workspace has room for, going by one receipt."""
     limits = dig(handle.raw, "data", "generation_limits")
     sizes = [dig(limits, "concurrency_limit"), dig(limits, "queued_jobs_limit")]

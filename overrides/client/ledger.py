@@ -5,11 +5,13 @@ from __future__ import annotations
 from datetime import timedelta
 
 from ..ledger.records import Claim, Spend, State
-from ..paid import accounts
+from ..paid import ledger_operations
+from ..public import public
+from ..runtime.call import Usd
 from ..session import Session
-from ..wire.call import Usd
 
 
+@public()
 class Ledger:
     """The records of this client's base URL and namespace."""
 
@@ -19,27 +21,27 @@ class Ledger:
 
     def set_budget(self, business_id: str, usd: Usd | None) -> None:
         """Give one business id a budget of its own, for every worker. `None` takes it away."""
-        self._run(accounts.set_budget(self._session, business_id, usd))
+        self._run(ledger_operations.set_budget(self._session, business_id, usd))
 
     def spend(self, business_id: str) -> Spend:
         """Return what the ledger holds for one business id. Nothing is sent."""
-        return self._run(accounts.spend(self._session, business_id))
+        return self._run(ledger_operations.spend(self._session, business_id))
 
     def spends(self) -> list[Spend]:
         """Return `spend` for every business id."""
-        return self._run(self._session.ledger(lambda book: book.spends()))
+        return self._run(self._session.use_ledger(lambda ledger: ledger.spends()))
 
     def claims(self, *, state: State | None = None, business_id: str | None = None) -> list[Claim]:
         """Return the claims, oldest first."""
-        return self._run(accounts.claims(self._session, state, business_id))
+        return self._run(ledger_operations.claims(self._session, state, business_id))
 
     def find(self, key: str) -> Claim | None:
         """Return the claim with this idempotency key or job id."""
-        return self._run(accounts.find(self._session, key))
+        return self._run(ledger_operations.find(self._session, key))
 
     def reconcile(self, business_id: str | None = None) -> None:
         """Ask Sume about old open claims and unsettled jobs, and record the answers. It is free."""
-        self._run(accounts.refresh(self._session, business_id))
+        self._run(ledger_operations.refresh(self._session, business_id))
 
     def resolve(
         self,
@@ -54,7 +56,9 @@ class Ledger:
 
         After `nothing_bought` the same call is sent as a new one, so be sure.
         """
-        return self._run(accounts.resolve(self._session, key, job_id, status_url, nothing_bought))
+        return self._run(
+            ledger_operations.resolve(self._session, key, job_id, status_url, nothing_bought)
+        )
 
     def prune(self, older_than: timedelta, *, dry_run: bool = False) -> list[Claim]:
         """
@@ -62,9 +66,10 @@ class Ledger:
 
         Open claims, uploads, budgets and what was spent all stay.
         """
-        return self._run(accounts.prune(self._session, older_than, dry_run))
+        return self._run(ledger_operations.prune(self._session, older_than, dry_run))
 
 
+@public()
 class AsyncLedger:
     """The methods of `Ledger`, awaited."""
 
@@ -73,24 +78,24 @@ class AsyncLedger:
         self._run = session.async_runner.run
 
     async def set_budget(self, business_id: str, usd: Usd | None) -> None:
-        await self._run(accounts.set_budget(self._session, business_id, usd))
+        await self._run(ledger_operations.set_budget(self._session, business_id, usd))
 
     async def spend(self, business_id: str) -> Spend:
-        return await self._run(accounts.spend(self._session, business_id))
+        return await self._run(ledger_operations.spend(self._session, business_id))
 
     async def spends(self) -> list[Spend]:
-        return await self._run(self._session.ledger(lambda book: book.spends()))
+        return await self._run(self._session.use_ledger(lambda ledger: ledger.spends()))
 
     async def claims(
         self, *, state: State | None = None, business_id: str | None = None
     ) -> list[Claim]:
-        return await self._run(accounts.claims(self._session, state, business_id))
+        return await self._run(ledger_operations.claims(self._session, state, business_id))
 
     async def find(self, key: str) -> Claim | None:
-        return await self._run(accounts.find(self._session, key))
+        return await self._run(ledger_operations.find(self._session, key))
 
     async def reconcile(self, business_id: str | None = None) -> None:
-        await self._run(accounts.refresh(self._session, business_id))
+        await self._run(ledger_operations.refresh(self._session, business_id))
 
     async def resolve(
         self,
@@ -100,8 +105,8 @@ class AsyncLedger:
         status_url: str | None = None,
         nothing_bought: bool = False,
     ) -> Claim:
-        flow = accounts.resolve(self._session, key, job_id, status_url, nothing_bought)
+        flow = ledger_operations.resolve(self._session, key, job_id, status_url, nothing_bought)
         return await self._run(flow)
 
     async def prune(self, older_than: timedelta, *, dry_run: bool = False) -> list[Claim]:
-        return await self._run(accounts.prune(self._session, older_than, dry_run))
+        return await self._run(ledger_operations.prune(self._session, older_than, dry_run))

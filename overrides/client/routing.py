@@ -11,10 +11,10 @@ from urllib.parse import unquote
 import httpx
 
 from ..errors import InputError, SpendCapError
-from ..paid.intent import read_cap
+from ..paid.prepare import read_cap
+from ..runtime.call import CAP_FIELD, UNSET, Call, Operation, PaidOptions, Usd, dig
+from ..runtime.encoding import PLACEHOLDER
 from ..transport.api import is_read
-from ..wire.call import CAP_FIELD, UNSET, Call, Operation, Terms, Usd, dig
-from ..wire.encoding import PLACEHOLDER
 
 
 class RequestOptions(TypedDict, total=False):
@@ -31,7 +31,7 @@ class RequestOptions(TypedDict, total=False):
 
 def route(
     method: str, path: str, cap: Usd | None, options: RequestOptions
-) -> tuple[Call, Terms | None]:
+) -> tuple[Call, PaidOptions | None]:
     """Return the call, and its terms if it is paid."""
     if unknown := options.keys() - RequestOptions.__optional_keys__:
         raise TypeError(f"request() got an unexpected keyword argument {min(unknown)!r}")
@@ -57,7 +57,7 @@ def route(
         timeout=rest.pop("timeout", None),
     )
     if operation.paid:
-        return call, Terms(cap, **rest)  # type: ignore[arg-type]  # a missing cap is refused next
+        return call, PaidOptions(cap, **rest)  # type: ignore[arg-type]  # a missing cap is refused next
     if cap is not None or any(rest.values()):
         raise InputError(
             f"{operation} is taken to be free, so it has no cap, key, take or business id. Leave "

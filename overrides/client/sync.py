@@ -11,9 +11,9 @@ import httpx
 
 from ..jobs.handle import from_saved
 from ..jobs.receipt import Receipt
+from ..runtime.call import Call, Paging, PaidOptions, Usd
 from ..transport.flow import T
 from ..transport.sources import Pages
-from ..wire.call import Call, Paging, Terms, Usd
 from .base import BaseClient
 from .ledger import Ledger
 from .routing import RequestOptions, read_reply, route
@@ -34,7 +34,7 @@ class SyncClient(BaseClient):
     def close(self) -> None:
         """Close the connections to Sume and to the ledger."""
         self._session.runner.close()
-        self._session.book.store.close()
+        self._session.ledger.store.close()
 
     @property
     def ledger(self) -> Ledger:
@@ -125,7 +125,7 @@ class SyncClient(BaseClient):
 
     # What generated methods call.
 
-    def _submit(self, call: Call, terms: Terms) -> Receipt:
+    def _submit(self, call: Call, terms: PaidOptions) -> Receipt:
         return Receipt(self._session, self._session.runner.run(self._buy(call, terms)))
 
     def _fetch(self, call: Call, parse: Callable[[httpx.Response], T]) -> T:

@@ -13,9 +13,9 @@ from langgraph.prebuilt import ToolNode
 
 from sume_client import Sume
 
-from ..fake.service import FakeSume
 from ..langgraph.node import SumeToolNode
 from ..langgraph.tools import sume_tools
+from ..testing.service import FakeSume
 from .agents import CAP_USD, Agent, unguarded_tool
 
 ORDER = "order-42"

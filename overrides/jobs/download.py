@@ -12,13 +12,13 @@ from typing import IO, Any, Protocol, TypeAlias
 import httpx
 
 from ..errors import InputError, TransferError
+from ..runtime.call import dig
 from ..session import Session
 from ..transport.api import USER_AGENT, Api
-from ..transport.faults import text
+from ..transport.failures import as_text
 from ..transport.flow import Body, Close, Flow, Read, Sleep, block, queue, send
 from ..transport.retries import Retries
 from ..transport.settings import secure_url
-from ..wire.call import dig
 from .reading import to_artifact
 from .result import Artifact
 
@@ -66,7 +66,7 @@ def _artifact(source: Downloadable) -> Artifact:
     fields: Any = source.to_dict() if source and hasattr(source, "to_dict") else source
     if isinstance(source, str):
         fields = {"url": source}
-    if not text(dig(fields, "url")):
+    if not as_text(dig(fields, "url")):
         raise InputError("download takes an artifact, such as result.output, or its URL.")
     return to_artifact(fields)
 

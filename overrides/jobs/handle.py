@@ -13,15 +13,15 @@ from typing import Any
 import httpx
 
 from ..errors import InputError
-from ..transport.faults import read_json, text
+from ..runtime.call import dig
+from ..transport.failures import as_text, read_json
 from ..transport.settings import tidy
-from ..wire.call import dig
 
 VERSION = 1
 
 
 @dataclass(kw_only=True)
-class Handle:
+class JobHandle:
     #: The job's or run's id. Empty only if Sume's reply named none; `raw` has that reply.
     id: str
     status_url: str | None = None
@@ -63,39 +63,39 @@ def read_success(response: httpx.Response) -> tuple[Any, str] | None:
     return body, json.dumps(body)
 
 
-def from_reply(reply: Any, key: str, *, repeat: bool = False) -> Handle:
+def from_reply(reply: Any, key: str, *, repeat: bool = False) -> JobHandle:
     """Read a paid call's reply, of which no part is sure to be there."""
     raw = reply if isinstance(reply, dict) else {} if reply is None else {"data": reply}
     places = [dig(raw, "data", "job"), dig(raw, "data"), raw]
     ids = [dig(place, name) for place in places for name in ("id", "job_id")]
     # In a job's envelope this is the job's id. Elsewhere it is the request's.
-    if not (request_id := text(dig(raw, "data", "request_id")) or "").startswith("req_"):
+    if not (request_id := as_text(dig(raw, "data", "request_id")) or "").startswith("req_"):
         ids.append(request_id)
-    return Handle(
-        id=next((str(found) for found in ids if text(found) or type(found) is int), ""),
-        status_url=text(dig(raw, "data", "status_url")) or text(raw.get("status_url")),
+    return JobHandle(
+        id=next((str(found) for found in ids if as_text(found) or type(found) is int), ""),
+        status_url=as_text(dig(raw, "data", "status_url")) or as_text(raw.get("status_url")),
         idempotency_key=key,
         idempotency_hit=repeat or any(dig(place, "idempotency_hit") is True for place in places),
         raw=raw,
     )
 
 
-def from_saved(saved: str | Mapping[str, Any]) -> Handle:
+def from_saved(saved: str | Mapping[str, Any]) -> JobHandle:
     """Read a job's id, or what `to_dict` returned, as it is or as JSON text."""
     if isinstance(saved, str):
         given = tidy(saved)
         saved = read_json(given) if given.startswith("{") else {"id": given}
-    if not isinstance(saved, Mapping) or not text(saved.get("id")):
+    if not isinstance(saved, Mapping) or not as_text(saved.get("id")):
         raise InputError("resume takes a job's id, or what receipt.to_dict() returned.")
     if saved.get("version", VERSION) not in range(1, VERSION + 1):
         raise InputError(
             f"The receipt has format {saved['version']!r}, and this release reads up to {VERSION}. "
             "Upgrade sume-typed-client."
         )
-    return Handle(
+    return JobHandle(
         id=saved["id"],
-        status_url=text(saved.get("status_url")),
-        idempotency_key=text(saved.get("idempotency_key")),
+        status_url=as_text(saved.get("status_url")),
+        idempotency_key=as_text(saved.get("idempotency_key")),
         idempotency_hit=saved.get("idempotency_hit") is True,
         raw=saved["raw"] if isinstance(saved.get("raw"), dict) else {},
     )

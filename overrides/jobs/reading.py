@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..money import MICROS
-from ..transport.faults import text
-from ..wire.call import dig
+from ..runtime.call import dig
+from ..transport.failures import as_text
 from .result import Artifact
 
 ENDINGS = ("completed", "failed", "canceled")
@@ -32,7 +32,7 @@ def find(reply: Any, *names: str) -> Any:
 
 
 def read_status(reply: Any) -> str:
-    status = (text(find(reply, "sume_status", "status", "state")) or "unknown").lower()
+    status = (as_text(find(reply, "sume_status", "status", "state")) or "unknown").lower()
     return _STATUSES.get(status, status)
 
 
@@ -62,14 +62,14 @@ def read_artifacts(reply: Any, *, is_job: bool) -> list[Artifact]:
 
 
 def to_artifact(item: dict[str, Any]) -> Artifact:
-    content_type, size = text(item.get("content_type")), item.get("size_bytes")
+    content_type, size = as_text(item.get("content_type")), item.get("size_bytes")
     return Artifact(
         url=item["url"],
-        id=text(item.get("id")),
-        type=text(item.get("type")) or (content_type and content_type.partition("/")[0]),
+        id=as_text(item.get("id")),
+        type=as_text(item.get("type")) or (content_type and content_type.partition("/")[0]),
         content_type=content_type,
         size_bytes=size if type(size) is int else None,
-        checksum_sha256=text(item.get("checksum_sha256")),
+        checksum_sha256=as_text(item.get("checksum_sha256")),
         is_poster=item.get("stage") == "poster",
         raw=item,
     )
@@ -81,7 +81,7 @@ def _files(value: Any, *, is_output: bool = False, depth: int = 0) -> Iterator[d
     if isinstance(value, list):
         for item in value:
             yield from _files(item, is_output=is_output, depth=depth + 1)
-    elif is_output and text(dig(value, "url")):
+    elif is_output and as_text(dig(value, "url")):
         yield value
     elif isinstance(value, dict):
         for name, item in value.items():

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import InputError
+from ..public import public
 from ..session import Session
-from .handle import Handle
+from .handle import JobHandle
+from .polling import cancel, wait
 from .result import Progress, Result
-from .watch import cancel, wait
 
 
-class _Bound(Handle):
-    def __init__(self, session: Session, handle: Handle) -> None:
+class _Bound(JobHandle):
+    def __init__(self, session: Session, handle: JobHandle) -> None:
         super().__init__(**vars(handle))
         self._session = session
 
@@ -24,6 +25,7 @@ class _Bound(Handle):
         )
 
 
+@public()
 class Receipt(_Bound):
     """A job or run that has been paid for."""
 
@@ -46,6 +48,7 @@ class Receipt(_Bound):
         return self._session.runner.run(cancel(self._session, self))
 
 
+@public()
 class AsyncReceipt(_Bound):
     """A job or run that has been paid for. See `Receipt`."""
 

@@ -1,12 +1,13 @@
 """What a wait reports, and what it ends with."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+from ..public import public
 
+
+@public()
 @dataclass(frozen=True, kw_only=True)
 class Artifact:
     """A file that a job made."""
@@ -23,6 +24,7 @@ class Artifact:
     raw: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
 
+@public()
 @dataclass(frozen=True, kw_only=True)
 class Progress:
     """What one poll saw."""
@@ -33,6 +35,7 @@ class Progress:
     queue_position: int | None = None
 
 
+@public()
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """A finished job or run."""

@@ -1,6 +1,6 @@
 """The free routes that the client calls by itself. Regeneration checks that they still exist."""
 
-from ..wire.call import Operation, Paging
+from ..runtime.call import Operation, Paging
 
 JOBS = Operation("GET", "/v1/jobs")
 JOB_PAGES = Paging(("data", "jobs"), ("data", "next_cursor"), "starting_after")

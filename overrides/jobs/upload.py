@@ -15,13 +15,13 @@ from typing import IO, TypeAlias
 import httpx
 
 from ..errors import InputError, TransferError
+from ..runtime.call import UNSET, Call, dig
 from ..session import Session
 from ..transport.api import USER_AGENT
-from ..transport.faults import text
+from ..transport.failures import as_text
 from ..transport.flow import Flow, Sleep, block, queue, send
 from ..transport.retries import Retries
 from ..transport.settings import secure_url
-from ..wire.call import UNSET, Call, dig
 from . import routes
 
 Uploadable: TypeAlias = "str | os.PathLike[str] | bytes | IO[bytes]"
@@ -78,13 +78,13 @@ def upload(
             "size_bytes": content.size,
             "filename": filename or UNSET,
         }
-        known = yield from session.ledger(lambda book: book.uploaded(content.digest))
+        known = yield from session.use_ledger(lambda ledger: ledger.uploaded(content.digest))
         if known and not refresh:
             return known
         url = yield from queue(_put(session, content, request), "files")
     return (
-        yield from session.ledger(
-            lambda book: book.remember_upload(content.digest, url, instead_of=known)
+        yield from session.use_ledger(
+            lambda ledger: ledger.remember_upload(content.digest, url, instead_of=known)
         )
     )
 
@@ -122,14 +122,14 @@ def _put(session: Session, content: _Content, request: dict[str, object]) -> Flo
     api, retries = session.api, Retries(session.api.max_retries)
     while True:
         ticket = dig((yield from api.json(Call(routes.UPLOAD_URL, body=request))), "data")
-        url, public_url = secure_url(dig(ticket, "upload_url")), text(dig(ticket, "public_url"))
+        url, public_url = secure_url(dig(ticket, "upload_url")), as_text(dig(ticket, "public_url"))
         if url is None or public_url is None:
             raise TransferError("Sume gave no https URL to upload to. Try again later.")
         given = ticket.get("upload_headers") or {}
         headers = httpx.Headers({"Host": url.netloc.decode(), "User-Agent": USER_AGENT})
         headers.update({name: str(value) for name, value in given.items()})
         headers["Content-Length"] = str(content.size)
-        method = text(ticket.get("upload_method")) or "PUT"
+        method = as_text(ticket.get("upload_method")) or "PUT"
         put = httpx.Request(method, url, headers=headers, stream=content, extensions=api.limits())
         try:
             response = yield from send(put)

@@ -1,7 +1,5 @@
 """Webhook events, and the proof that Sume sent them."""
 
-from __future__ import annotations
-
 import hmac
 import re
 import time
@@ -11,7 +9,8 @@ from typing import Any, Protocol
 import pydantic
 
 from ..errors import InputError, WebhookVerificationError
-from ..transport.faults import read_json
+from ..public import public
+from ..transport.failures import read_json
 from ..transport.settings import read_seconds, tidy
 from .reading import read_artifacts
 from .result import Artifact
@@ -26,6 +25,7 @@ class Headers(Protocol):
     def items(self) -> Iterable[tuple[Any, Any]]: ...
 
 
+@public()
 class WebhookEvent(pydantic.BaseModel):
     """A verified event. Delivery repeats, so deduplicate on `job_id`."""
 
@@ -57,6 +57,7 @@ class WebhookEvent(pydantic.BaseModel):
         return read_artifacts({"result": self.payload}, is_job=True)
 
 
+@public()
 def verify_webhook(
     body: bytes | str,
     headers: Headers,

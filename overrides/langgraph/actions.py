@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from langchain_core.messages import ToolCall
 
 from ..errors import BadRequestError, InputError, JobFailedError, NotFoundError, WaitTimeoutError
-from ..jobs.handle import Handle
+from ..jobs.handle import JobHandle
+from ..jobs.polling import wait
 from ..jobs.result import Progress
-from ..jobs.watch import wait
-from ..paid.price import Quote
-from ..paid.purchase import buy
+from ..paid.pricing import Price
+from ..paid.submit import buy
 from ..session import Session
 from ..transport.flow import Flow
 from . import approval, replies
@@ -69,7 +69,7 @@ def generate(offer: Offer, timeout: float | None, use: Use) -> Flow[Reply]:
 def get_result(session: Session, validator: Validator, timeout: float, use: Use) -> Flow[Reply]:
     wanted = validator.read(use.call["args"])["id"]
     known = next((r for r in use.branch.records if r["id"].lower() == wanted.lower()), None)
-    handle = to_handle(known) if known else Handle(id=wanted)
+    handle = to_handle(known) if known else JobHandle(id=wanted)
     try:
         reply = yield from _follow(session, handle, timeout, use)
     except (BadRequestError, InputError, NotFoundError):
@@ -81,7 +81,7 @@ def get_result(session: Session, validator: Validator, timeout: float, use: Use)
     return reply
 
 
-def _get_approval(offer: Offer, order: Order, price: Quote, use: Use) -> Flow[None]:
+def _get_approval(offer: Offer, order: Order, price: Price, use: Use) -> Flow[None]:
     key, answers = order.intent.key, use.answers
     if key in approval.denied(use.branch):
         answers = {key: False}
@@ -101,7 +101,7 @@ def _get_approval(offer: Offer, order: Order, price: Quote, use: Use) -> Flow[No
 
 
 def _follow(
-    session: Session, handle: Handle, timeout: float, use: Use, *, is_repeat: bool = False
+    session: Session, handle: JobHandle, timeout: float, use: Use, *, is_repeat: bool = False
 ) -> Flow[Reply]:
     def report(progress: Progress) -> None:
         use.announce("sume_progress", **asdict(progress))

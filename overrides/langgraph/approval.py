@@ -17,7 +17,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
 from ..money import to_usd
-from ..paid.price import Quote, quote
+from ..paid.pricing import Price, check_price
 from ..session import Session
 from ..transport.api import logger
 from ..transport.flow import Flow, gather
@@ -35,15 +35,15 @@ _HOW = "Resume with {key: True} for each call that may be bought, and {key: Fals
 _ASKING = threading.Lock()
 
 
-def quote_if_new(offer: Offer, order: Order) -> Flow[Quote | None]:
+def quote_if_new(offer: Offer, order: Order) -> Flow[Price | None]:
     """What has been bought, or may have been, needs neither a price nor an approval."""
-    claim = yield from offer.session.ledger(lambda book: book.find(order.intent.key))
+    claim = yield from offer.session.use_ledger(lambda ledger: ledger.find(order.intent.key))
     if claim and claim.state != "refused":
         return None
-    return (yield from quote(offer.session, order.intent))
+    return (yield from check_price(offer.session, order.intent))
 
 
-def needs_approval(offer: Offer, price: Quote) -> bool:
+def needs_approval(offer: Offer, price: Price) -> bool:
     limit = offer.approve_above_micros
     return limit is not None and (price.micros > limit or price.basis == "unpriced")
 

@@ -8,8 +8,9 @@ from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
 
+from ..public import public
+from ..runtime.call import Usd
 from ..transport.flow import Flow
-from ..wire.call import Usd
 from .approval import Answers, ask, asking_session
 from .branch import Branch
 from .offer import Cap
@@ -26,6 +27,7 @@ class SumeAgentState(AgentState[Any], SumeChannels):
     sume_approvals: NotRequired[Annotated[Answers, PrivateStateAttr]]
 
 
+@public("sume_client.langgraph")
 class SumeMiddleware(AgentMiddleware[SumeAgentState, Any]):
     """
     Gives an agent the tools of `sume_tools`, whose arguments it takes, and `SumeState`'s channels.

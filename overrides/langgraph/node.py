@@ -8,12 +8,14 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.prebuilt import ToolNode
 from langgraph.runtime import Runtime
 
+from ..public import public
 from ..transport.flow import Flow
 from .approval import Answers, ask, asking_session
 from .branch import Branch
 from .tool import Handover, offers_of
 
 
+@public("sume_client.langgraph")
 class SumeToolNode(ToolNode):
     """
     A drop-in for `ToolNode`, for Sume's tools and any others.

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from langchain_core.messages import ToolCall
 
-from ..client.capture import PaidMethod
+from ..client.paid_method import PaidMethod
 from ..errors import InputError, SpendCapError
 from ..money import to_micros
-from ..paid.intent import Intent, make_intent, read_cap
+from ..paid.prepare import Intent, prepare, read_cap
+from ..runtime.call import CAP_FIELD, Call, PaidOptions, Usd
 from ..transport.settings import read_name
-from ..wire.call import CAP_FIELD, Call, Terms, Usd
 from .arguments import ANOTHER_TAKE, field_names, is_hosts, parameters
 from .branch import Branch
 from .replies import Refusal, brief
@@ -71,7 +71,7 @@ class Offer:
         def intent_of(number: int) -> Intent:
             take = read_name(name_take(number, branch.label), "sume_take")
             try:
-                return make_intent(self.session, request, terms._replace(take=take))
+                return prepare(self.session, request, terms._replace(take=take))
             except (InputError, SpendCapError) as error:  # the terms are checked, so it is the body
                 raise Refusal(brief(error)) from error
 
@@ -90,7 +90,7 @@ class Offer:
             raise Refusal(f"Leave out {', '.join(hosts)}: only the host can set that.")
         return arguments, wants_another
 
-    def _capture(self, branch: Branch, arguments: dict[str, Any]) -> tuple[Call, Terms]:
+    def _capture(self, branch: Branch, arguments: dict[str, Any]) -> tuple[Call, PaidOptions]:
         if branch.state is None and "langgraph_node" in branch.config.get("metadata", {}):
             raise InputError(
                 f"{self.name} was invoked by a node of your own, so it cannot see the business id "
@@ -108,7 +108,7 @@ class Offer:
             "business_id": branch.business_id,
             "allow_unpriced": self._allow_unpriced,
         }
-        return self._method.capture({**arguments, **self._fixed, **terms})
+        return self._method.build({**arguments, **self._fixed, **terms})
 
     def _twins(self, branch: Branch, call: ToolCall) -> tuple[list[bool], int]:
         """Return `another_take` for each such call in the message, and the place of this one."""

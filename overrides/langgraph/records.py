@@ -8,7 +8,7 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict  # the only kind that pydantic reads on Python 3.11
 
 from ..errors import InputError
-from ..jobs.handle import Handle
+from ..jobs.handle import JobHandle
 from ..jobs.result import Result
 from ..ledger.keys import first_key
 
@@ -41,7 +41,7 @@ class Generation(TypedDict):
     turn: NotRequired[str]
 
 
-def make_record(handle: Handle, status: str, result: Result | None = None) -> Generation:
+def make_record(handle: JobHandle, status: str, result: Result | None = None) -> Generation:
     key = handle.idempotency_key
     record = Generation(
         sume_version=VERSION,
@@ -55,8 +55,8 @@ def make_record(handle: Handle, status: str, result: Result | None = None) -> Ge
     return record
 
 
-def to_handle(record: Generation) -> Handle:
-    return Handle(
+def to_handle(record: Generation) -> JobHandle:
+    return JobHandle(
         id=record["id"], status_url=record.get("status_url"), idempotency_key=record["key"]
     )
 

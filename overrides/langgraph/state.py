@@ -9,8 +9,9 @@ from langgraph.graph.message import add_messages
 from typing_extensions import TypedDict
 
 from ..errors import InputError
-from ..jobs.handle import Handle
+from ..jobs.handle import JobHandle
 from ..jobs.result import Result
+from ..public import public
 from .records import SUBMITTED, Generation, make_record, merge
 
 T = TypeVar("T")
@@ -38,28 +39,31 @@ class SumeChannels(TypedDict):
     ]
 
 
+@public("sume_client.langgraph")
 class SumeState(SumeChannels):
     """`MessagesState`, with records that trimming and summarising cannot erase."""
 
     messages: Annotated[list[AnyMessage], add_messages]
 
 
+@public("sume_client.langgraph")
 def sume_start_turn(state: object) -> dict[str, str]:
     """The entry node of a graph on `SumeState`: from here on, an old request is a new wish."""
     # Not a count, which would start again wherever a history is passed in without its state.
     return {"sume_turn": secrets.token_hex(6)}
 
 
-def sume_record(outcome: Handle | Result) -> dict[str, list[Generation]]:
+@public("sume_client.langgraph")
+def sume_record(outcome: JobHandle | Result) -> dict[str, list[Generation]]:
     """Return the `SumeState` update for a receipt or a result, as a few fields of plain JSON."""
-    if isinstance(outcome, Handle):
+    if isinstance(outcome, JobHandle):
         return {"sume_generations": [make_record(outcome, SUBMITTED)]}
     if not isinstance(outcome, Result):
         raise InputError(
             f"sume_record takes a receipt or a result, not a {type(outcome).__name__}. With "
             "AsyncSume, await the call first."
         )
-    handle = Handle(
+    handle = JobHandle(
         id=outcome.id, status_url=outcome.status_url, idempotency_key=outcome.idempotency_key
     )
     return {"sume_generations": [make_record(handle, outcome.status, outcome)]}

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.tools import BaseTool
 
 from ..client.base import BaseClient
-from ..client.capture import PaidMethod
+from ..client.paid_method import PaidMethod
 from ..errors import InputError
+from ..public import public
+from ..runtime.call import Usd
 from ..transport.settings import read_seconds
-from ..wire.call import Usd
 from .actions import generate, get_result
 from .arguments import describe, object_of
 from .offer import Cap, Offer
@@ -33,6 +34,7 @@ _USUAL = {
 _LONGEST_NAME = 64
 
 
+@public("sume_client.langgraph")
 def sume_tools(
     sume: Sume | AsyncSume,
     *,
@@ -68,6 +70,7 @@ def sume_tools(
     return [*paid, getter]
 
 
+@public("sume_client.langgraph")
 def sume_tool(
     method: Callable[..., Any],
     *,

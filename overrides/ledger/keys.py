@@ -13,8 +13,8 @@ import hashlib
 import re
 
 from ..errors import InputError
-from ..wire.canonical import canonical
-from ..wire.encoding import Encoded
+from ..runtime.canonical import canonical
+from ..runtime.encoding import Encoded
 from .records import Claim
 
 VERSION = 1

@@ -1,16 +1,16 @@
 """What the ledger remembers. The fields of `Claim` and `Account` are a stored format."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal, TypeAlias
 
 from ..money import to_usd
+from ..public import public
 
 State: TypeAlias = Literal["open", "accepted", "refused"]
 
 
+@public()
 @dataclass(kw_only=True)
 class Claim:
     """
@@ -84,6 +84,7 @@ class Account:
     settled_micros: int = 0
 
 
+@public()
 @dataclass(frozen=True, kw_only=True)
 class Spend:
     """What one business id has spent, and may still spend."""

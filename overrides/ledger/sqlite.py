@@ -72,5 +72,5 @@ class SqliteStore(SqlStore[sqlite3.Connection]):
         return bool(self._run(connection, "PRAGMA table_info(sume_ledger_version)"))
 
     def _weaknesses(self, connection: sqlite3.Connection) -> list[str]:
-        [(verdict,)] = self._run(connection, "PRAGMA quick_check(1)")
-        return [] if verdict == "ok" else [f"The file is damaged ({verdict}). Restore it."]
+        [(decision,)] = self._run(connection, "PRAGMA quick_check(1)")
+        return [] if decision == "ok" else [f"The file is damaged ({decision}). Restore it."]

@@ -10,22 +10,22 @@ from typing import Any
 
 from ..errors import APIConnectionError, APIError, OutcomeUnknownError, SumeError
 from ..jobs import routes
-from ..jobs.handle import Handle, from_reply
+from ..jobs.handle import JobHandle, from_reply
+from ..jobs.polling import JobPoller
 from ..jobs.reading import read_status
-from ..jobs.watch import Watch
 from ..ledger.keys import has_own_key
 from ..ledger.records import Claim
+from ..runtime.call import Call, dig
 from ..session import Session
-from ..transport.faults import read_json, text
+from ..transport.failures import as_text, read_json
 from ..transport.flow import Flow, gather
 from ..transport.sources import Pages
-from ..wire.call import Call, dig
 
 #: How many pages of 100 jobs a search reads.
 MAX_PAGES = 200
 
 
-def recorded(claim: Claim) -> Handle:
+def recorded(claim: Claim) -> JobHandle:
     return from_reply(read_json(claim.reply or ""), claim.sent_key, repeat=True)
 
 
@@ -68,8 +68,8 @@ def search(session: Session, claims: Sequence[Claim]) -> Flow[dict[str, dict[str
         if not wanted or (jobs := (yield from pages.more())) is None:
             break
         for job in jobs:
-            key = text(dig(job, "idempotency_key"))
-            if key in wanted and text(job.get("id")):
+            key = as_text(dig(job, "idempotency_key"))
+            if key in wanted and as_text(job.get("id")):
                 found[wanted[key]] = job
                 if not _may_be_a_refusal(job):
                     del wanted[key]
@@ -90,13 +90,13 @@ def adopt(session: Session, claim: Claim, data: dict[str, Any]) -> Flow[Claim]:
     """Record a receipt whose `data` came from the job list or from an operator."""
     reply = {"data": data}
     job_id = from_reply(reply, claim.key).id
-    return session.ledger(lambda book: book.accept(claim, job_id, json.dumps(reply)))
+    return session.use_ledger(lambda ledger: ledger.accept(claim, job_id, json.dumps(reply)))
 
 
 def reconcile(session: Session, claims: Sequence[Claim]) -> Flow[None]:
     """Adopt the listed jobs of claims that lack one, and settle those whose job has ended."""
-    now = yield from session.ledger(lambda book: book.now())
-    lost = [claim for claim in claims if session.book.is_old(claim, now) or claim.is_nameless]
+    now = yield from session.use_ledger(lambda ledger: ledger.now())
+    lost = [claim for claim in claims if session.ledger.is_old(claim, now) or claim.is_nameless]
     accepted = [claim for claim in claims if claim.state == "accepted" and not claim.is_settled]
     with suppress(APIError, APIConnectionError):
         # No job is adopted under a caller's own key, so the list is not read for one.
@@ -110,4 +110,4 @@ def reconcile(session: Session, claims: Sequence[Claim]) -> Flow[None]:
 def _look(session: Session, claim: Claim) -> Flow[None]:
     # A poll settles what has ended. Whatever it cannot learn about keeps its hold.
     with suppress(SumeError):
-        yield from Watch(session, recorded(claim), None).poll()
+        yield from JobPoller(session, recorded(claim), None).poll()

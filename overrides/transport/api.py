@@ -11,9 +11,9 @@ from typing import Any
 import httpx
 
 from ..errors import InputError, SpendCapError
-from ..wire.call import Call, Operation
-from ..wire.encoding import Encoded, encode
-from .faults import Fault, error_reply, no_reply, unreadable
+from ..runtime.call import Call, Operation
+from ..runtime.encoding import Encoded, encode
+from .failures import SendFailure, error_reply, no_reply, unreadable
 from .flow import Flow, Sleep, T, queue, send
 from .retries import Retries
 from .settings import read_api_key, read_base_url, read_seconds, secure_url
@@ -72,7 +72,7 @@ class Api:
 
     def attempt(
         self, operation: Operation, request: httpx.Request, number: int = 1, *, stream: bool = False
-    ) -> Flow[httpx.Response | Fault]:
+    ) -> Flow[httpx.Response | SendFailure]:
         """Send once."""
         try:
             response = yield from send(request, stream=stream)
@@ -107,7 +107,7 @@ class Api:
                     return parse(reply)
                 except (ValueError, RecursionError):
                     reply = unreadable(operation, reply)
-            may_retry = reply.passing and (resendable or reply.harmless)
+            may_retry = reply.retryable and (resendable or reply.had_no_effect)
             pause = retries.pause(reply.retry_after) if may_retry else None
             if pause is None:
                 raise reply.error

@@ -10,7 +10,21 @@ from typing import Any
 
 import httpx
 
-from .flow import Await, Block, Close, Effect, Flow, Gather, Queue, Read, Send, Sleep, Source, T
+from .flow import (
+    Await,
+    Block,
+    Close,
+    Effect,
+    Flow,
+    Gather,
+    InThread,
+    Queue,
+    Read,
+    Send,
+    Sleep,
+    Source,
+    T,
+)
 from .pool import Pool
 
 #: How many flows each line lets in at once.
@@ -71,6 +85,9 @@ class AsyncRunner:
                     return await self.run(flow)
             case Block(work):
                 return await _in_thread(work)
+            case InThread(work, submit, timeout):
+                async with asyncio.timeout(timeout):
+                    return await asyncio.shield(asyncio.wrap_future(submit(work)))
             case Sleep(seconds):
                 return await asyncio.sleep(seconds)
             case Read(body):

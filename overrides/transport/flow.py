@@ -6,9 +6,12 @@ outcome, or thrown the error. `runner.py` does it by blocking and `async_runner.
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import httpx
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 T = TypeVar("T")
 
@@ -49,6 +52,17 @@ class Block(NamedTuple):
     work: Callable[[], Any]
 
 
+class InThread(NamedTuple):
+    """
+    Gives what `work` returns. The async runner hands it to `submit` and does not wait for it once
+    the task is cancelled or `timeout` has passed, when it raises `TimeoutError`. The work goes on.
+    """
+
+    work: Callable[[], Any]
+    submit: Callable[[Callable[[], Any]], Future[Any]]
+    timeout: float
+
+
 class Await(NamedTuple):
     """What a caller's async callback returned."""
 
@@ -68,7 +82,7 @@ class Gather(NamedTuple):
     flows: Sequence[Flow[Any]]
 
 
-Effect: TypeAlias = Send | Read | Close | Sleep | Block | Await | Queue | Gather
+Effect: TypeAlias = Send | Read | Close | Sleep | Block | InThread | Await | Queue | Gather
 Flow: TypeAlias = Generator[Effect, Any, T]
 
 

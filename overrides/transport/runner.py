@@ -10,7 +10,21 @@ from typing import Any
 import httpx
 
 from ..errors import InputError
-from .flow import Await, Block, Close, Effect, Flow, Gather, Queue, Read, Send, Sleep, Source, T
+from .flow import (
+    Await,
+    Block,
+    Close,
+    Effect,
+    Flow,
+    Gather,
+    InThread,
+    Queue,
+    Read,
+    Send,
+    Sleep,
+    Source,
+    T,
+)
 from .pool import Pool
 
 THREADS = 16
@@ -52,7 +66,7 @@ class Runner:
                 return self._send(request, stream)
             case Queue(flow):
                 return self.run(flow)
-            case Block(work):
+            case Block(work) | InThread(work):
                 return work()
             case Sleep(seconds):
                 return time.sleep(seconds)

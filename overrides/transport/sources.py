@@ -7,9 +7,9 @@ from typing import Any, Generic
 
 import httpx
 
-from ..wire.call import Call, Operation, Paging, dig
+from ..runtime.call import Call, Operation, Paging, dig
 from .api import Api, logger
-from .faults import no_reply
+from .failures import no_reply
 from .flow import Body, Close, Flow, Read, T
 
 

@@ -3,7 +3,7 @@
 
 from typing import TYPE_CHECKING
 
-from sume_client.overrides.wire.lazy import lazy_exports
+from sume_client.overrides.runtime.lazy import lazy_exports
 
 __all__ = [
     "AgentCompletionsCreateData",

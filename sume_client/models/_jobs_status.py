@@ -6,8 +6,8 @@ from __future__ import annotations
 from typing import Literal
 
 from sume_client import models as _models
-from sume_client.overrides.wire.call import UNSET, Unset
-from sume_client.overrides.wire.models import Model, model
+from sume_client.overrides.runtime.call import UNSET, Unset
+from sume_client.overrides.runtime.models import Model, model
 
 
 @model

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from sume_client.overrides.wire.models import Model, model
+from sume_client.overrides.runtime.models import Model, model
 
 
 @model

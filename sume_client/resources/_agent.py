@@ -9,13 +9,13 @@ from functools import cached_property
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
 from sume_client.overrides.jobs.receipt import AsyncReceipt, Receipt
-from sume_client.overrides.wire.call import (
+from sume_client.overrides.runtime.call import (
     Call,
     Operation,
-    Terms,
+    PaidOptions,
     Usd,
 )
-from sume_client.overrides.wire.resource import Resource
+from sume_client.overrides.runtime.resource import Resource
 
 
 class AgentResource(Resource[SyncClient]):
@@ -66,7 +66,9 @@ class AgentCompletionsResource(Resource[SyncClient]):
                 extra_body=extra_body,
                 timeout=timeout,
             ),
-            Terms(generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
         )
 
 
@@ -118,5 +120,7 @@ class AsyncAgentCompletionsResource(Resource[AsyncClient]):
                 extra_body=extra_body,
                 timeout=timeout,
             ),
-            Terms(generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
         )

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, Literal
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
 from sume_client.overrides.jobs.receipt import AsyncReceipt, Receipt
-from sume_client.overrides.wire.call import (
+from sume_client.overrides.runtime.call import (
     UNSET,
     Call,
     Operation,
-    Terms,
+    PaidOptions,
     Unset,
     Usd,
 )
-from sume_client.overrides.wire.lazy import LazyModule
-from sume_client.overrides.wire.resource import Resource
+from sume_client.overrides.runtime.lazy import LazyModule
+from sume_client.overrides.runtime.resource import Resource
 
 if TYPE_CHECKING:
     from sume_client import models as _models
@@ -110,7 +110,9 @@ class ImageRouterResource(Resource[SyncClient]):
                 extra_body=extra_body,
                 timeout=timeout,
             ),
-            Terms(generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
         )
 
 
@@ -198,5 +200,7 @@ class AsyncImageRouterResource(Resource[AsyncClient]):
                 extra_body=extra_body,
                 timeout=timeout,
             ),
-            Terms(generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
         )

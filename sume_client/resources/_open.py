@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
-from sume_client.overrides.wire import replies as _replies
-from sume_client.overrides.wire.call import (
+from sume_client.overrides.runtime import replies as _replies
+from sume_client.overrides.runtime.call import (
     Call,
     Operation,
 )
-from sume_client.overrides.wire.lazy import LazyModule
-from sume_client.overrides.wire.resource import Resource
+from sume_client.overrides.runtime.lazy import LazyModule
+from sume_client.overrides.runtime.resource import Resource
 
 if TYPE_CHECKING:
     from sume_client import models as _models

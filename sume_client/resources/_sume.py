@@ -9,15 +9,15 @@ from functools import cached_property
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
 from sume_client.overrides.jobs.receipt import AsyncReceipt, Receipt
-from sume_client.overrides.wire.call import (
+from sume_client.overrides.runtime.call import (
     UNSET,
     Call,
     Operation,
-    Terms,
+    PaidOptions,
     Unset,
     Usd,
 )
-from sume_client.overrides.wire.resource import Resource
+from sume_client.overrides.runtime.resource import Resource
 
 
 class SumeResource(Resource[SyncClient]):
@@ -99,7 +99,9 @@ class SumeRemixMotionTransferResource(Resource[SyncClient]):
                 extra_body=extra_body,
                 timeout=timeout,
             ),
-            Terms(generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
         )
 
 
@@ -156,7 +158,9 @@ class SumeRemixObjectSwapResource(Resource[SyncClient]):
                 extra_body=extra_body,
                 timeout=timeout,
             ),
-            Terms(generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
         )
 
 
@@ -213,7 +217,9 @@ class SumeRemixRestyleResource(Resource[SyncClient]):
                 extra_body=extra_body,
                 timeout=timeout,
             ),
-            Terms(generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
         )
 
 
@@ -296,7 +302,9 @@ class AsyncSumeRemixMotionTransferResource(Resource[AsyncClient]):
                 extra_body=extra_body,
                 timeout=timeout,
             ),
-            Terms(generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
         )
 
 
@@ -353,7 +361,9 @@ class AsyncSumeRemixObjectSwapResource(Resource[AsyncClient]):
                 extra_body=extra_body,
                 timeout=timeout,
             ),
-            Terms(generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
         )
 
 
@@ -410,5 +420,7 @@ class AsyncSumeRemixRestyleResource(Resource[AsyncClient]):
                 extra_body=extra_body,
                 timeout=timeout,
             ),
-            Terms(generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
         )

@@ -9,15 +9,15 @@ from typing import Any, Literal
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
 from sume_client.overrides.jobs.receipt import AsyncReceipt, Receipt
-from sume_client.overrides.wire.call import (
+from sume_client.overrides.runtime.call import (
     UNSET,
     Call,
     Operation,
-    Terms,
+    PaidOptions,
     Unset,
     Usd,
 )
-from sume_client.overrides.wire.resource import Resource
+from sume_client.overrides.runtime.resource import Resource
 
 
 class VideoRouterResource(Resource[SyncClient]):
@@ -105,7 +105,9 @@ class VideoRouterResource(Resource[SyncClient]):
                 extra_body=extra_body,
                 timeout=timeout,
             ),
-            Terms(generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
         )
 
 
@@ -194,5 +196,7 @@ class AsyncVideoRouterResource(Resource[AsyncClient]):
                 extra_body=extra_body,
                 timeout=timeout,
             ),
-            Terms(generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
         )

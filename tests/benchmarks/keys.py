@@ -1,8 +1,8 @@
 """How the cost of a key grows with the body."""
 
 from sume_client.overrides.ledger.keys import request_digest
-from sume_client.overrides.wire.call import Call, Operation
-from sume_client.overrides.wire.encoding import encode
+from sume_client.overrides.runtime.call import Call, Operation
+from sume_client.overrides.runtime.encoding import encode
 from tests.benchmarks.rounds import interleave, seconds_each, show
 
 SIZES = {"1 KB": 1_000, "100 KB": 100_000, "1 MB": 1_000_000}

@@ -77,7 +77,7 @@ def test_a_clone_without_symlinks(project):
 @pytest.mark.parametrize(
     ("name", "addition", "message"),
     [
-        ("overrides/wire/models.py", "raise KeyError('broken')", "does not import.*broken"),
+        ("overrides/runtime/models.py", "raise KeyError('broken')", "does not import.*broken"),
         ("overrides/client/sync.py", "SyncClient.voices = 1", "`voices` would hide a hand-written"),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from openapi_schema_validator import OAS30Validator, oas30_format_checker
 
-from sume_client.overrides.fake import bodies
+from sume_client.overrides.testing import bodies
 
 CODEGEN = Path(__file__).parents[2] / "codegen"
 CLIP = {"video_url": "https://example.test/a.mp4", "preset_id": "toy"}

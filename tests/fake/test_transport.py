@@ -3,7 +3,7 @@ import asyncio
 import httpx
 import pytest
 
-from sume_client.overrides.fake.service import FakeSume
+from sume_client.overrides.testing.service import FakeSume
 
 
 @pytest.fixture

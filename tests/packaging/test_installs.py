@@ -75,7 +75,7 @@ def test_the_wheel_holds_one_typed_package(repository, tmp_path):
     assert {name.partition("/")[0] for name in names if ".dist-info/" not in name} == {
         "sume_client"
     }
-    assert {"sume_client/py.typed", "sume_client/overrides/paid/purchase.py"} <= set(names)
+    assert {"sume_client/py.typed", "sume_client/overrides/paid/submit.py"} <= set(names)
 
 
 def test_with_no_extras(repository, tmp_path):

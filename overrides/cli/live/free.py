@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ...errors import NotFoundError
 from ...money import to_usd
-from ...wire.call import dig
+from ...runtime.call import dig
 from ..target import list_one_job
 from .findings import FREE, Findings
 from .offers import Offer, read_offers

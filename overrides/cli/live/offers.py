@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ...money import read_micros
-from ...transport.faults import text
-from ...wire.call import dig
+from ...runtime.call import dig
+from ...transport.failures import as_text
 
 
 class Offer(NamedTuple):
@@ -33,7 +33,7 @@ def read_offers(catalog: Any) -> list[Offer]:
 
 
 def _offer(row: Any) -> Iterator[Offer]:
-    model = text(dig(row, "id"))
+    model = as_text(dig(row, "id"))
     from_text = dig(row, "capabilities", "text_to_image") is not False
     priced = [
         (micros, option)
@@ -42,7 +42,9 @@ def _offer(row: Any) -> Iterator[Offer]:
     ]
     if model and dig(row, "kind") == "image" and from_text and priced:
         micros, option = min(priced, key=lambda pair: pair[0])
-        tier = {name: option[name] for name in ("resolution", "quality") if text(option.get(name))}
+        tier = {
+            name: option[name] for name in ("resolution", "quality") if as_text(option.get(name))
+        }
         top = read_micros(dig(row, "pricing", "to_usd")) or 0
         yield Offer(model, tier, micros, max(top, *(price for price, _ in priced)))
 

@@ -12,7 +12,7 @@ from ...errors import IdempotencyConflictError
 from ...jobs.receipt import Receipt
 from ...jobs.result import Result
 from ...money import read_micros, to_micros, to_usd
-from ...wire.call import dig
+from ...runtime.call import dig
 from .findings import PAID, Findings
 from .meter import Meter, whole_cents
 from .offers import Offer

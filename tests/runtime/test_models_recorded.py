@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sume_client import _snapshot, models
-from sume_client.overrides.wire.models import Model
+from sume_client.overrides.runtime.models import Model
 
 MODELS = {
     "error": "ErrorReply",

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import IO, Any, Final, NamedTuple, TypeAlias
 
+from ..public import public
+
 CAP_FIELD: Final = "generation_spend_cap_usd"
 
 Usd: TypeAlias = int | float | Decimal
@@ -15,6 +17,7 @@ Content: TypeAlias = bytes | IO[bytes]
 FilePart: TypeAlias = Content | tuple[str, Content] | tuple[str, Content, str]
 
 
+@public()
 class Unset(enum.Enum):
     """The type of `UNSET`: a field that was left out, which is not the same as a null."""
 
@@ -63,7 +66,7 @@ class Call(NamedTuple):
     timeout: float | None = None
 
 
-class Terms(NamedTuple):
+class PaidOptions(NamedTuple):
     """The arguments that every paid call adds."""
 
     cap: Usd

@@ -7,38 +7,41 @@ from typing import Any, get_args
 
 from ..errors import InputError
 from ..jobs import routes
-from ..ledger.book import Book
 from ..ledger.records import Claim, Spend, State
+from ..ledger.state_machine import LedgerStateMachine
 from ..money import read_budget
+from ..runtime.call import Call, Usd, dig
 from ..session import Session
 from ..transport.flow import Flow
 from ..transport.settings import read_name, read_seconds
-from ..wire.call import Call, Usd, dig
 from .recovery import adopt, reconcile
 
 
 def set_budget(session: Session, business_id: str, usd: Usd | None) -> Flow[None]:
     name, micros = read_name(business_id, "business_id"), None if usd is None else read_budget(usd)
-    return session.ledger(lambda book: book.set_budget(name, micros))
+    return session.use_ledger(lambda ledger: ledger.set_budget(name, micros))
 
 
 def spend(session: Session, business_id: str) -> Flow[Spend]:
-    return session.ledger(lambda book: book.spend(read_name(business_id, "business_id")))
+    return session.use_ledger(lambda ledger: ledger.spend(read_name(business_id, "business_id")))
 
 
 def claims(session: Session, state: State | None, business_id: str | None) -> Flow[list[Claim]]:
     if state not in (None, *get_args(State)):
         raise InputError(f"state must be one of {', '.join(get_args(State))}, not {state!r}.")
     name = None if business_id is None else read_name(business_id, "business_id")
-    found = yield from session.ledger(Book.claims)
+    found = yield from session.use_ledger(LedgerStateMachine.claims)
     return [c for c in found if state in (None, c.state) and name in (None, c.business_id)]
 
 
 def find(session: Session, key: str) -> Flow[Claim | None]:
     name = read_name(key, "key")
-    if claim := (yield from session.ledger(lambda book: book.find(name))):
+    if claim := (yield from session.use_ledger(lambda ledger: ledger.find(name))):
         return claim
-    return next((c for c in (yield from session.ledger(Book.claims)) if c.job_id == name), None)
+    return next(
+        (c for c in (yield from session.use_ledger(LedgerStateMachine.claims)) if c.job_id == name),
+        None,
+    )
 
 
 def refresh(session: Session, business_id: str | None) -> Flow[None]:
@@ -61,7 +64,7 @@ def resolve(
     if job_id is not None:
         data = yield from _identify(session, claim, read_name(job_id, "job_id"), status_url)
         return (yield from adopt(session, claim, data))
-    resolved = yield from session.ledger(lambda book: book.abandon(claim))
+    resolved = yield from session.use_ledger(lambda ledger: ledger.abandon(claim))
     if resolved.state != "refused":
         raise InputError("A worker is sending this claim, or has just done so. Look at it again.")
     return resolved
@@ -84,9 +87,9 @@ def _identify(
 def prune(session: Session, older_than: timedelta, dry_run: bool) -> Flow[list[Claim]]:
     age = read_seconds(older_than, "older_than", zero=True)
 
-    def work(book: Book) -> list[Claim]:
-        now = book.now()
-        old = [c for c in book.claims() if c.state != "open" and now - c.created_at >= age]
-        return [claim for claim in old if dry_run or book.forget(claim)]
+    def work(ledger: LedgerStateMachine) -> list[Claim]:
+        now = ledger.now()
+        old = [c for c in ledger.claims() if c.state != "open" and now - c.created_at >= age]
+        return [claim for claim in old if dry_run or ledger.forget(claim)]
 
-    return session.ledger(work)
+    return session.use_ledger(work)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
+from ..public import public
 from . import bodies
 from .accounts import SpendLimit
 from .api import Api
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _WORKSPACE = "default"
 
 
+@public("sume_client.testing")
 @dataclass(kw_only=True, eq=False, repr=False)
 class FakeSume(Settings):
     """

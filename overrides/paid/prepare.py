@@ -10,10 +10,10 @@ from ..errors import InputError, SpendCapError
 from ..ledger.keys import make_key, read_own_key, request_digest
 from ..ledger.records import Claim
 from ..money import MAX_USD, to_micros
+from ..runtime.call import CAP_FIELD, UNSET, Call, PaidOptions
+from ..runtime.encoding import Encoded, encode, whole_body
 from ..session import Session
 from ..transport.settings import read_name, read_seconds
-from ..wire.call import CAP_FIELD, UNSET, Call, Terms
-from ..wire.encoding import Encoded, encode, whole_body
 
 
 class Intent(NamedTuple):
@@ -32,10 +32,10 @@ class Intent(NamedTuple):
         return self.claim.key
 
 
-def make_intent(session: Session, call: Call, terms: Terms) -> Intent:
+def prepare(session: Session, call: Call, terms: PaidOptions) -> Intent:
     cap_micros = read_cap(terms.cap)
     business_id = None if terms.business_id is None else read_name(terms.business_id, "business_id")
-    if business_id is None and session.book.budget_micros is not None:
+    if business_id is None and session.ledger.budget_micros is not None:
         raise InputError("The client has a budget_usd, so a paid call needs a business_id=.")
     if not isinstance(terms.allow_unpriced, bool):
         raise InputError(f"allow_unpriced must be True or False, not {terms.allow_unpriced!r}.")

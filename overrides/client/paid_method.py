@@ -7,19 +7,19 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from ..errors import InputError
+from ..runtime.call import CAP_FIELD, Call, PaidOptions
 from ..session import Session
-from ..wire.call import CAP_FIELD, Call, Terms
 
 
 class _Captured(Exception):
-    def __init__(self, call: Call, terms: Terms) -> None:
+    def __init__(self, call: Call, terms: PaidOptions) -> None:
         self.call, self.terms = call, terms
 
 
 class _Recorder:
     """Stands in for the client."""
 
-    def _submit(self, call: Call, terms: Terms) -> NoReturn:
+    def _submit(self, call: Call, terms: PaidOptions) -> NoReturn:
         raise _Captured(call, terms)
 
 
@@ -37,7 +37,7 @@ class PaidMethod:
         self.session: Session = owner._client._session
         self._method = getattr(type(owner)(_Recorder()), method.__name__)
 
-    def capture(self, arguments: Mapping[str, Any]) -> tuple[Call, Terms]:
+    def build(self, arguments: Mapping[str, Any]) -> tuple[Call, PaidOptions]:
         """Return what the method would submit. Path parameters are given by name too."""
         named = dict(arguments)
         parameters = self._signature.parameters.values()

@@ -17,14 +17,14 @@ from ..errors import (
     WaitTimeoutError,
 )
 from ..money import to_usd
+from ..runtime.call import Call, Operation, dig
 from ..session import Session
-from ..transport.faults import seconds, text
+from ..transport.failures import as_seconds, as_text
 from ..transport.flow import Await, Flow, Sleep
 from ..transport.retries import backoff
 from ..transport.settings import read_seconds
-from ..wire.call import Call, Operation, dig
 from . import routes
-from .handle import Handle
+from .handle import JobHandle
 from .reading import ENDINGS, find, read_artifacts, read_cost, read_status
 from .result import Progress, Result
 
@@ -32,8 +32,8 @@ from .result import Progress, Result
 SHORTEST_PAUSE, USUAL_PAUSE, LONGEST_PAUSE = 0.05, 2.0, 30.0
 
 
-class Watch:
-    def __init__(self, session: Session, handle: Handle, timeout: float | None) -> None:
+class JobPoller:
+    def __init__(self, session: Session, handle: JobHandle, timeout: float | None) -> None:
         self._session = session
         self._handle = handle
         self._timeout = None if timeout is None else read_seconds(timeout, "timeout", zero=True)
@@ -107,7 +107,7 @@ class Watch:
 
     def _finish(self, status: str, reply: dict[str, Any]) -> Flow[Result]:
         handle = self._handle
-        key = handle.idempotency_key or text(find(reply, "idempotency_key"))
+        key = handle.idempotency_key or as_text(find(reply, "idempotency_key"))
         cost = yield from settle(self._session, handle.id, key, status, reply)
         if status in ("failed", "canceled") or (status != "completed" and find(reply, "error")):
             raise _failure(handle.id, key, status, find(reply, "error"))
@@ -138,11 +138,11 @@ class Watch:
 
 def wait(
     session: Session,
-    handle: Handle,
+    handle: JobHandle,
     timeout: float | None,
     on_progress: Callable[[Progress], object] | None = None,
 ) -> Flow[Result]:
-    watch = Watch(session, handle, timeout)
+    watch = JobPoller(session, handle, timeout)
     while True:
         result = yield from watch.poll()
         if on_progress and watch.progress:
@@ -154,7 +154,7 @@ def wait(
         yield Sleep(max(watch.due - time.monotonic(), 0))
 
 
-def cancel(session: Session, handle: Handle) -> Flow[bool]:
+def cancel(session: Session, handle: JobHandle) -> Flow[bool]:
     if not handle.is_job:
         return False  # no way to cancel a run is known
     try:
@@ -163,7 +163,7 @@ def cancel(session: Session, handle: Handle) -> Flow[bool]:
         return False
     if read_status(reply) != "canceled" and find(reply, "canceled") is not True:
         return False
-    key = handle.idempotency_key or text(find(reply, "idempotency_key"))
+    key = handle.idempotency_key or as_text(find(reply, "idempotency_key"))
     yield from settle(session, handle.id, key, "canceled", reply)
     return True
 
@@ -174,8 +174,8 @@ def settle(
     """Tell the ledger how a job ended, and give its cost in micros."""
     cost = read_cost(reply)
     if key:
-        yield from session.note(
-            lambda book: book.settle(key, job_id, status, cost), f"the end of {job_id}"
+        yield from session.try_record(
+            lambda ledger: ledger.settle(key, job_id, status, cost), f"the end of {job_id}"
         )
     return cost
 
@@ -193,7 +193,7 @@ def _pause(reply: dict[str, Any], header: str | None) -> float:
         header,
         find(reply, "recommended_poll_interval_seconds"),
     )
-    hint = next((hint for hint in map(seconds, hints) if hint is not None), USUAL_PAUSE)
+    hint = next((hint for hint in map(as_seconds, hints) if hint is not None), USUAL_PAUSE)
     return _bounded(hint)
 
 
@@ -206,9 +206,9 @@ def _is_passing(error: APIError) -> bool:
 
 
 def _failure(job_id: str, key: str | None, status: str, error: Any) -> JobFailedError:
-    code = text(dig(error, "code"))
-    reason = text(dig(error, "public_reason")) or code or text(error)
-    said = ": ".join(filter(None, [reason, text(dig(error, "message"))])) or "no reason given"
+    code = as_text(dig(error, "code"))
+    reason = as_text(dig(error, "public_reason")) or code or as_text(error)
+    said = ": ".join(filter(None, [reason, as_text(dig(error, "message"))])) or "no reason given"
     return JobFailedError(
         f"{job_id} ended as {status} ({said.rstrip('.')}). The same call returns this job again; "
         "only a new take= tries again.",

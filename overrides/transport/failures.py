@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import httpx
 
 from .. import errors
-from ..wire.call import Operation, dig
+from ..runtime.call import Operation, dig
 
 _BY_STATUS: dict[int, type[errors.APIError]] = {
     400: errors.BadRequestError,
@@ -77,12 +77,12 @@ _REMEDIES: dict[object, str] = {
 }
 
 
-class Fault(NamedTuple):
+class SendFailure(NamedTuple):
     error: errors.APIError | errors.APIConnectionError
     #: The send certainly had no effect: it never connected, or Sume itself refused it.
-    harmless: bool
+    had_no_effect: bool
     #: Sending it again may help.
-    passing: bool
+    retryable: bool
     retry_after: float | None = None
 
 
@@ -94,11 +94,11 @@ def read_json(content: bytes | str) -> Any:
         return None
 
 
-def text(value: object) -> str | None:
+def as_text(value: object) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-def seconds(value: Any) -> float | None:
+def as_seconds(value: Any) -> float | None:
     """Read a hint of Sume's, which may be a number, its text or nonsense."""
     try:
         number = float(value)
@@ -107,17 +107,17 @@ def seconds(value: Any) -> float | None:
     return number if 0 <= number < math.inf else None
 
 
-def no_reply(operation: Operation, cause: httpx.RequestError) -> Fault:
+def no_reply(operation: Operation, cause: httpx.RequestError) -> SendFailure:
     never_sent = isinstance(cause, _NEVER_SENT)
     what = "could not connect" if never_sent else "got no reply"
     error = errors.APIConnectionError(
         f"{operation} {what} ({type(cause).__name__}: {cause}). Check the network and the base URL."
     )
     error.__cause__ = cause
-    return Fault(error, harmless=never_sent, passing=True)
+    return SendFailure(error, had_no_effect=never_sent, retryable=True)
 
 
-def unreadable(operation: Operation, response: httpx.Response) -> Fault:
+def unreadable(operation: Operation, response: httpx.Response) -> SendFailure:
     """A success that was cut short, or that came from something other than Sume."""
     error = errors.UnexpectedReplyError(
         f"{operation} answered {response.status_code} with a body that cannot be read. "
@@ -126,16 +126,16 @@ def unreadable(operation: Operation, response: httpx.Response) -> Fault:
         request_id=response.headers.get("x-sume-request-id"),
         retryable=True,
     )
-    return Fault(error, harmless=False, passing=True)
+    return SendFailure(error, had_no_effect=False, retryable=True)
 
 
-def error_reply(operation: Operation, response: httpx.Response, api_key: str) -> Fault:
+def error_reply(operation: Operation, response: httpx.Response, api_key: str) -> SendFailure:
     status = response.status_code
     content = response.content
     if len(api_key) >= 8:  # a shorter stand-in is no secret, and would match ordinary words
         content = content.replace(api_key.encode(), b"[API key]")
     body = dig(read_json(content), "error")
-    code = text(dig(body, "code"))
+    code = as_text(dig(body, "code"))
     details = dig(body, "details") if isinstance(dig(body, "details"), dict) else {}
     retryable = dig(body, "retryable")
     if not isinstance(retryable, bool):
@@ -148,14 +148,14 @@ def error_reply(operation: Operation, response: httpx.Response, api_key: str) ->
         f"{operation} answered {status} {_reason(code, body)} {remedy}",
         status_code=status,
         code=code,
-        request_id=text(dig(body, "request_id")) or response.headers.get("x-sume-request-id"),
+        request_id=as_text(dig(body, "request_id")) or response.headers.get("x-sume-request-id"),
         details=details,
         retryable=retryable,
         retry_after=_retry_after(response, body),
-        public_reason=text(dig(body, "public_reason")),
-        job_id=text(details.get("job_id")) or text(dig(details, "job", "id")),
+        public_reason=as_text(dig(body, "public_reason")),
+        job_id=as_text(details.get("job_id")) or as_text(dig(details, "job", "id")),
     )
-    return Fault(error, _is_refusal(operation, status, code), retryable, error.retry_after)
+    return SendFailure(error, _is_refusal(operation, status, code), retryable, error.retry_after)
 
 
 def _by_range(status: int) -> type[errors.APIError]:
@@ -176,7 +176,7 @@ def _is_refusal(operation: Operation, status: int, code: str | None) -> bool:
 def _reason(code: str | None, body: Any) -> str:
     if code is None:
         return "without an error of Sume's, perhaps from a proxy."
-    reasons = [text(dig(body, "message")) or "no reason given"]
+    reasons = [as_text(dig(body, "message")) or "no reason given"]
     fields = dig(body, "details", "errors")
     for field in fields[:5] if isinstance(fields, list) else ():
         reasons.append(f"{dig(field, 'path') or 'body'}: {dig(field, 'message')}")
@@ -185,9 +185,9 @@ def _reason(code: str | None, body: Any) -> str:
 
 def _retry_after(response: httpx.Response, body: Any) -> float | None:
     header = response.headers.get("retry-after", "")
-    if (delay := seconds(header)) is not None:
+    if (delay := as_seconds(header)) is not None:
         return delay
     try:
         return max(0.0, parsedate_to_datetime(header).timestamp() - time.time())
     except ValueError:
-        return seconds(dig(body, "retry_after_seconds"))
+        return as_seconds(dig(body, "retry_after_seconds"))

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from sume_client import UNSET, APIConnectionError, InputError, SpendCapError
-from sume_client.overrides.wire.call import Call, Operation, Terms
+from sume_client.overrides.runtime.call import Call, Operation, PaidOptions
 
 FREE = Operation("POST", "/v1/a b/{id}:go")
 PAID = Operation("POST", "/v1/paid", paid=True)
@@ -94,5 +94,7 @@ def test_a_paid_operation_has_no_free_way_out(fake, sume):
     with pytest.raises(SpendCapError):
         sume._fetch(Call(PAID), bytes)
     with pytest.raises(SpendCapError, match="names a model"):
-        sume._submit(Call(PAID, body={"model": "a"}, media_type="multipart/form-data"), Terms(1))
+        sume._submit(
+            Call(PAID, body={"model": "a"}, media_type="multipart/form-data"), PaidOptions(1)
+        )
     assert fake.requests == []

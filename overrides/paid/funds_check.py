@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from ..errors import APIConnectionError, APIError, SpendLimitError
 from ..jobs import routes
 from ..money import read_micros
+from ..runtime.call import Call, dig
 from ..session import Session
 from ..transport.flow import Flow
-from ..wire.call import Call, dig
 
 
 def is_stale(session: Session, refusal: APIError) -> Flow[bool]:

@@ -7,11 +7,13 @@ import json
 import time
 from collections.abc import Sequence
 
+from ..public import public
 from .artifacts import artifact_views
 from .jobs import Job
 from .views import error_view
 
 
+@public("sume_client.testing")
 def sign_webhook(
     body: bytes | str, secret: str | Sequence[str], timestamp: float | None = None
 ) -> dict[str, str]:

@@ -1,12 +1,13 @@
 """The record of what was bought."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from ..public import public
 
+
+@public("sume_client.testing")
 @dataclass(slots=True, kw_only=True)
 class Charge:
     """One purchase. A job that later fails keeps its entry; a refused submit has none."""

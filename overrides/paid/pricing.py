@@ -8,33 +8,33 @@ from typing import Literal, NamedTuple
 from ..errors import APIError, AuthenticationError, SpendCapError
 from ..jobs import routes
 from ..money import read_micros, to_usd
+from ..runtime.call import Call, dig
 from ..session import Session
 from ..transport.flow import Flow
-from ..wire.call import Call, dig
-from .intent import Intent
+from .prepare import Intent
 
 
 class _NoPrice(Exception):
     """Says why."""
 
 
-class Quote(NamedTuple):
+class Price(NamedTuple):
     #: What to reserve.
     micros: int
     #: The cap that Sume enforces, Sume's estimate, or neither: an unpriced call can cost more.
     basis: Literal["cap", "estimate", "unpriced"]
 
 
-def quote(session: Session, intent: Intent) -> Flow[Quote]:
+def check_price(session: Session, intent: Intent) -> Flow[Price]:
     """Give what to reserve, which is the estimate or else the cap, or refuse the call."""
     operation, cap = intent.request.operation, intent.cap_micros
     if operation.cap_in_body:
-        return Quote(cap, "cap")
+        return Price(cap, "cap")
     try:
         estimate = yield from _estimate(session, intent)
     except _NoPrice as why:
         if intent.allow_unpriced:
-            return Quote(cap, "unpriced")
+            return Price(cap, "unpriced")
         raise SpendCapError(
             f"{operation} was not sent, because there is no price to check against the cap of "
             f"${to_usd(cap)}: {why} To buy it at any price, pass allow_unpriced=True.",
@@ -48,7 +48,7 @@ def quote(session: Session, intent: Intent) -> Flow[Quote]:
         )
         refusal.estimate_usd = to_usd(estimate)
         raise refusal
-    return Quote(estimate, "estimate")
+    return Price(estimate, "estimate")
 
 
 def _estimate(session: Session, intent: Intent) -> Flow[int]:

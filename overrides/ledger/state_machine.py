@@ -2,7 +2,7 @@
 The state machine. Each method is one atomic step that is harmless to repeat.
 
     (none), refused --claim--> open --accept--> accepted --settle--> accepted, with its cost
-                               open --leave---> refused, if every send was harmless
+                               open --leave---> refused, if no send had an effect
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import enum
 import hashlib
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..money import to_usd
 from .entry import Entry
@@ -21,7 +21,7 @@ from .senders import is_working
 from .store import Row, Rows, Store, T
 
 
-class Verdict(enum.Enum):
+class ClaimDecision(enum.Enum):
     SEND = "the claim is the caller's, and so is the duty to report back"
     RECORDED = "it has been bought"
     CONFLICT = "the key belongs to another request"
@@ -31,7 +31,14 @@ class Verdict(enum.Enum):
     OVER_BUDGET = "it is new, and does not fit"
 
 
-class Book:
+class ClaimResult(NamedTuple):
+    decision: ClaimDecision
+    claim: Claim
+    #: The store's clock, read at some moment during the call to `claim`.
+    now: float
+
+
+class LedgerStateMachine:
     """The records of one base URL and one namespace."""
 
     def __init__(
@@ -53,36 +60,38 @@ class Book:
 
     def claim(
         self, wanted: Claim, sender: str, *, hold_micros: int | None, resendable: bool
-    ) -> tuple[Verdict, Claim]:
+    ) -> ClaimResult:
         """Decide whether one send may go out, and reserve its money if so."""
 
-        def change(entry: Entry) -> tuple[Verdict, Claim]:
+        def change(entry: Entry) -> tuple[ClaimDecision, Claim]:
             found, now = entry.claim, entry.now
             if found is None or found.state == "refused":
                 if hold_micros is None:
-                    return Verdict.UNPRICED, wanted
+                    return ClaimDecision.UNPRICED, wanted
                 if not self._fits(entry.account, hold_micros):
-                    return Verdict.OVER_BUDGET, wanted
+                    return ClaimDecision.OVER_BUDGET, wanted
                 new = replace(
                     wanted, created_at=now, hold_micros=hold_micros, senders={sender: now}
                 )
-                return Verdict.SEND, entry.save(new)
+                return ClaimDecision.SEND, entry.save(new)
             if found.digest != wanted.digest:
-                return Verdict.CONFLICT, found
+                return ClaimDecision.CONFLICT, found
             if found.state == "accepted":
-                return Verdict.RECORDED, found
+                return ClaimDecision.RECORDED, found
             if sender in found.senders:
-                return Verdict.SEND, found
+                return ClaimDecision.SEND, found
             if _is_busy(found, now):
-                return Verdict.BUSY, found
+                return ClaimDecision.BUSY, found
             # Sume may keep keys apart by API key, so a rotated key cannot count on a replay.
             if not resendable or self.is_old(found, now) or found.fingerprint != wanted.fingerprint:
-                return Verdict.UNKNOWN, found
-            return Verdict.SEND, entry.save(replace(found, senders={**found.senders, sender: now}))
+                return ClaimDecision.UNKNOWN, found
+            return ClaimDecision.SEND, entry.save(
+                replace(found, senders={**found.senders, sender: now})
+            )
 
-        return self._change(wanted, change)
+        return self._change(wanted, lambda entry: ClaimResult(*change(entry), entry.now))
 
-    def leave(self, claim: Claim, sender: str, *, harmless: bool) -> Claim:
+    def leave(self, claim: Claim, sender: str, *, had_no_effect: bool) -> Claim:
         """Report a send that brought no receipt."""
 
         def change(entry: Entry) -> Claim:
@@ -92,7 +101,7 @@ class Book:
             senders = dict(found.senders)
             began = senders.pop(sender)
             since = found.unknown_since
-            if not harmless:
+            if not had_no_effect:
                 since = min(began, since or began)
             left = replace(found, senders=senders, unknown_since=since)
             if left.open_since is None:

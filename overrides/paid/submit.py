@@ -25,21 +25,21 @@ from ..errors import (
     SpendLimitError,
     SumeError,
 )
-from ..jobs.handle import Handle, from_reply, read_success
-from ..ledger.book import Verdict
+from ..jobs.handle import JobHandle, from_reply, read_success
 from ..ledger.keys import has_own_key, later_key
 from ..ledger.records import Claim
 from ..ledger.senders import new_sender
+from ..ledger.state_machine import ClaimDecision
 from ..money import to_usd
 from ..session import Session
 from ..transport.api import logger
-from ..transport.faults import Fault, unreadable
+from ..transport.failures import SendFailure, unreadable
 from ..transport.flow import Flow, Sleep, queue
 from ..transport.retries import Retries
-from .intent import Intent
-from .price import quote
+from .funds_check import is_stale
+from .prepare import Intent
+from .pricing import check_price
 from .recovery import how_to_resolve, reconcile, recorded, recover
-from .topup import is_stale
 
 #: How many keys an intent has. Each refusal that Sume holds against one uses it up.
 KEYS = 8
@@ -51,7 +51,7 @@ class _ConflictInDoubtError(IdempotencyConflictError, OutcomeUnknownError):
 
 def buy(
     session: Session, intent: Intent, *, hold_micros: int | None = None, wait_for_room: bool = True
-) -> Flow[Handle]:
+) -> Flow[JobHandle]:
     """
     Buy `intent`, unless it has been bought.
 
@@ -88,7 +88,7 @@ class _Purchase:
         #: When this call's last send reported back, one under its claim may have been bought.
         self._in_doubt = False
 
-    def under(self, key: str) -> Flow[Handle]:
+    def under(self, key: str) -> Flow[JobHandle]:
         wanted = self._intent.claim
         if key != wanted.sent_key:
             wanted = replace(wanted, sent_key=key)
@@ -96,9 +96,9 @@ class _Purchase:
             while True:
                 # Queued as one, so that a call that waits its turn holds no claim meanwhile.
                 outcome = yield from queue(self._attempt(wanted))
-                if isinstance(outcome, Fault):
+                if isinstance(outcome, SendFailure):
                     yield Sleep(self._pause_after(outcome))
-                elif isinstance(outcome, Handle):
+                elif isinstance(outcome, JobHandle):
                     return outcome
                 elif handle := (yield from self._act_on(outcome)):
                     return handle
@@ -108,73 +108,74 @@ class _Purchase:
                 raise self._unknown(error) from error
             raise
 
-    def _attempt(self, wanted: Claim) -> Flow[Verdict | Handle | Fault]:
+    def _attempt(self, wanted: Claim) -> Flow[ClaimDecision | JobHandle | SendFailure]:
         session, sender = self._session, new_sender()
         request = session.api.request(self._intent.request)
         is_sent = False
         try:
-            verdict, self._claim = yield from session.ledger(
-                lambda book: book.claim(
+            decision, self._claim, _ = yield from session.use_ledger(
+                lambda ledger: ledger.claim(
                     wanted, sender, hold_micros=self._hold, resendable=self._operation.resendable
                 )
             )
-            if verdict is not Verdict.SEND:
-                return verdict
+            if decision is not ClaimDecision.SEND:
+                return decision
             request.headers["Idempotency-Key"], is_sent = self._claim.sent_key, True
             reply = yield from session.api.attempt(self._operation, request, self._retries.attempt)
         except (GeneratorExit, LedgerError):
             raise
         except BaseException:  # cancelled, or Ctrl-C
-            yield from self._leave(sender, harmless=not is_sent)
+            yield from self._leave(sender, had_no_effect=not is_sent)
             raise
         if isinstance(reply, httpx.Response):
             if accepted := read_success(reply):
                 return (yield from self._accept(*accepted))
             reply = unreadable(self._operation, reply)
-        yield from self._leave(sender, harmless=reply.harmless)
-        return Verdict.RECORDED if self._claim.state == "accepted" else reply
+        yield from self._leave(sender, had_no_effect=reply.had_no_effect)
+        return ClaimDecision.RECORDED if self._claim.state == "accepted" else reply
 
-    def _accept(self, body: object, reply: str) -> Flow[Handle]:
+    def _accept(self, body: object, reply: str) -> Flow[JobHandle]:
         claim = self._claim
         handle = from_reply(body, claim.sent_key)
-        yield from self._session.note(
-            lambda book: book.accept(claim, handle.id, reply),
+        yield from self._session.try_record(
+            lambda ledger: ledger.accept(claim, handle.id, reply),
             f"that {claim.key} bought {handle.id}; keep the receipt",
         )
         return handle
 
-    def _leave(self, sender: str, *, harmless: bool) -> Flow[None]:
+    def _leave(self, sender: str, *, had_no_effect: bool) -> Flow[None]:
         claim = self._claim
-        left = yield from self._session.note(
-            lambda book: book.leave(claim, sender, harmless=harmless), f"the outcome of {claim.key}"
+        left = yield from self._session.try_record(
+            lambda ledger: ledger.leave(claim, sender, had_no_effect=had_no_effect),
+            f"the outcome of {claim.key}",
         )
         self._claim = left or claim
-        self._in_doubt = not harmless or self._claim.unknown_since is not None
+        self._in_doubt = not had_no_effect or self._claim.unknown_since is not None
         self._in_doubt |= bool(self._claim.senders.keys() - {sender})
 
-    def _pause_after(self, fault: Fault) -> float:
+    def _pause_after(self, fault: SendFailure) -> float:
         """Return the seconds until the next attempt, or raise if there is to be none."""
         error = fault.error
         error.idempotency_key = self._claim.sent_key
-        if fault.passing and (self._wait_for_room or not isinstance(error, QueueFullError)):
+        if fault.retryable and (self._wait_for_room or not isinstance(error, QueueFullError)):
             pause = self._retries.pause(fault.retry_after)
             if pause is not None:
                 return pause
         if self._in_doubt:
-            raise self._unknown(error, passing=fault.passing) from error
+            raise self._unknown(error, retryable=fault.retryable) from error
         raise error
 
-    def _act_on(self, verdict: Verdict) -> Flow[Handle | None]:
+    def _act_on(self, decision: ClaimDecision) -> Flow[JobHandle | None]:
         """Give the receipt, raise, or make ready for another attempt."""
         session, claim = self._session, self._claim
-        match verdict:
-            case Verdict.RECORDED:
+        match decision:
+            case ClaimDecision.RECORDED:
                 age = time.time() - claim.created_at
                 logger.info("%s key=%s was bought %.0f s ago", self._operation, claim.key, age)
                 return recorded(claim)
-            case Verdict.UNKNOWN:
+            case ClaimDecision.UNKNOWN:
                 return recorded((yield from recover(session, claim)))
-            case Verdict.CONFLICT:
+            case ClaimDecision.CONFLICT:
                 raise IdempotencyConflictError(
                     f"The key {claim.key} was first used for another request to {claim.route}, so "
                     "nothing was sent. Repeat that request, or use a new key.",
@@ -182,11 +183,11 @@ class _Purchase:
                     code="idempotency_conflict",
                     job_id=claim.job_id,
                 )
-            case Verdict.BUSY:
+            case ClaimDecision.BUSY:
                 yield Sleep(0.05)
-            case Verdict.UNPRICED:
-                self._hold = (yield from quote(session, self._intent)).micros
-            case Verdict.OVER_BUDGET:
+            case ClaimDecision.UNPRICED:
+                self._hold = (yield from check_price(session, self._intent)).micros
+            case ClaimDecision.OVER_BUDGET:
                 yield from self._make_room(claim.business_id or "")
         return None
 
@@ -194,9 +195,9 @@ class _Purchase:
         session = self._session
         if not self._has_settled:
             self._has_settled = True
-            claims = yield from session.ledger(lambda book: book.unsettled(business_id))
+            claims = yield from session.use_ledger(lambda ledger: ledger.unsettled(business_id))
             return (yield from reconcile(session, claims))
-        spend = yield from session.ledger(lambda book: book.spend(business_id))
+        spend = yield from session.use_ledger(lambda ledger: ledger.spend(business_id))
         raise BudgetExceededError(
             f"{self._operation} needs ${to_usd(self._hold or 0)}, and {business_id} has "
             f"${spend.remaining_usd} left of its budget of ${spend.budget_usd} "
@@ -204,7 +205,7 @@ class _Purchase:
             "for its jobs to end, or raise the budget with ledger.set_budget()."
         )
 
-    def _unknown(self, cause: SumeError, *, passing: bool = False) -> OutcomeUnknownError:
+    def _unknown(self, cause: SumeError, *, retryable: bool = False) -> OutcomeUnknownError:
         message = (
             f"{self._operation} may have been bought, so its claim stays open and keeps its "
             "budget. Making the same call again is safe; a new take or key is not. If that does "
@@ -212,5 +213,5 @@ class _Purchase:
         )
         if isinstance(cause, IdempotencyConflictError):  # less its advice to choose a new key
             return _ConflictInDoubtError(f"{message}409 {cause.code}.", **vars(cause))
-        kind = ReplyLostError if passing and self._operation.resendable else OutcomeUnknownError
+        kind = ReplyLostError if retryable and self._operation.resendable else OutcomeUnknownError
         return kind(f"{message}{cause}", idempotency_key=self._claim.sent_key, job_id=cause.job_id)
