@@ -44,6 +44,8 @@ class Operation(NamedTuple):
     cap_in_body: bool = False
     #: It may be sent again after a send that may have arrived. Reads always may.
     resendable: bool = False
+    #: A paid route that is known to start a job or run, so a 2xx reply must name one.
+    makes_job: bool = False
 
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
