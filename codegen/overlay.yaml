@@ -5,14 +5,15 @@
 # declares Idempotency-Key or a 402, or if it creates a job or a run.
 #   paid:       the call needs a cap and gets a key
 #   resendable: it may be sent again after a send that may have arrived
+#   makes_job:  the paid call starts a job or run, so a 2xx reply must name one
 #   pages:      the method follows the cursor
 rules:
-  POST /v1/agent/completions: {paid: true, resendable: true}
-  POST /v1/image-router/generate: {paid: true, resendable: true}
-  POST /v1/video-router/generate: {paid: true, resendable: true}
-  POST /v1/sume/remix/motion-transfer/v1.0: {paid: true, resendable: true}
-  POST /v1/sume/remix/object-swap/v1.0: {paid: true, resendable: true}
-  POST /v1/sume/remix/restyle/v1.0: {paid: true, resendable: true}
+  POST /v1/agent/completions: {paid: true, resendable: true, makes_job: true}
+  POST /v1/image-router/generate: {paid: true, resendable: true, makes_job: true}
+  POST /v1/video-router/generate: {paid: true, resendable: true, makes_job: true}
+  POST /v1/sume/remix/motion-transfer/v1.0: {paid: true, resendable: true, makes_job: true}
+  POST /v1/sume/remix/object-swap/v1.0: {paid: true, resendable: true, makes_job: true}
+  POST /v1/sume/remix/restyle/v1.0: {paid: true, resendable: true, makes_job: true}
   POST /v1/open/estimate: {paid: false, resendable: true}
   POST /v1/jobs/{id}/cancel: {paid: false, resendable: true}
   # A key made from the body would give two files of one size the same URL.

@@ -4,11 +4,18 @@
 from sume_client.overrides.runtime.call import Operation
 
 ROUTES: tuple[Operation, ...] = (
-    Operation("POST", "/v1/agent/completions", paid=True, cap_in_body=True, resendable=True),
+    Operation(
+        "POST",
+        "/v1/agent/completions",
+        paid=True,
+        cap_in_body=True,
+        resendable=True,
+        makes_job=True,
+    ),
     Operation("GET", "/v1/balance"),
     Operation("POST", "/v1/files/generate-upload-url", resendable=True),
     Operation("GET", "/v1/health"),
-    Operation("POST", "/v1/image-router/generate", paid=True, resendable=True),
+    Operation("POST", "/v1/image-router/generate", paid=True, resendable=True, makes_job=True),
     Operation("POST", "/v1/jobs/{id}/cancel", resendable=True),
     Operation("GET", "/v1/jobs/{id}"),
     Operation("GET", "/v1/jobs"),
@@ -19,8 +26,12 @@ ROUTES: tuple[Operation, ...] = (
     Operation("GET", "/v1/open/balance"),
     Operation("GET", "/v1/open/catalog"),
     Operation("POST", "/v1/open/estimate", resendable=True),
-    Operation("POST", "/v1/sume/remix/motion-transfer/v1.0", paid=True, resendable=True),
-    Operation("POST", "/v1/sume/remix/object-swap/v1.0", paid=True, resendable=True),
-    Operation("POST", "/v1/sume/remix/restyle/v1.0", paid=True, resendable=True),
-    Operation("POST", "/v1/video-router/generate", paid=True, resendable=True),
+    Operation(
+        "POST", "/v1/sume/remix/motion-transfer/v1.0", paid=True, resendable=True, makes_job=True
+    ),
+    Operation(
+        "POST", "/v1/sume/remix/object-swap/v1.0", paid=True, resendable=True, makes_job=True
+    ),
+    Operation("POST", "/v1/sume/remix/restyle/v1.0", paid=True, resendable=True, makes_job=True),
+    Operation("POST", "/v1/video-router/generate", paid=True, resendable=True, makes_job=True),
 )

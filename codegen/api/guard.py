@@ -43,17 +43,24 @@ def discount(route: Route, boilerplate: set[str]) -> Route:
     return replace(route, guard=Guard()) if is_free else route
 
 
-def overrule(guard: Guard, rule: Rule) -> Guard:
+def overrule(guard: Guard, rule: Rule, reply: Reply) -> Guard:
     if rule.paid is False:
         # A free call carries no key, so a declared header no longer makes a resend safe.
         guard = Guard()
     elif rule.paid and not guard.paid:
         guard = replace(guard, reasons=("the overlay says so",))
+    declared = not {"job", "status_url"}.isdisjoint(_reply_fields(reply.shape))
+    makes_job = declared if rule.makes_job is None else rule.makes_job
+    guard = replace(guard, makes_job=guard.paid and makes_job)
     return guard if rule.resendable is None else replace(guard, resendable=rule.resendable)
 
 
 def names_a_job(reply: Shape) -> bool:
-    return not _RECEIPT_FIELDS.isdisjoint({*fields_of(reply), *fields_of(at(reply, "data"))})
+    return not _RECEIPT_FIELDS.isdisjoint(_reply_fields(reply))
+
+
+def _reply_fields(reply: Shape) -> set[str]:
+    return {*fields_of(reply), *fields_of(at(reply, "data"))}
 
 
 def find_pages(path: str, arguments: list[Argument], reply: Shape) -> Pages | None:

@@ -73,7 +73,7 @@ def _boilerplate(document: Json, overlay: Overlay, declared: list[Route]) -> set
 
 
 def _overrule(route: Route, rule: Rule) -> Route:
-    verdict = guard.overrule(route.guard, rule)
+    verdict = guard.overrule(route.guard, rule, route.reply)
     # Each page of a paid route would be another purchase.
     return replace(route, guard=verdict, pages=None if verdict.paid else rule.pages or route.pages)
 
@@ -98,7 +98,7 @@ def _needless(
         if (route := routes.get(key_of(name))) is None:
             yield Note(name, "no such route")
             continue
-        ruled = _overrule(route, rule)
+        ruled, route = _overrule(route, rule), _overrule(route, Rule())
         # That our own reconstruction agrees with a rule says nothing about Sume's document.
         if (ruled.guard, ruled.pages) == (route.guard, route.pages) and not reconstruction:
             yield Note(name, "the document says the same as the rule")

@@ -63,6 +63,7 @@ class Guard:
     reasons: tuple[str, ...] = ()
     cap_in_body: bool = False
     resendable: bool = False
+    makes_job: bool = False
 
     @property
     def paid(self) -> bool:

@@ -84,7 +84,7 @@ class MethodView:
         route = self.method.route
         flags = [
             f"{flag}=True"
-            for flag in ("paid", "cap_in_body", "resendable")
+            for flag in ("paid", "cap_in_body", "resendable", "makes_job")
             if getattr(route.guard, flag)
         ]
         return f"Operation({', '.join([literal(route.method), literal(self.template), *flags])})"

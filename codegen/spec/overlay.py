@@ -40,6 +40,7 @@ class Pages(_Strict):
 class Rule(_Strict):
     paid: bool | None = None
     resendable: bool | None = None
+    makes_job: bool | None = None
     pages: Pages | None = None
 
 

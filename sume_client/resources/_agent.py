@@ -60,7 +60,12 @@ class AgentCompletionsResource(Resource[SyncClient]):
         return self._client._submit(
             Call(
                 Operation(
-                    "POST", "/v1/agent/completions", paid=True, cap_in_body=True, resendable=True
+                    "POST",
+                    "/v1/agent/completions",
+                    paid=True,
+                    cap_in_body=True,
+                    resendable=True,
+                    makes_job=True,
                 ),
                 body={"instruction": instruction},
                 extra_body=extra_body,
@@ -114,7 +119,12 @@ class AsyncAgentCompletionsResource(Resource[AsyncClient]):
         return await self._client._submit(
             Call(
                 Operation(
-                    "POST", "/v1/agent/completions", paid=True, cap_in_body=True, resendable=True
+                    "POST",
+                    "/v1/agent/completions",
+                    paid=True,
+                    cap_in_body=True,
+                    resendable=True,
+                    makes_job=True,
                 ),
                 body={"instruction": instruction},
                 extra_body=extra_body,

@@ -87,7 +87,9 @@ class ImageRouterResource(Resource[SyncClient]):
         """
         return self._client._submit(
             Call(
-                Operation("POST", "/v1/image-router/generate", paid=True, resendable=True),
+                Operation(
+                    "POST", "/v1/image-router/generate", paid=True, resendable=True, makes_job=True
+                ),
                 body={
                     "model": model,
                     "prompt": prompt,
@@ -177,7 +179,9 @@ class AsyncImageRouterResource(Resource[AsyncClient]):
         """
         return await self._client._submit(
             Call(
-                Operation("POST", "/v1/image-router/generate", paid=True, resendable=True),
+                Operation(
+                    "POST", "/v1/image-router/generate", paid=True, resendable=True, makes_job=True
+                ),
                 body={
                     "model": model,
                     "prompt": prompt,

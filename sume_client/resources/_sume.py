@@ -86,7 +86,11 @@ class SumeRemixMotionTransferResource(Resource[SyncClient]):
         return self._client._submit(
             Call(
                 Operation(
-                    "POST", "/v1/sume/remix/motion-transfer/v1.0", paid=True, resendable=True
+                    "POST",
+                    "/v1/sume/remix/motion-transfer/v1.0",
+                    paid=True,
+                    resendable=True,
+                    makes_job=True,
                 ),
                 body={
                     "video_url": video_url,
@@ -146,7 +150,13 @@ class SumeRemixObjectSwapResource(Resource[SyncClient]):
         """
         return self._client._submit(
             Call(
-                Operation("POST", "/v1/sume/remix/object-swap/v1.0", paid=True, resendable=True),
+                Operation(
+                    "POST",
+                    "/v1/sume/remix/object-swap/v1.0",
+                    paid=True,
+                    resendable=True,
+                    makes_job=True,
+                ),
                 body={
                     "video_url": video_url,
                     "image_urls": image_urls,
@@ -205,7 +215,13 @@ class SumeRemixRestyleResource(Resource[SyncClient]):
         """
         return self._client._submit(
             Call(
-                Operation("POST", "/v1/sume/remix/restyle/v1.0", paid=True, resendable=True),
+                Operation(
+                    "POST",
+                    "/v1/sume/remix/restyle/v1.0",
+                    paid=True,
+                    resendable=True,
+                    makes_job=True,
+                ),
                 body={
                     "video_url": video_url,
                     "image_urls": image_urls,
@@ -289,7 +305,11 @@ class AsyncSumeRemixMotionTransferResource(Resource[AsyncClient]):
         return await self._client._submit(
             Call(
                 Operation(
-                    "POST", "/v1/sume/remix/motion-transfer/v1.0", paid=True, resendable=True
+                    "POST",
+                    "/v1/sume/remix/motion-transfer/v1.0",
+                    paid=True,
+                    resendable=True,
+                    makes_job=True,
                 ),
                 body={
                     "video_url": video_url,
@@ -349,7 +369,13 @@ class AsyncSumeRemixObjectSwapResource(Resource[AsyncClient]):
         """
         return await self._client._submit(
             Call(
-                Operation("POST", "/v1/sume/remix/object-swap/v1.0", paid=True, resendable=True),
+                Operation(
+                    "POST",
+                    "/v1/sume/remix/object-swap/v1.0",
+                    paid=True,
+                    resendable=True,
+                    makes_job=True,
+                ),
                 body={
                     "video_url": video_url,
                     "image_urls": image_urls,
@@ -408,7 +434,13 @@ class AsyncSumeRemixRestyleResource(Resource[AsyncClient]):
         """
         return await self._client._submit(
             Call(
-                Operation("POST", "/v1/sume/remix/restyle/v1.0", paid=True, resendable=True),
+                Operation(
+                    "POST",
+                    "/v1/sume/remix/restyle/v1.0",
+                    paid=True,
+                    resendable=True,
+                    makes_job=True,
+                ),
                 body={
                     "video_url": video_url,
                     "image_urls": image_urls,

@@ -80,7 +80,9 @@ class VideoRouterResource(Resource[SyncClient]):
         """
         return self._client._submit(
             Call(
-                Operation("POST", "/v1/video-router/generate", paid=True, resendable=True),
+                Operation(
+                    "POST", "/v1/video-router/generate", paid=True, resendable=True, makes_job=True
+                ),
                 body={
                     "model": model,
                     "prompt": prompt,
@@ -171,7 +173,9 @@ class AsyncVideoRouterResource(Resource[AsyncClient]):
         """
         return await self._client._submit(
             Call(
-                Operation("POST", "/v1/video-router/generate", paid=True, resendable=True),
+                Operation(
+                    "POST", "/v1/video-router/generate", paid=True, resendable=True, makes_job=True
+                ),
                 body={
                     "model": model,
                     "prompt": prompt,
