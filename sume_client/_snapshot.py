@@ -3,7 +3,7 @@
 
 TITLE: str = "Sume Developer API (reconstruction)"
 VERSION: str = "1.0.0"
-SHA256: str = "8bb74734139575fa87f7f7b01b55f7a2c7274847c81dfae60cfe8894261c9bd4"
+SHA256: str = "27b1968ab95beed481d16a43c02429ca956f3d9809ba7d1619eeffab29f1c4f7"
 #: True while the document is our reconstruction from public evidence, and not Sume's own.
 RECONSTRUCTION: bool = True
 SOURCE: str = "a reconstruction from public evidence"

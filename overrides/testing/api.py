@@ -30,12 +30,12 @@ class Api:
         self._settings = settings
         self._lock = threading.Lock()
         self._request_numbers = itertools.count(1)
-        self._prices = PriceList(settings)
+        self.prices = PriceList(settings)
         self.clock = Clock()
         self.accounts = Accounts(settings)
         self.jobs = Jobs(settings, self.clock)
         self.media = Media(settings, self.clock, self.jobs.by_id)
-        self.submits = Submits(settings, self.clock, self.jobs, self.media, self._prices)
+        self.submits = Submits(settings, self.clock, self.jobs, self.media, self.prices)
         self._job_routes = JobRoutes(settings, self.jobs)
         self.requests: list[Request] = []
 
@@ -95,7 +95,9 @@ class Api:
             case "GET", "/v1/health":
                 return json_reply(200, {"status": "ok"})
             case "GET", "/v1/open/catalog":
-                return data_reply(self._prices.catalog())
+                return data_reply(self.prices.catalog())
+            case "POST", "/v1/open/estimate" if not request.has_api_key:
+                return self._estimate(request)
 
         caller = self.accounts.authenticate(request)
         match request.method, request.path:
@@ -120,7 +122,7 @@ class Api:
         fields = body.get("input", {})
         # Sume reads a source video to price a model by its length.
         self.media.check_readable({"video_url": fields.get("video_url")})
-        return data_reply(self._prices.estimate(body["model"], fields))
+        return data_reply(self.prices.estimate(body["model"], fields))
 
 
 def _account(caller: Caller, path: str) -> Reply:

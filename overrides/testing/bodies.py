@@ -150,6 +150,15 @@ REMIX = Shape(
     },
     required=("video_url",),
 )
+REMIX_LITE = Shape(
+    {
+        "video_url": _URL,
+        "image_urls": _urls(1, 8),
+        "resolution": _one_of("720p 1080p"),
+        "duration": _whole(4, 15),
+    },
+    required=("video_url", "image_urls"),
+)
 # Open, because the other fields of an Agent Completion are not known.
 COMPLETION = Shape({"instruction": _TEXT, CAP: _AMOUNT}, ("instruction", CAP), closed=False)
 ANY_WITH_CAP = Shape({CAP: _AMOUNT}, (CAP,), closed=False)

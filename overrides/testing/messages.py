@@ -57,6 +57,10 @@ class Request:
         return self.headers.get("idempotency-key")
 
     @property
+    def has_api_key(self) -> bool:
+        return "authorization" in self.headers or "x-api-key" in self.headers
+
+    @property
     def for_media(self) -> bool:
         return self.origin == self.media_origin
 

@@ -1,24 +1,32 @@
-"""The fake's own price list. The model ids are Sume's; the figures are not."""
+"""The fake's price list. It sets the charge, the estimate and the catalog, so they agree."""
 
 from __future__ import annotations
 
 from decimal import ROUND_CEILING, Decimal
 
 from .bodies import output_count
+from .catalog import LISTINGS, REMIX_LITE_ID, REMIX_MODES, Listing
 from .messages import JSON
 from .refusals import Refusal
 from .settings import Money, Settings, dollars
 
 REMIX_MODEL = "sume-remix"
+"""The model that remix jobs report. Its price is the default for the three remix routes."""
 UNLISTED_USD = Decimal(1)
+"""What a model costs if its price is `None`."""
 
-_IMAGES = {"gpt-image-2": "0.05", "nano-banana-pro": "0.10", "flux-2-pro": "0.03"}
-_VIDEOS = {
+# Dollars for each output. These figures are invented.
+_PRICES = {
+    "gpt-image-2": "0.05",
+    "nano-banana-pro": "0.10",
+    "flux-2-pro": "0.03",
     "seedance-2.5": "1.00",
     "kling-4": "0.80",
     "veo-3.1": "2.00",
     "wan-3.0": "0.50",
     "sume/auto": "1.00",
+    REMIX_MODEL: "0.99",
+    REMIX_LITE_ID: "0.49",
 }
 
 
@@ -33,24 +41,31 @@ def micros(usd: Decimal) -> int:
 class PriceList:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._defaults: dict[str, Money] = dict(_PRICES)
+        self._listings = dict(LISTINGS)
 
-    def _by_model(self) -> dict[str, Money | None]:
-        return {**_IMAGES, **_VIDEOS, REMIX_MODEL: "0.99", **self._settings.prices}
+    def add_row(self, model: str, usd: Money, listing: Listing) -> None:
+        self._defaults[model], self._listings[model] = usd, listing
 
-    def listed(self, model: str) -> Decimal | None:
+    def listed_price(self, model: str) -> Decimal | None:
+        """The price of one output, or `None` if the catalog does not list the model."""
         price = self._by_model().get(model)
         return None if price is None else dollars(price)
 
-    def of(self, model: str, body: JSON) -> Decimal:
+    def model_id(self, id_or_slug: str) -> str:
+        slugs = {self._listing(model).slug(model): model for model in self._by_model()}
+        return slugs.get(id_or_slug, id_or_slug)
+
+    def total(self, model: str, body: JSON) -> Decimal:
         if model not in self._by_model():
-            raise _no_such(model)
-        price = self.listed(model)
+            raise _model_not_found(model)
+        price = self.listed_price(model)
         return (UNLISTED_USD if price is None else price) * output_count(body)
 
     def estimate(self, model: str, body: JSON) -> JSON:
-        if self.listed(model) is None:
-            raise _no_such(model)
-        usd = self.of(model, body)
+        if self.listed_price(model) is None:
+            raise _model_not_found(model)
+        usd = self.total(model, body)
         billing: JSON = {"unit": "output", "quantity": output_count(body)}
         if type(body.get("duration")) is int:
             billing["duration_seconds"] = body["duration"]
@@ -60,41 +75,26 @@ class PriceList:
 
     def catalog(self) -> JSON:
         rows = [
-            _row(model, dollars(price))
+            self._listing(model).row(model, _amount(dollars(price)))
             for model, price in self._by_model().items()
             if price is not None
         ]
         return {"currency": "USD", "models": rows}
 
+    def _by_model(self) -> dict[str, Money | None]:
+        prices = {**self._defaults, **self._settings.prices}
+        for mode in REMIX_MODES:
+            prices.setdefault(f"{REMIX_MODEL}-{mode}", prices[REMIX_MODEL])
+        return prices
 
-def _no_such(model: str) -> Refusal:
-    return Refusal("model_not_found", f"The fake lists no model {model!r}. See its `prices`.")
+    def _listing(self, model: str) -> Listing:
+        return self._listings.get(model) or Listing()
+
+
+def _model_not_found(model: str) -> Refusal:
+    return Refusal("model_not_found", f"The fake has no price for {model!r}. Add it to `prices`.")
 
 
 def _amount(usd: Decimal) -> JSON:
     text = f"{usd:.4f}" if micros(usd) % 100 == 0 else f"{usd:.6f}"
     return {"usd": text, "usd_micros": micros(usd), "route": "fake"}
-
-
-def _row(model: str, usd: Decimal) -> JSON:
-    amount = _amount(usd)
-    return {
-        "id": model,
-        "slug": f"fake/{model}",
-        "name": model,
-        "kind": "image" if model in _IMAGES else "video",
-        "pricing": {
-            "currency": "USD",
-            "unit": "output",
-            "from_usd": amount["usd"],
-            "from_usd_micros": amount["usd_micros"],
-            "to_usd": amount["usd"],
-            "qualifier": "from",
-            "options": [{"label": "per output", **amount}],
-        },
-        "company": {"slug": "fake", "name": "FakeSume"},
-        "description": "A simulated model.",
-        "modes": [],
-        "capabilities": {},
-        "constraints": [],
-    }

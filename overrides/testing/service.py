@@ -12,6 +12,7 @@ from ..public import public
 from . import bodies
 from .accounts import SpendLimit
 from .api import Api
+from .catalog import Listing
 from .charges import Charge
 from .faults import Faults
 from .jobs import Output, Stage, Status
@@ -168,12 +169,21 @@ class FakeSume(Settings):
         output: Output = "file",
         takes_cap: bool = False,
         honours_keys: bool = True,
+        catalog_id: str | None = None,
     ) -> None:
-        """Sell jobs at `POST path`. It takes any field; it needs a cap or else refuses one."""
+        """
+        Add a paid route at `POST path` that accepts any field.
+
+        With `takes_cap` it requires `generation_spend_cap_usd`; without, it refuses that field.
+        With `catalog_id` the catalog has a row for the route, and the estimate can price it.
+        """
         shape = bodies.ANY_WITH_CAP if takes_cap else bodies.ANY_WITHOUT_CAP
-        route = PaidRoute(shape, output, dollars(usd), honours_keys=honours_keys)
+        route = PaidRoute(shape, output, dollars(usd), catalog_id, honours_keys=honours_keys)
         with self._api.up_to_date():
             self._api.submits.routes[path] = route
+            if catalog_id is not None:
+                listing = Listing(output, capabilities={"routes": [f"POST {path}"]})
+                self._api.prices.add_row(catalog_id, usd, listing)
 
     # Time
 

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 from . import bodies, views
 from .accounts import Caller
+from .catalog import REMIX_LITE_ID, REMIX_LITE_PATH, REMIX_MODES
 from .charges import Charge
 from .clock import Clock
 from .jobs import Job, Jobs, Output
@@ -25,6 +26,8 @@ class PaidRoute:
     output: Output
     usd: Decimal | None = None
     """The price, unless the body names a model that has one."""
+    catalog_id: str | None = None
+    """The catalog row that prices this route, if its body names no model."""
     remix_mode: str | None = None
     is_run: bool = False
     honours_keys: bool = True
@@ -35,9 +38,12 @@ _ROUTES = {
     "/v1/image-router/generate": PaidRoute(bodies.IMAGE, "image"),
     "/v1/video-router/generate": PaidRoute(bodies.VIDEO, "video"),
     **{
-        f"/v1/sume/remix/{mode}/v1.0": PaidRoute(bodies.REMIX, "video", remix_mode=mode)
-        for mode in ("motion-transfer", "object-swap", "restyle")
+        f"/v1/sume/remix/{mode}/v1.0": PaidRoute(
+            bodies.REMIX, "video", catalog_id=f"{REMIX_MODEL}-{mode}", remix_mode=mode
+        )
+        for mode in REMIX_MODES
     },
+    REMIX_LITE_PATH: PaidRoute(bodies.REMIX_LITE, "video", catalog_id=REMIX_LITE_ID),
 }
 
 
@@ -77,7 +83,7 @@ class Submits:
         return self._receipt(route, job, request, hit=False)
 
     def _draft(self, route: PaidRoute, caller: Caller, request: Request, body: JSON) -> Job:
-        model = REMIX_MODEL if route.remix_mode else str(body.get("model", "fake"))
+        model = route.catalog_id or str(body.get("model", "fake"))
         reserved, cost = self._hold_and_cost(route, model, body)
         prefix = "run" if route.is_run else "job"
         charge = Charge(
@@ -92,7 +98,7 @@ class Submits:
             id=charge.id,
             caller=caller,
             charge=charge,
-            model=model,
+            model=REMIX_MODEL if route.remix_mode else model,
             output=route.output,
             is_run=route.is_run,
             artifact_bytes=self._settings.artifact_bytes,
@@ -106,10 +112,12 @@ class Submits:
         if route.is_run:
             cap, cost = dollars(body[bodies.CAP]), self._settings.run_cost_usd
             return cap, cap if cost is None else min(cap, dollars(cost))
-        if route.usd is not None and self._prices.listed(model) is None:
+        if route.usd is not None:  # The routers take only ids. An added route takes slugs too.
+            model = self._prices.model_id(model)
+        if route.usd is not None and self._prices.listed_price(model) is None:
             price = route.usd
         else:
-            price = self._prices.of(model, body)
+            price = self._prices.total(model, body)
         if bodies.CAP in body:
             price = min(price, dollars(body[bodies.CAP]))
         return price, price

@@ -36,7 +36,7 @@ class ErrorInfo(Model):
     """Part of a reply."""
 
     code: str
-    """What went wrong. Go by this first."""
+    """What went wrong. Check this field first."""
     message: str
     request_id: str | Unset = UNSET
     category: str | Unset = UNSET

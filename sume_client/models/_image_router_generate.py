@@ -14,7 +14,9 @@ class ImageRouterGenerateImageSizeParam(TypedDict):
     """Part of a request."""
 
     width: int
+    """The image's width."""
     height: int
+    """The image's height."""
 
 
 @model

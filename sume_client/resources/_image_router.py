@@ -69,15 +69,31 @@ class ImageRouterResource(Resource[SyncClient]):
         `POST /v1/image-router/generate`. Paid.
 
         Args:
-            model: The image model. The list changes, and the catalog has today's.
+            model: The image model's id. The list changes; the catalog has the current
+                models and prices.
             prompt: What to draw.
-            image_urls: Input images.
-            aspect_ratio: The list is not complete.
-            image_size: A preset such as `square_hd`, `WxH`, or a width and a height.
-            quality: Leaving it out prices the dearest tier.
-            resolution: Leaving it out prices the dearest tier.
-            mode: `sync` holds the request for up to 30 seconds, then answers anyway.
-            webhook_url: Where Sume posts the job's last event.
+            image_urls: Public https URLs of input images.
+            mask_url: Public https URL of a mask image.
+            aspect_ratio: Width to height, such as `16:9`, or `auto`. The listed values
+                are not complete.
+            image_size: The image's size: a preset such as `square_hd`, text in the form
+                `WxH`, or an object with a width and a height.
+            quality: The quality tier, such as `low` or `high`. The values depend on the
+                model. If left out, the most expensive tier is priced.
+            resolution: The image's resolution. If left out, the most expensive tier is
+                priced.
+            num_images: How many images to make.
+            output_format: The file format of the images.
+            background: Whether the background is transparent or opaque.
+            mode: How Sume reports the result. `sync` holds the request for up to 30
+                seconds, then answers even if the job has not ended.
+            webhook_url: An https URL that Sume posts to when the job ends. Without
+                `mode`, it selects the `webhook` mode.
+            wait_timeout_seconds: How many seconds Sume may hold the request before it
+                answers.
+            metadata: Your own data about the request.
+            model_params: Extra parameters for the chosen model.
+            project_id: The id of a Sume project.
             generation_spend_cap_usd: The most that this call may cost, in US dollars. It
                 is held against the estimate.
             business_id: Keeps two orders with the same request apart.
@@ -161,15 +177,31 @@ class AsyncImageRouterResource(Resource[AsyncClient]):
         `POST /v1/image-router/generate`. Paid.
 
         Args:
-            model: The image model. The list changes, and the catalog has today's.
+            model: The image model's id. The list changes; the catalog has the current
+                models and prices.
             prompt: What to draw.
-            image_urls: Input images.
-            aspect_ratio: The list is not complete.
-            image_size: A preset such as `square_hd`, `WxH`, or a width and a height.
-            quality: Leaving it out prices the dearest tier.
-            resolution: Leaving it out prices the dearest tier.
-            mode: `sync` holds the request for up to 30 seconds, then answers anyway.
-            webhook_url: Where Sume posts the job's last event.
+            image_urls: Public https URLs of input images.
+            mask_url: Public https URL of a mask image.
+            aspect_ratio: Width to height, such as `16:9`, or `auto`. The listed values
+                are not complete.
+            image_size: The image's size: a preset such as `square_hd`, text in the form
+                `WxH`, or an object with a width and a height.
+            quality: The quality tier, such as `low` or `high`. The values depend on the
+                model. If left out, the most expensive tier is priced.
+            resolution: The image's resolution. If left out, the most expensive tier is
+                priced.
+            num_images: How many images to make.
+            output_format: The file format of the images.
+            background: Whether the background is transparent or opaque.
+            mode: How Sume reports the result. `sync` holds the request for up to 30
+                seconds, then answers even if the job has not ended.
+            webhook_url: An https URL that Sume posts to when the job ends. Without
+                `mode`, it selects the `webhook` mode.
+            wait_timeout_seconds: How many seconds Sume may hold the request before it
+                answers.
+            metadata: Your own data about the request.
+            model_params: Extra parameters for the chosen model.
+            project_id: The id of a Sume project.
             generation_spend_cap_usd: The most that this call may cost, in US dollars. It
                 is held against the estimate.
             business_id: Keeps two orders with the same request apart.

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Literal
 
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
@@ -26,6 +27,10 @@ class SumeResource(Resource[SyncClient]):
     @cached_property
     def remix(self) -> SumeRemixResource:
         return SumeRemixResource(self._client)
+
+    @cached_property
+    def remix_lite(self) -> SumeRemixLiteResource:
+        return SumeRemixLiteResource(self._client)
 
 
 class SumeRemixResource(Resource[SyncClient]):
@@ -67,15 +72,18 @@ class SumeRemixMotionTransferResource(Resource[SyncClient]):
         """
         Remix a video: motion transfer.
 
-        Starts a job. The body names no model, so the estimate cannot price it.
+        Starts a job. The body names no model, so the price comes from the catalog row that
+        lists this route.
 
         `POST /v1/sume/remix/motion-transfer/v1.0`. Paid.
 
         Args:
-            video_url: The video to change.
-            image_urls: Reference images. Give these or `preset_id`.
-            preset_id: A preset. Give this or `image_urls`.
-            duration: Seconds.
+            video_url: Public https URL of the video to change.
+            image_urls: Public https URLs of reference images. Give these or `preset_id`.
+            preset_id: The id of a preset. Give this or `image_urls`.
+            prompt: A description of the change.
+            resolution: The new video's resolution, such as `480p`.
+            duration: The new video's length in seconds.
             generation_spend_cap_usd: The most that this call may cost, in US dollars. It
                 is held against the estimate.
             business_id: Keeps two orders with the same request apart.
@@ -132,15 +140,18 @@ class SumeRemixObjectSwapResource(Resource[SyncClient]):
         """
         Remix a video: object swap.
 
-        Starts a job. The body names no model, so the estimate cannot price it.
+        Starts a job. The body names no model, so the price comes from the catalog row that
+        lists this route.
 
         `POST /v1/sume/remix/object-swap/v1.0`. Paid.
 
         Args:
-            video_url: The video to change.
-            image_urls: Reference images. Give these or `preset_id`.
-            preset_id: A preset. Give this or `image_urls`.
-            duration: Seconds.
+            video_url: Public https URL of the video to change.
+            image_urls: Public https URLs of reference images. Give these or `preset_id`.
+            preset_id: The id of a preset. Give this or `image_urls`.
+            prompt: A description of the change.
+            resolution: The new video's resolution, such as `480p`.
+            duration: The new video's length in seconds.
             generation_spend_cap_usd: The most that this call may cost, in US dollars. It
                 is held against the estimate.
             business_id: Keeps two orders with the same request apart.
@@ -197,15 +208,18 @@ class SumeRemixRestyleResource(Resource[SyncClient]):
         """
         Remix a video: restyle.
 
-        Starts a job. The body names no model, so the estimate cannot price it.
+        Starts a job. The body names no model, so the price comes from the catalog row that
+        lists this route.
 
         `POST /v1/sume/remix/restyle/v1.0`. Paid.
 
         Args:
-            video_url: The video to change.
-            image_urls: Reference images. Give these or `preset_id`.
-            preset_id: A preset. Give this or `image_urls`.
-            duration: Seconds.
+            video_url: Public https URL of the video to change.
+            image_urls: Public https URLs of reference images. Give these or `preset_id`.
+            preset_id: The id of a preset. Give this or `image_urls`.
+            prompt: A description of the change.
+            resolution: The new video's resolution, such as `480p`.
+            duration: The new video's length in seconds.
             generation_spend_cap_usd: The most that this call may cost, in US dollars. It
                 is held against the estimate.
             business_id: Keeps two orders with the same request apart.
@@ -239,12 +253,82 @@ class SumeRemixRestyleResource(Resource[SyncClient]):
         )
 
 
+class SumeRemixLiteResource(Resource[SyncClient]):
+    _name = "sume.remix_lite"
+
+    @cached_property
+    def object_swap(self) -> SumeRemixLiteObjectSwapResource:
+        return SumeRemixLiteObjectSwapResource(self._client)
+
+
+class SumeRemixLiteObjectSwapResource(Resource[SyncClient]):
+    _name = "sume.remix_lite.object_swap"
+
+    def v1_0(
+        self,
+        *,
+        video_url: str,
+        image_urls: list[str],
+        resolution: Literal["1080p", "720p"] | Unset = UNSET,
+        duration: int | Unset = UNSET,
+        generation_spend_cap_usd: Usd,
+        business_id: str | None = None,
+        take: int | str = 0,
+        idempotency_key: str | None = None,
+        allow_unpriced: bool = False,
+        extra_body: Mapping[str, object] | None = None,
+        timeout: float | None = None,
+    ) -> Receipt:
+        """
+        Remix a video with Remix Lite: object swap.
+
+        Starts a job. The body names no model, so the price comes from the catalog row that
+        lists this route.
+
+        `POST /v1/sume/remix-lite/object-swap/v1.0`. Paid.
+
+        Args:
+            video_url: Public https URL of the video to change.
+            image_urls: Public https URLs of reference images.
+            resolution: The new video's resolution.
+            duration: The new video's length in seconds.
+            generation_spend_cap_usd: The most that this call may cost, in US dollars. It
+                is held against the estimate.
+            business_id: Keeps two orders with the same request apart.
+            take: Another value buys another result for the same request.
+            idempotency_key: Your own key, instead of the one made from the request.
+            allow_unpriced: Send it even if there is no price to hold against the cap.
+        """
+        return self._client._submit(
+            Call(
+                Operation(
+                    "POST", "/v1/sume/remix-lite/object-swap/v1.0", paid=True, makes_job=True
+                ),
+                body={
+                    "video_url": video_url,
+                    "image_urls": image_urls,
+                    "resolution": resolution,
+                    "duration": duration,
+                },
+                extra_body=extra_body,
+                timeout=timeout,
+            ),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
+        )
+
+
 class AsyncSumeResource(Resource[AsyncClient]):
     _name = "sume"
 
     @cached_property
     def remix(self) -> AsyncSumeRemixResource:
         return AsyncSumeRemixResource(self._client)
+
+    @cached_property
+    def remix_lite(self) -> AsyncSumeRemixLiteResource:
+        return AsyncSumeRemixLiteResource(self._client)
 
 
 class AsyncSumeRemixResource(Resource[AsyncClient]):
@@ -286,15 +370,18 @@ class AsyncSumeRemixMotionTransferResource(Resource[AsyncClient]):
         """
         Remix a video: motion transfer.
 
-        Starts a job. The body names no model, so the estimate cannot price it.
+        Starts a job. The body names no model, so the price comes from the catalog row that
+        lists this route.
 
         `POST /v1/sume/remix/motion-transfer/v1.0`. Paid.
 
         Args:
-            video_url: The video to change.
-            image_urls: Reference images. Give these or `preset_id`.
-            preset_id: A preset. Give this or `image_urls`.
-            duration: Seconds.
+            video_url: Public https URL of the video to change.
+            image_urls: Public https URLs of reference images. Give these or `preset_id`.
+            preset_id: The id of a preset. Give this or `image_urls`.
+            prompt: A description of the change.
+            resolution: The new video's resolution, such as `480p`.
+            duration: The new video's length in seconds.
             generation_spend_cap_usd: The most that this call may cost, in US dollars. It
                 is held against the estimate.
             business_id: Keeps two orders with the same request apart.
@@ -351,15 +438,18 @@ class AsyncSumeRemixObjectSwapResource(Resource[AsyncClient]):
         """
         Remix a video: object swap.
 
-        Starts a job. The body names no model, so the estimate cannot price it.
+        Starts a job. The body names no model, so the price comes from the catalog row that
+        lists this route.
 
         `POST /v1/sume/remix/object-swap/v1.0`. Paid.
 
         Args:
-            video_url: The video to change.
-            image_urls: Reference images. Give these or `preset_id`.
-            preset_id: A preset. Give this or `image_urls`.
-            duration: Seconds.
+            video_url: Public https URL of the video to change.
+            image_urls: Public https URLs of reference images. Give these or `preset_id`.
+            preset_id: The id of a preset. Give this or `image_urls`.
+            prompt: A description of the change.
+            resolution: The new video's resolution, such as `480p`.
+            duration: The new video's length in seconds.
             generation_spend_cap_usd: The most that this call may cost, in US dollars. It
                 is held against the estimate.
             business_id: Keeps two orders with the same request apart.
@@ -416,15 +506,18 @@ class AsyncSumeRemixRestyleResource(Resource[AsyncClient]):
         """
         Remix a video: restyle.
 
-        Starts a job. The body names no model, so the estimate cannot price it.
+        Starts a job. The body names no model, so the price comes from the catalog row that
+        lists this route.
 
         `POST /v1/sume/remix/restyle/v1.0`. Paid.
 
         Args:
-            video_url: The video to change.
-            image_urls: Reference images. Give these or `preset_id`.
-            preset_id: A preset. Give this or `image_urls`.
-            duration: Seconds.
+            video_url: Public https URL of the video to change.
+            image_urls: Public https URLs of reference images. Give these or `preset_id`.
+            preset_id: The id of a preset. Give this or `image_urls`.
+            prompt: A description of the change.
+            resolution: The new video's resolution, such as `480p`.
+            duration: The new video's length in seconds.
             generation_spend_cap_usd: The most that this call may cost, in US dollars. It
                 is held against the estimate.
             business_id: Keeps two orders with the same request apart.
@@ -446,6 +539,72 @@ class AsyncSumeRemixRestyleResource(Resource[AsyncClient]):
                     "image_urls": image_urls,
                     "preset_id": preset_id,
                     "prompt": prompt,
+                    "resolution": resolution,
+                    "duration": duration,
+                },
+                extra_body=extra_body,
+                timeout=timeout,
+            ),
+            PaidOptions(
+                generation_spend_cap_usd, business_id, take, idempotency_key, allow_unpriced
+            ),
+        )
+
+
+class AsyncSumeRemixLiteResource(Resource[AsyncClient]):
+    _name = "sume.remix_lite"
+
+    @cached_property
+    def object_swap(self) -> AsyncSumeRemixLiteObjectSwapResource:
+        return AsyncSumeRemixLiteObjectSwapResource(self._client)
+
+
+class AsyncSumeRemixLiteObjectSwapResource(Resource[AsyncClient]):
+    _name = "sume.remix_lite.object_swap"
+
+    async def v1_0(
+        self,
+        *,
+        video_url: str,
+        image_urls: list[str],
+        resolution: Literal["1080p", "720p"] | Unset = UNSET,
+        duration: int | Unset = UNSET,
+        generation_spend_cap_usd: Usd,
+        business_id: str | None = None,
+        take: int | str = 0,
+        idempotency_key: str | None = None,
+        allow_unpriced: bool = False,
+        extra_body: Mapping[str, object] | None = None,
+        timeout: float | None = None,
+    ) -> AsyncReceipt:
+        """
+        Remix a video with Remix Lite: object swap.
+
+        Starts a job. The body names no model, so the price comes from the catalog row that
+        lists this route.
+
+        `POST /v1/sume/remix-lite/object-swap/v1.0`. Paid.
+
+        Args:
+            video_url: Public https URL of the video to change.
+            image_urls: Public https URLs of reference images.
+            resolution: The new video's resolution.
+            duration: The new video's length in seconds.
+            generation_spend_cap_usd: The most that this call may cost, in US dollars. It
+                is held against the estimate.
+            business_id: Keeps two orders with the same request apart.
+            take: Another value buys another result for the same request.
+            idempotency_key: Your own key, instead of the one made from the request.
+            allow_unpriced: Send it even if there is no price to hold against the cap.
+        """
+        return await self._client._submit(
+            Call(
+                Operation(
+                    "POST", "/v1/sume/remix-lite/object-swap/v1.0", paid=True, makes_job=True
+                ),
+                body={
+                    "video_url": video_url,
+                    "image_urls": image_urls,
                     "resolution": resolution,
                     "duration": duration,
                 },

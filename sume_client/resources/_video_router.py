@@ -65,12 +65,32 @@ class VideoRouterResource(Resource[SyncClient]):
         `POST /v1/video-router/generate`. Paid.
 
         Args:
-            model: The video model. The list changes, and the catalog has today's.
-            prompt: What to show.
-            duration: Seconds, or `auto`.
-            resolution: Leaving it out prices the dearest tier.
-            mode: `sync` holds the request for up to 30 seconds, then answers anyway.
-            webhook_url: Where Sume posts the job's last event.
+            model: The video model's id. The list changes; the catalog has the current
+                models and prices.
+            prompt: What the video should show.
+            duration: The video's length in seconds, or `auto`. The allowed values depend
+                on the model.
+            resolution: The video's resolution. If left out, the most expensive tier is
+                priced.
+            aspect_ratio: Width to height, such as `16:9`. The allowed values depend on
+                the model.
+            generate_audio: Whether to make sound for the video.
+            image_url: Public https URL of an input image.
+            end_image_url: Public https URL of an image for the end of the video.
+            video_url: Public https URL of an input video.
+            audio_url: Public https URL of an input audio file.
+            reference_image_urls: Public https URLs of reference images.
+            reference_video_urls: Public https URLs of reference videos.
+            reference_audio_urls: Public https URLs of reference audio files.
+            mode: How Sume reports the result. `sync` holds the request for up to 30
+                seconds, then answers even if the job has not ended.
+            webhook_url: An https URL that Sume posts to when the job ends. Without
+                `mode`, it selects the `webhook` mode.
+            wait_timeout_seconds: How many seconds Sume may hold the request before it
+                answers.
+            metadata: Your own data about the request.
+            model_params: Extra parameters for the chosen model.
+            project_id: The id of a Sume project.
             generation_spend_cap_usd: The most that this call may cost, in US dollars. It
                 is held against the estimate.
             business_id: Keeps two orders with the same request apart.
@@ -158,12 +178,32 @@ class AsyncVideoRouterResource(Resource[AsyncClient]):
         `POST /v1/video-router/generate`. Paid.
 
         Args:
-            model: The video model. The list changes, and the catalog has today's.
-            prompt: What to show.
-            duration: Seconds, or `auto`.
-            resolution: Leaving it out prices the dearest tier.
-            mode: `sync` holds the request for up to 30 seconds, then answers anyway.
-            webhook_url: Where Sume posts the job's last event.
+            model: The video model's id. The list changes; the catalog has the current
+                models and prices.
+            prompt: What the video should show.
+            duration: The video's length in seconds, or `auto`. The allowed values depend
+                on the model.
+            resolution: The video's resolution. If left out, the most expensive tier is
+                priced.
+            aspect_ratio: Width to height, such as `16:9`. The allowed values depend on
+                the model.
+            generate_audio: Whether to make sound for the video.
+            image_url: Public https URL of an input image.
+            end_image_url: Public https URL of an image for the end of the video.
+            video_url: Public https URL of an input video.
+            audio_url: Public https URL of an input audio file.
+            reference_image_urls: Public https URLs of reference images.
+            reference_video_urls: Public https URLs of reference videos.
+            reference_audio_urls: Public https URLs of reference audio files.
+            mode: How Sume reports the result. `sync` holds the request for up to 30
+                seconds, then answers even if the job has not ended.
+            webhook_url: An https URL that Sume posts to when the job ends. Without
+                `mode`, it selects the `webhook` mode.
+            wait_timeout_seconds: How many seconds Sume may hold the request before it
+                answers.
+            metadata: Your own data about the request.
+            model_params: Extra parameters for the chosen model.
+            project_id: The id of a Sume project.
             generation_spend_cap_usd: The most that this call may cost, in US dollars. It
                 is held against the estimate.
             business_id: Keeps two orders with the same request apart.

@@ -11,6 +11,7 @@ from openapi_schema_validator import OAS30Validator, oas30_format_checker
 from sume_client.overrides.testing import bodies
 
 CODEGEN = Path(__file__).parents[2] / "codegen"
+LITE = "/v1/sume/remix-lite/object-swap/v1.0"
 CLIP = {"video_url": "https://example.test/a.mp4", "preset_id": "toy"}
 
 
@@ -50,6 +51,7 @@ def tour(fake, api):
     api.post("/v1/image-router/generate", {"model": "gpt-image-2", "prompt": "A cup"})
     for mode in ("motion-transfer", "object-swap", "restyle"):
         api.post(f"/v1/sume/remix/{mode}/v1.0", CLIP)
+    api.post(LITE, {"video_url": CLIP["video_url"], "image_urls": ["https://example.test/a.png"]})
     for fake.hit_beside_data in (False, False, True):
         api.run("run")
     for fields in ({}, {}, {"prompt": "Other"}, {"odd": 1}):
@@ -104,6 +106,7 @@ def test_replies_fit_the_snapshot(fake, api, document):
         ("/v1/image-router/generate", bodies.IMAGE),
         ("/v1/video-router/generate", bodies.VIDEO),
         ("/v1/sume/remix/restyle/v1.0", bodies.REMIX),
+        (LITE, bodies.REMIX_LITE),
         ("/v1/files/generate-upload-url", bodies.UPLOAD),
     ],
 )
@@ -115,6 +118,19 @@ def test_bodies_fit_the_snapshot(document, path, shape):
     assert set(shape.required) == set(schema["required"])
     for name, field in schema["properties"].items():
         assert all(map(shape.rules[name].allows, field.get("enum", []))), name
+
+
+def test_every_field_of_a_paid_body_is_described(document):
+    """Tool schemas come from the snapshot, so a chat model needs a description of each field."""
+    paid = [item["post"] for item in document["paths"].values() if "post" in item]
+    paid = [operation for operation in paid if "402" in operation["responses"]]
+    assert len(paid) == 7
+    for operation in paid:
+        schema = resolve(
+            document, operation["requestBody"]["content"]["application/json"]["schema"]
+        )
+        fields = schema["properties"]
+        assert [name for name in fields if not fields[name].get("description")] == []
 
 
 def field_paths(value, prefix=""):
@@ -139,4 +155,6 @@ def test_no_field_is_invented(fake, local, shared_data):
     }
     for name, reply in replies.items():
         recorded = json.loads((shared_data / "recorded" / f"{name}.json").read_bytes())
-        assert field_paths(reply.json()) - field_paths(recorded) == set(), name
+        # Sume sends `routes` on its remix rows, and the recorded subset has none of those rows.
+        known = field_paths(recorded) | {".data.models.capabilities.routes"}
+        assert field_paths(reply.json()) - known == set(), name
