@@ -1,4 +1,4 @@
-"""One claim and its account inside one transaction, which keeps the two in step."""
+"""One claim and its accounts inside one transaction, which keeps them in step."""
 
 from __future__ import annotations
 
@@ -9,39 +9,41 @@ from .store import Row, Rows
 
 
 class Entry:
-    def __init__(
-        self, rows: Rows, claim_name: str, account_name: str | None, business_id: str | None
-    ) -> None:
+    def __init__(self, rows: Rows, scope: str, key: str) -> None:
         self._rows = rows
-        self._claim_name = claim_name
-        self._account_name = account_name
+        self._scope = scope
+        self._name = f"{scope}/claim/{key}"
         self.now = rows.now
-        found = rows.found.get(claim_name)
+        found = rows.found.get(self._name)
         self.claim = Claim(**found) if found else None
-        self.account = None
-        if account_name and business_id:
-            self.account = Account(**rows.found.get(account_name, {"business_id": business_id}))
+
+    def account(self, name: str) -> Account:
+        written = self._rows.written.get(name)
+        found = written.document if written else self._rows.found.get(name)
+        return Account(**found or {"business_id": name.split("/", 2)[2]})
 
     def save(self, claim: Claim) -> Claim:
         self._count(claim)
-        # Tagged while it holds money, so that a full budget can find what to settle.
-        tag = None if claim.is_settled else self._account_name
-        self._rows.written[self._claim_name] = Row(vars(claim).copy(), tag)
+        self._rows.written[self._name] = Row(vars(claim).copy())
         return claim
 
     def delete(self, claim: Claim) -> None:
-        """Forget the claim and not its money: a hold that was never settled counts as spent."""
+        """Delete the claim and keep its money: a hold that was never settled counts as spent."""
         if not claim.is_settled:
             self._count(replace(claim, cost_micros=claim.hold_micros))
-        self._rows.written[self._claim_name] = None
+        self._rows.written[self._name] = None
 
     def _count(self, new: Claim) -> None:
-        if self.account is None or self._account_name is None:
-            return
-        before = vars(self.account).copy()
         for sign, claim in (-1, self.claim), (1, new):
-            if claim:
-                self.account.reserved_micros += sign * claim.reserved_micros
-                self.account.settled_micros += sign * (claim.cost_micros or 0)
-        if vars(self.account) != before:
-            self._rows.written[self._account_name] = Row(vars(self.account).copy())
+            if claim is None:
+                continue
+            for name in accounts_of(self._scope, claim):
+                account = self.account(name)
+                account.reserved_micros += sign * claim.reserved_micros
+                account.settled_micros += sign * (claim.cost_micros or 0)
+                self._rows.written[name] = Row(vars(account))
+
+
+def accounts_of(scope: str, claim: Claim) -> list[str]:
+    own = [f"{scope}/account/{claim.business_id}"] if claim.business_id else []
+    return own + [f"{scope}/budget/{period}" for period in claim.budget_periods]

@@ -1,6 +1,7 @@
 """What the ledger remembers. The fields of `Claim` and `Account` are a stored format."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from decimal import Decimal
 from typing import Literal, TypeAlias
 
@@ -45,6 +46,13 @@ class Claim:
     job_status: str | None = None
     #: Sume's receipt, as JSON text.
     reply: str | None = field(default=None, repr=False)
+    #: The model that the request named, if any.
+    model: str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    #: When its cost was recorded.
+    settled_at: float | None = None
+    #: The period of each `Budget` that it counts in, fixed when it was claimed.
+    budget_periods: list[str] = field(default_factory=list, repr=False)
 
     @property
     def open_since(self) -> float | None:
@@ -99,3 +107,19 @@ class Spend:
     #: Settled and reserved together: what counts against the budget.
     total_usd: Decimal
     remaining_usd: Decimal | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FullBudget:
+    """The budget that had no room for a claim."""
+
+    #: The name of the `Budget`, or the business id.
+    name: str
+    is_business_id: bool
+    limit_usd: Decimal
+    settled_usd: Decimal
+    reserved_usd: Decimal
+    remaining_usd: Decimal
+    resets_at: datetime | None
+    #: The name under which the store keeps its totals.
+    account: str

@@ -9,16 +9,19 @@ from __future__ import annotations
 
 import enum
 import hashlib
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, NamedTuple
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from ..money import to_usd
-from .entry import Entry
+from ..money import read_budget, to_usd
+from .budgets import Budget, period_of
+from .documents import DocumentUpdate
+from .entry import Entry, accounts_of
 from .keys import first_key
-from .records import Account, Claim, Spend
+from .records import Account, Claim, FullBudget, Spend
 from .senders import is_working
-from .store import Row, Rows, Store, T
+from .store import Document, Row, Rows, Store, T
 
 
 class ClaimDecision(enum.Enum):
@@ -31,11 +34,17 @@ class ClaimDecision(enum.Enum):
     OVER_BUDGET = "it is new, and does not fit"
 
 
-class ClaimResult(NamedTuple):
+@dataclass
+class ClaimResult:
     decision: ClaimDecision
     claim: Claim
     #: The store's clock, read at some moment during the call to `claim`.
     now: float
+    #: With `OVER_BUDGET`, the budget that has no room.
+    full: FullBudget | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.decision, self.claim, self.now))
 
 
 class LedgerStateMachine:
@@ -54,21 +63,31 @@ class LedgerStateMachine:
         self.key_retention = key_retention
         self.budget_micros = budget_micros
         scope = hashlib.sha256(f"{base_url}\n{namespace}".encode()).hexdigest()[:24]
+        self._scope = scope
         self._claims = f"{scope}/claim/"
         self._accounts = f"{scope}/account/"
         self._uploads = f"{scope}/upload/"
 
     def claim(
-        self, wanted: Claim, sender: str, *, hold_micros: int | None, resendable: bool
+        self,
+        wanted: Claim,
+        sender: str,
+        *,
+        hold_micros: int | None,
+        resendable: bool,
+        budgets: Sequence[Budget] = (),
     ) -> ClaimResult:
         """Decide whether one send may go out, and reserve its money if so."""
+        wanted = self._with_periods(wanted, budgets)
+        full: FullBudget | None = None
 
         def change(entry: Entry) -> tuple[ClaimDecision, Claim]:
+            nonlocal full
             found, now = entry.claim, entry.now
             if found is None or found.state == "refused":
                 if hold_micros is None:
                     return ClaimDecision.UNPRICED, wanted
-                if not self._fits(entry.account, hold_micros):
+                if full := self._find_full(entry, wanted, budgets, hold_micros):
                     return ClaimDecision.OVER_BUDGET, wanted
                 new = replace(
                     wanted, created_at=now, hold_micros=hold_micros, senders={sender: now}
@@ -89,7 +108,7 @@ class LedgerStateMachine:
                 replace(found, senders={**found.senders, sender: now})
             )
 
-        return self._change(wanted, lambda entry: ClaimResult(*change(entry), entry.now))
+        return self._change(wanted, lambda entry: ClaimResult(*change(entry), entry.now, full))
 
     def leave(self, claim: Claim, sender: str, *, had_no_effect: bool) -> Claim:
         """Report a send that brought no receipt."""
@@ -138,7 +157,10 @@ class LedgerStateMachine:
         def change(entry: Entry) -> None:
             found = entry.claim
             if found and found.job_id == job_id and not found.is_settled:
-                entry.save(replace(found, job_status=status, cost_micros=cost_micros))
+                at = None if cost_micros is None else entry.now
+                entry.save(
+                    replace(found, job_status=status, cost_micros=cost_micros, settled_at=at)
+                )
 
         claim = self.find(key)
         if claim and (claim.job_status, claim.cost_micros) != (status, cost_micros):
@@ -172,8 +194,11 @@ class LedgerStateMachine:
         found = (Claim(**document) for document in self.store.scan(self._claims))
         return sorted(found, key=lambda claim: claim.created_at)
 
-    def unsettled(self, business_id: str) -> list[Claim]:
-        return [Claim(**document) for document in self.store.tagged(self._accounts + business_id)]
+    def unsettled(self, budget: FullBudget | str, limit: int = 200) -> list[Claim]:
+        """Return the oldest claims that still hold money in a budget, or of a business id."""
+        name = self._accounts + budget if isinstance(budget, str) else budget.account
+        held = [claim for claim in self.claims() if not claim.is_settled]
+        return [claim for claim in held if name in accounts_of(self._scope, claim)][:limit]
 
     def set_budget(self, business_id: str, micros: int | None) -> None:
         name = self._accounts + business_id
@@ -209,21 +234,97 @@ class LedgerStateMachine:
 
         return self.store.update([name], change)
 
+    def adopt(
+        self,
+        wanted: Claim,
+        job_id: str,
+        reply: str,
+        *,
+        hold_micros: int,
+        budgets: Sequence[Budget] = (),
+    ) -> Claim:
+        """Record an earlier purchase, and count it in its budgets even past their limits."""
+        wanted = self._with_periods(wanted, budgets)
+        is_counted = self.find_by_job(job_id) is not None
+
+        def change(entry: Entry) -> Claim:
+            found = entry.claim
+            if found is None or found.state == "refused":
+                found = replace(wanted, created_at=entry.now, hold_micros=hold_micros)
+            elif found.job_id or found.digest != wanted.digest:
+                return found
+            if is_counted:
+                found = replace(found, hold_micros=0, cost_micros=0, settled_at=entry.now)
+            facts: dict[str, Any] = {"job_id": job_id, "reply": reply, "unknown_since": None}
+            return entry.save(replace(found, state="accepted", senders={}, **facts))
+
+        return self._change(wanted, change)
+
+    def find_by_job(self, job_id: str) -> Claim | None:
+        return next((claim for claim in self.claims() if claim.job_id == job_id), None)
+
+    def find_many(self, keys: Iterable[str]) -> dict[str, Claim]:
+        return {key: claim for key in keys if (claim := self.find(key))}
+
+    def update_documents(
+        self, kind: str, names: Iterable[str], change: Callable[[DocumentUpdate], T]
+    ) -> T:
+        prefix, wanted = f"{self._scope}/document/{kind}/", sorted(set(names))
+
+        def run(rows: Rows) -> T:
+            found = {d["name"]: json.loads(d["value"]) for d in rows.found.values()}
+            update = DocumentUpdate(rows.now, found, self.find_many)
+            result = change(update)
+            for name, value in update.written.items():
+                if value is not None:
+                    rows.written[prefix + name] = Row({"name": name, "value": json.dumps(value)})
+                elif prefix + name in rows.found:
+                    rows.written[prefix + name] = None
+            return result
+
+        return self.store.update([prefix + name for name in wanted] or [prefix], run)
+
+    def get_documents(self, kind: str, names: Iterable[str]) -> dict[str, Document]:
+        return self.update_documents(kind, names, lambda update: update.found)
+
+    def iter_documents(self, kind: str) -> Iterator[tuple[str, Document]]:
+        for found in self.store.scan(f"{self._scope}/document/{kind}/"):
+            yield found["name"], json.loads(found["value"])
+
+    def _with_periods(self, claim: Claim, budgets: Sequence[Budget]) -> Claim:
+        if not budgets:
+            return claim
+        now = self.now()
+        return replace(claim, budget_periods=[_period_name(budget, now) for budget in budgets])
+
     def _change(self, claim: Claim, change: Callable[[Entry], T]) -> T:
-        name = self._claims + claim.key
-        account = claim.business_id and self._accounts + claim.business_id
-        return self.store.update(
-            [name, account] if account else [name],
-            lambda rows: change(Entry(rows, name, account, claim.business_id)),
-        )
+        names = [self._claims + claim.key, *sorted(accounts_of(self._scope, claim))]
+        return self.store.update(names, lambda rows: change(Entry(rows, self._scope, claim.key)))
 
     def _budget(self, account: Account) -> int | None:
         return self.budget_micros if account.budget_micros is None else account.budget_micros
 
-    def _fits(self, account: Account | None, micros: int) -> bool:
-        if account is None or (budget := self._budget(account)) is None:
-            return True
-        return account.settled_micros + account.reserved_micros + micros <= budget
+    def _find_full(
+        self, entry: Entry, claim: Claim, budgets: Sequence[Budget], micros: int
+    ) -> FullBudget | None:
+        own: list[Budget | None] = [None] if claim.business_id else []
+        for name, budget in zip(accounts_of(self._scope, claim), [*own, *budgets], strict=False):
+            account = entry.account(name)
+            limit = read_budget(budget.limit_usd) if budget else self._budget(account)
+            total = account.settled_micros + account.reserved_micros
+            if limit is not None and total + micros > limit:
+                period = period_of(budget, entry.now) if budget else None
+                return FullBudget(
+                    name=budget.name if budget else account.business_id,
+                    is_business_id=budget is None,
+                    limit_usd=to_usd(limit),
+                    settled_usd=to_usd(account.settled_micros),
+                    reserved_usd=to_usd(account.reserved_micros),
+                    remaining_usd=to_usd(max(limit - total, 0)),
+                    resets_at=period[1] if period else None,
+                    account=name,
+                )
+        return None
 
     def _spend(self, account: Account) -> Spend:
         budget = self._budget(account)
@@ -240,3 +341,10 @@ class LedgerStateMachine:
 
 def _is_busy(claim: Claim, now: float) -> bool:
     return any(is_working(sender, now - began) for sender, began in claim.senders.items())
+
+
+def _period_name(budget: Budget, now: float) -> str:
+    period = period_of(budget, now)
+    return (
+        f"{budget.per}/{period[0].isoformat()}/{budget.name}" if period else f"ever/{budget.name}"
+    )

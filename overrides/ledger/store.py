@@ -49,6 +49,7 @@ class Store(abc.ABC, Generic[Connection]):
     def __init__(self, label: str, secrets: Sequence[str] = ()) -> None:
         #: The URL, less its credentials.
         self.label = label
+        self.timeout: float = TIMEOUT
         self._secrets = secrets
         self._lock = threading.RLock()
         self._connection: Connection | None = None

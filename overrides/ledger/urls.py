@@ -13,7 +13,13 @@ from .store import Store
 _HOST = re.compile(r"(\[[^\]]*\]|[\w.%-]*)(:\d*)?")
 
 
-def open_store(url: str | None) -> Store[Any]:
+def open_store(url: str | None, timeout: float = 30) -> Store[Any]:
+    store = _open(url)
+    store.timeout = timeout
+    return store
+
+
+def _open(url: str | None) -> Store[Any]:
     if url is None:
         import platformdirs
 

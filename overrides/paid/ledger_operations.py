@@ -59,7 +59,7 @@ def resolve(
             f"The ledger has no claim {key!r}. Use the ledger, base URL, API key and namespace of "
             "the program that made the call."
         )
-    if claim.state != "open" and not (claim.is_nameless and job_id):
+    if claim.state != "open" and not claim.is_nameless:
         raise InputError(f"The claim is already {claim.state}, so there is nothing to resolve.")
     if job_id is not None:
         data = yield from _identify(session, claim, read_name(job_id, "job_id"), status_url)
