@@ -17,6 +17,7 @@ from .jobs import Jobs
 from .media import Media
 from .messages import Kind, Reply, Request, data_reply, json_reply
 from .prices import PriceList, micros
+from .rate_limits import RateLimits
 from .refusals import Refusal
 from .settings import Settings
 from .submits import Submits
@@ -33,6 +34,7 @@ class Api:
         self.prices = PriceList(settings)
         self.clock = Clock()
         self.accounts = Accounts(settings)
+        self.rate_limits = RateLimits(settings, self.clock)
         self.jobs = Jobs(settings, self.clock)
         self.media = Media(settings, self.clock, self.jobs.by_id)
         self.submits = Submits(settings, self.clock, self.jobs, self.media, self.prices)
@@ -52,6 +54,10 @@ class Api:
         if request.method == "POST" and request.path in self.submits.routes:
             return "submit"
         return "poll" if request.method == "GET" and _POLL.fullmatch(request.path) else "other"
+
+    def count_request(self, request: Request) -> tuple[dict[str, str], Refusal | None]:
+        with self._lock:
+            return self.rate_limits.count(request)
 
     def handle(self, request: Request, provider_failure: Refusal | None = None) -> Reply:
         with self.up_to_date():
@@ -96,7 +102,7 @@ class Api:
                 return json_reply(200, {"status": "ok"})
             case "GET", "/v1/open/catalog":
                 return data_reply(self.prices.catalog())
-            case "POST", "/v1/open/estimate" if not request.has_api_key:
+            case "POST", "/v1/open/estimate" if request.api_key is None:
                 return self._estimate(request)
 
         caller = self.accounts.authenticate(request)

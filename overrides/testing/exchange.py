@@ -54,14 +54,19 @@ class Exchange:
         yield from self._interlude("before")
         if fault.when == "before" and (substitute := self._substitute()):
             return substitute
+        rate_headers, over_limit = self._api.count_request(self._request)
         while True:
             try:
-                reply = self._api.handle(self._request, fault.provider_failure)
+                if over_limit is None:
+                    reply = self._api.handle(self._request, fault.provider_failure)
+                else:
+                    reply = self._api.refuse(self._request, over_limit)
                 break
             except StillInFlight:
                 if self._patience < 0:
                     return "timeout"
             yield self._pause(_IN_FLIGHT_PAUSE)
+        reply.headers.update(rate_headers)
         yield from self._interlude("after")
         return self._substitute() or (fault.spoil(reply) if fault.spoil else reply)
 

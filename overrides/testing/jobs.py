@@ -87,6 +87,7 @@ class Jobs:
         self._timeline: list[tuple[float, str]] = []
         self._held: dict[str, Job] = {}
         self.by_id: dict[str, Job] = {}
+        self.ended: list[Job] = []
         self.queues: defaultdict[Workspace, Queue] = defaultdict(Queue)
         self.hold_at: Stage | None = None
         self.next_failures: deque[Refusal] = deque()
@@ -131,6 +132,7 @@ class Jobs:
         """Record a job that failed as it was submitted, and so was never paid for."""
         self._register(job)
         job.failure, job.status, job.ended_at = failure, "failed", job.created_at
+        self.ended.append(job)
         job.settled = job.charge.refunded = True
 
     def cancel(self, job: Job) -> None:
@@ -139,6 +141,7 @@ class Jobs:
             queue.held_back -= 1
         self._held.pop(job.id, None)
         job.status, job.ended_at = "canceled", self._clock.now()
+        self.ended.append(job)
         self._refund(job)
 
     def release(self, job_id: str | None) -> None:
@@ -202,6 +205,7 @@ class Jobs:
 
     def _end(self, job: Job, now: float) -> None:
         job.ended_at = now
+        self.ended.append(job)
         if job.failure is None:
             job.status, job.polls_left = "completed", self._settings.capture_polls
             self._schedule(job, now)

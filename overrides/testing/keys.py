@@ -12,6 +12,7 @@ from .clock import Clock
 from .jobs import Job
 from .messages import Request
 from .refusals import Refusal, invalid
+from .runs import status_url
 from .settings import Settings
 from .views import links
 
@@ -44,15 +45,19 @@ class Keys:
         slot = self._slot(caller, request)
         if slot is None:
             return None
-        if slot in self._in_flight:
-            if self._settings.duplicate_in_flight == "wait":
-                raise StillInFlight
-            raise Refusal(self._settings.duplicate_in_flight, "This key is still being processed.")
         memory = self._memories.get(slot)
+        if slot in self._in_flight:
+            code = self._settings.duplicate_in_flight
+            if code == "wait":
+                raise StillInFlight
+            names_job = self._settings.conflict_names == "everything"
+            if code == "idempotency_conflict" and names_job and memory is not None:
+                raise self._conflict(memory.outcome, request)
+            raise Refusal(code, "This key is still being processed.")
         if memory is None or self._lapsed(memory):
             return None
         if memory.fingerprint != self._fingerprint(request):
-            raise _conflict(memory.outcome, request)
+            raise self._conflict(memory.outcome, request)
         if isinstance(memory.outcome, Refusal):
             raise replace(memory.outcome)
         return memory.outcome
@@ -88,6 +93,19 @@ class Keys:
             return not self._settings.refusal_keeps_key
         return memory.outcome.status == "failed" and not self._settings.failed_job_keeps_key
 
+    def _conflict(self, first: Job | Refusal, request: Request) -> Refusal:
+        refusal = Refusal("idempotency_conflict", "This key was used with another request.")
+        names = self._settings.conflict_names
+        if isinstance(first, Refusal) or names == "nothing" or (first.is_run and names == "jobs"):
+            return refusal
+        details = {"job_id": first.id, "job_type": first.type, "job_status": first.status}
+        if first.is_run:
+            details["status_url"] = status_url(first, request, self._settings)
+        else:
+            urls = links(first, request)
+            details |= {name: urls[name] for name in ("status_url", "result_url")}
+        return replace(refusal, details=details)
+
     def _fingerprint(self, request: Request) -> bytes:
         number = _by_value if self._settings.compare_numbers_by_value else float
         body = json.loads(request.body, parse_float=number)
@@ -97,17 +115,3 @@ class Keys:
 def _by_value(text: str) -> float:
     number = float(text)
     return int(number) if number.is_integer() else number
-
-
-def _conflict(first: Job | Refusal, request: Request) -> Refusal:
-    details = None
-    if isinstance(first, Job) and not first.is_run:
-        urls = links(first, request)
-        details = {
-            "job_id": first.id,
-            "job_type": first.type,
-            "job_status": first.status,
-            "status_url": urls["status_url"],
-            "result_url": urls["result_url"],
-        }
-    return Refusal("idempotency_conflict", "This key was used with another request.", details)

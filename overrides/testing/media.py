@@ -86,7 +86,7 @@ class Media:
 
     def _put(self, request: Request) -> Reply:
         upload, headers = self._offered.get(request.path.removeprefix("/uploads/")), request.headers
-        if request.has_api_key:
+        if request.api_key is not None:
             return _refuse(400, "OnlyOneAuthMechanismAllowed")
         if "content-length" not in headers:
             return _refuse(411, "MissingContentLength")

@@ -57,8 +57,12 @@ class Request:
         return self.headers.get("idempotency-key")
 
     @property
-    def has_api_key(self) -> bool:
-        return "authorization" in self.headers or "x-api-key" in self.headers
+    def api_key(self) -> str | None:
+        """The key in either of the two headers that can carry one."""
+        authorization = self.headers.get("authorization")
+        if authorization is None:
+            return self.headers.get("x-api-key")
+        return authorization.rpartition(" ")[2]
 
     @property
     def for_media(self) -> bool:

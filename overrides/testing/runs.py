@@ -23,9 +23,12 @@ _NESTED_STATUS = {"queued": "PENDING", "processing": "RUNNING", "completed": "SU
 _BARE_STATUS = {"processing": "in_progress", "completed": "done", "failed": "error"}
 
 
+def status_url(run: Job, request: Request, settings: Settings) -> str:
+    return request.origin + STATUS_PATHS[settings.run_shape].format(id=run.id)
+
+
 def run_receipt(run: Job, request: Request, settings: Settings, *, hit: bool) -> JSON:
-    path = STATUS_PATHS[settings.run_shape].format(id=run.id)
-    data = {"id": run.id, "status_url": request.origin + path}
+    data = {"id": run.id, "status_url": status_url(run, request, settings)}
     flag = {"idempotency_hit": True} if hit else {}
     return {"data": data, **flag} if settings.hit_beside_data else {"data": data | flag}
 

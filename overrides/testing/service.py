@@ -23,6 +23,7 @@ from .server import serve
 from .settings import Money, Settings, dollars
 from .submits import PaidRoute
 from .transport import FakeTransport
+from .webhook_sender import WebhookSender
 from .webhooks import event_body
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class FakeSume(Settings):
         self.base_url = f"https://api.{domain}"
         self.api_key = self.add_key()
         self.faults = Faults(self)
+        self.webhooks = WebhookSender(self._api, self)
         self.transport = FakeTransport(self._api, self.faults, f"https://media.{domain}")
 
     # Ways in
@@ -93,6 +95,11 @@ class FakeSume(Settings):
     def submits(self) -> list[Request]:
         """The requests to paid routes, whatever became of them."""
         return [request for request in self.requests if request.kind == "submit"]
+
+    @property
+    def rate_limited(self) -> list[Request]:
+        """The requests that got a 429 because of `read_limit` or `write_limit`."""
+        return self._api.rate_limits.refused
 
     @property
     def uploads(self) -> list[Upload]:

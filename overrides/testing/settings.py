@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal
@@ -43,6 +43,14 @@ class Settings:
     job_in_replies: bool = True
     """Whether `/status` and `/result` carry their optional `job`."""
     artifact_bytes: int = 2048
+
+    read_limit: int | None = None
+    """How many GET requests each API key may make in one window. `None` means no limit."""
+    write_limit: int | None = None
+    """The same for all other requests, including estimates."""
+    rate_window_seconds: float = 60
+    webhook_secret: str | Sequence[str] = "fake-webhook-secret"
+    """Signs the webhooks that the fake posts. Several secrets give several signatures."""
     seed: int = 0
     """Seeds the faults that strike at a `rate`."""
 
@@ -52,6 +60,14 @@ class Settings:
     compare_numbers_by_value: bool = True
     """Whether `2` and `2.0` are one body."""
     duplicate_in_flight: InFlight = "wait"
+    conflict_names: Literal["jobs", "nothing", "everything"] = "jobs"
+    """
+    What the `details` of an `idempotency_conflict` identify.
+
+    `"everything"` adds runs, and the first job of a duplicate that is still in flight.
+    """
+    estimates_use_write_limit: bool = True
+    """Whether estimates count against the key's write limit, or have an allowance of their own."""
     failed_job_keeps_key: bool = True
     refusal_keeps_key: bool = True
     """Whether a 402 or a spend limit's 403 is repeated to the same key."""

@@ -126,3 +126,20 @@ def test_racing_threads_buy_each_key_once(fake, api):
     with ThreadPoolExecutor(8) as pool:
         ids = set(pool.map(api.buy, [f"k{n // 8}" for n in range(160)]))
     assert len(ids) == len(fake.charges) == 20
+
+
+@pytest.mark.parametrize(
+    ("names", "named"), [("nothing", []), ("jobs", [0]), ("everything", [0, 1, 2])]
+)
+def test_what_a_conflict_names(fake, local, names, named):
+    """A conflict can name the first job, nothing, or also a run and a job that is in flight."""
+    fake.conflict_names, fake.duplicate_in_flight = names, "idempotency_conflict"
+    local.video("job")
+    local.run("run")
+    conflicts = [local.video("job", prompt="Other"), local.run("run", cap=3)]
+    fake.faults.call(lambda _: conflicts.append(local.video("in flight")))
+    local.video("in flight")
+    errors = [reply.json()["error"] for reply in conflicts]
+    details = [error["details"] for error in errors if "details" in error]
+    assert [each["job_id"] for each in details] == [fake.charges[n].id for n in named]
+    assert all(local.get(each["status_url"]).is_success for each in details)
