@@ -1,23 +1,24 @@
-"""The JSON Schema that a chat model sees for a paid method."""
+"""Which arguments of a paid method a chat model may set."""
 
 from __future__ import annotations
 
-import json
 import re
 import textwrap
-from collections.abc import Collection
-from functools import cache
-from importlib.resources import files
-from typing import Any, TypeAlias
+from collections.abc import Collection, Iterable
 
+from ..client.check_schema import (
+    KNOWN_VALUES,
+    Schema,
+    is_another_methods_model,
+    is_file,
+    known_models,
+    method_fields,
+    method_schemas,
+)
 from ..errors import InputError
-
-Schema: TypeAlias = dict[str, Any]
+from ..transport.settings import tidy
 
 ANOTHER_TAKE = "another_take"
-NULL: Schema = {"type": "null"}
-#: The generator ends a description with this and a list, for an enum that is not enforced.
-KNOWN_VALUES = "Known values: "
 
 #: Fields for delivery, bookkeeping and money. A pattern also matches fields that Sume adds later.
 _APPLICATION_ONLY = re.compile(
@@ -35,53 +36,86 @@ def is_application_only_field(name: str) -> bool:
 
 
 def method_description(method: str) -> str:
-    return _shorten(_methods()[method]["description"])
+    return _shorten(method_schemas()[method]["description"])
 
 
-def tool_schema(method: str, fixed: Collection[str]) -> Schema:
-    """Return the method's schema without the fields that only the application may set."""
-    whole = _methods()[method]["parameters"]
+def field_names(method: str) -> list[str]:
+    return list(method_fields(method))
+
+
+def object_schema(properties: dict[str, Schema], required: list[str]) -> Schema:
+    return {"type": "object", "properties": properties, "required": required}
+
+
+GET_RESULT_SCHEMA = object_schema(
+    {"id": {"type": "string", "description": "The id that a generation tool returned."}}, ["id"]
+)
+
+
+def tool_schema(
+    method: str, fixed: Collection[str], models: Collection[str] | None = None
+) -> Schema:
+    """
+    Return the method's schema without the fields that only the application may set.
+
+    `models` comes from `read_models`. It limits the `model` field, if the method has one.
+    """
+    required = method_schemas()[method]["parameters"]["required"]
     shown = {}
-    for name, schema in whole["properties"].items():
+    for name, schema in method_fields(method).items():
         if name in fixed:
             continue
-        if not (is_application_only_field(name) or name in _RESERVED_NAMES or _is_file(schema)):
+        if not (is_application_only_field(name) or name in _RESERVED_NAMES or is_file(schema)):
             shown[name] = _shorten_descriptions(schema)
-        elif name in whole["required"]:
+        elif name in required:
             raise InputError(
                 f"{method} needs {name}, which a model may not set. Pass fixed={{{name!r}: ...}}."
             )
+    if models is not None and "body" in shown:
+        raise InputError(
+            f"{method} takes its whole body as one argument, so models= cannot be enforced. "
+            "Leave out models= for this tool."
+        )
+    if models is not None and "model" in shown:
+        shown["model"] = _model_field(method, models)
+        required = ["model", *required]  # Sume's default model may not be an allowed one
     shown[ANOTHER_TAKE] = {
         "type": "boolean",
         "description": "Set only to pay for a new version of a request you made in this turn.",
     }
-    return object_schema(shown, [name for name in whole["required"] if name in shown])
+    return object_schema(shown, [name for name in shown if name in required])
 
 
-def field_names(method: str) -> list[str]:
-    return list(_methods()[method]["parameters"]["properties"])
+def read_models(models: object) -> tuple[str, ...] | None:
+    """Check the `models` option. A model that the document lists gets the document's spelling."""
+    if models is None:
+        return None
+    given = list(models) if isinstance(models, Iterable) and not isinstance(models, str) else []
+    if not given or not all(isinstance(model, str) and tidy(model) for model in given):
+        raise InputError(
+            f"models must be a list of model ids, such as ['flux-2-pro'], not {models!r:.80}. "
+            "To allow every model, leave it out."
+        )
+    known = [str(model) for method in method_schemas() for model in known_models(method)]
+    spellings = {model.casefold(): model for model in known}
+    names = (m if m in known else spellings.get(m.casefold(), m) for m in map(tidy, given))
+    return tuple(dict.fromkeys(names))
 
 
-def object_schema(properties: dict[str, Schema], required: list[str]) -> Schema:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": required,
-        "additionalProperties": False,
-    }
+def has_allowed_model(method: str, models: Collection[str] | None) -> bool:
+    """Whether a tool can be used at all. A video tool cannot if `models` has only image models."""
+    return models is None or not all(is_another_methods_model(method, model) for model in models)
 
 
-@cache
-def _methods() -> dict[str, Any]:
-    methods: dict[str, Any] = json.loads((files("sume_client") / "_arguments.json").read_bytes())
-    return methods
-
-
-def _is_file(schema: Schema) -> bool:
-    """Whether the field accepts only file content, which a model cannot write."""
-    if "anyOf" in schema:
-        return all(_is_file(each) for each in schema["anyOf"] if each != NULL)
-    return _is_file(schema["items"]) if "items" in schema else schema.get("format") == "binary"
+def _model_field(method: str, models: Collection[str]) -> Schema:
+    if not has_allowed_model(method, models):
+        raise InputError(
+            f"{method} runs none of the models in models={list(models)}. Add one that it runs, "
+            "or leave out this tool."
+        )
+    # A model that is newer than the document could belong to any method, so each one offers it.
+    allowed = [model for model in models if not is_another_methods_model(method, model)]
+    return {"type": "string", "enum": allowed, "description": "The model to use."}
 
 
 def _shorten_descriptions(schema: Schema) -> Schema:

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from codegen.emit.tools import argument_schemas
-from sume_client.overrides.langgraph import arguments
-from sume_client.overrides.langgraph.replies import Refusal
-from sume_client.overrides.langgraph.validation import Validator
+from sume_client.overrides.client.check_schema import method_schemas
+from sume_client.overrides.tools.schema import tool_schema
+from sume_client.overrides.tools.validation import InvalidArguments, Validator
 from tests.codegen.documents import (
     BINARY,
     INTEGER,
@@ -28,8 +28,9 @@ def nullable(schema):
 def tool(monkeypatch):
     def make(body):
         methods = catalogue(document({"POST /v1/a/generate": operation(body=body)})).methods
-        monkeypatch.setattr(arguments, "_methods", lambda: json.loads(argument_schemas(methods)))
-        return Validator(arguments.parameters("a.generate", ()))
+        generated = json.loads(argument_schemas(methods))["a.generate"]
+        monkeypatch.setitem(method_schemas(), "a.generate", generated)
+        return Validator(tool_schema("a.generate", ()))
 
     return make
 
@@ -42,7 +43,7 @@ def test_a_nullable_field_is_tidied_like_any_other(tool):
 @pytest.mark.parametrize("value", [11, "long", {"a": 1}])
 def test_a_nullable_field_is_checked_like_any_other(tool, value):
     """It takes its own type within its limits, and not all of JSON."""
-    with pytest.raises(Refusal, match="seconds"):
+    with pytest.raises(InvalidArguments, match="seconds"):
         tool(obj(seconds=nullable({**INTEGER, "maximum": 10}))).read({"seconds": value})
 
 
