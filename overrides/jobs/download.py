@@ -15,8 +15,9 @@ from ..errors import InputError, TransferError
 from ..runtime.call import dig
 from ..session import Session
 from ..transport.api import USER_AGENT, Api
+from ..transport.exchange import open_body, send
 from ..transport.failures import as_text
-from ..transport.flow import Body, Close, Flow, Read, Sleep, block, queue, send
+from ..transport.flow import Body, Close, Flow, Read, Sleep, block, queue
 from ..transport.retries import Retries
 from ..transport.settings import secure_url
 from .reading import to_artifact
@@ -118,7 +119,7 @@ def _open(api: Api, url: httpx.URL) -> Flow[Body]:
         response = yield from send(request, stream=True)
         status = response.status_code
         if response.is_success:
-            return Body(response)
+            return open_body(response)
         if status in (408, 429) or status >= 500:
             raise _Passing(f"status {status}")
         if not response.has_redirect_location:

@@ -18,8 +18,9 @@ from ..errors import InputError, TransferError
 from ..runtime.call import UNSET, Call, dig
 from ..session import Session
 from ..transport.api import USER_AGENT
+from ..transport.exchange import send
 from ..transport.failures import as_text
-from ..transport.flow import Flow, Sleep, block, queue, send
+from ..transport.flow import Flow, Sleep, block, queue
 from ..transport.retries import Retries
 from ..transport.settings import secure_url
 from . import routes
@@ -132,7 +133,7 @@ def _put(session: Session, content: _Content, request: dict[str, object]) -> Flo
         method = as_text(ticket.get("upload_method")) or "PUT"
         put = httpx.Request(method, url, headers=headers, stream=content, extensions=api.limits())
         try:
-            response = yield from send(put)
+            response = yield from send(put, is_upload=True)
             if response.is_success:
                 return public_url
             fault = f"status {response.status_code}"

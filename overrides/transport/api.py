@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import httpx
 
+from sume_client import __version__
+
 from ..errors import InputError, SpendCapError
 from ..runtime.call import Call, Operation
 from ..runtime.encoding import Encoded, encode
+from .deadline import TIMEOUTS_PER_REQUEST
+from .exchange import MIB, send
 from .failures import SendFailure, error_reply, no_reply, unreadable
-from .flow import Flow, Sleep, T, queue, send
+from .flow import Flow, Sleep, T, queue
+from .monitor import SendMonitor
 from .retries import Retries
-from .settings import read_api_key, read_base_url, read_seconds, secure_url
+from .settings import (
+    read_api_key,
+    read_base_url,
+    read_headers,
+    read_max_retries,
+    read_seconds,
+    secure_url,
+)
 
 logger = logging.getLogger("sume_client")
 
-USER_AGENT = "sume-typed-client"
+USER_AGENT = f"sume-typed-client/{__version__}"
 _READS = ("GET", "HEAD", "OPTIONS")
-# Parsing a URL is slow, and a client's paid calls go to a few.
+# Parsing a URL is slow, and a client's paid calls use only a few URLs.
 _parse_url = functools.lru_cache(maxsize=256)(httpx.URL)
 
 
@@ -32,16 +45,41 @@ def is_read(method: str) -> bool:
 
 class Api:
     def __init__(
-        self, api_key: str | None, base_url: str | None, timeout: float, max_retries: int
+        self,
+        api_key: str | None,
+        base_url: str | None,
+        timeout: float,
+        max_retries: int,
+        default_headers: Mapping[str, str] | None = None,
     ) -> None:
-        if type(max_retries) is not int or max_retries < 0:
-            raise InputError(f"max_retries must be a whole number from 0, not {max_retries!r}.")
+        self.max_retries = read_max_retries(max_retries)
         self._key = read_api_key(api_key)
         self.fingerprint = hashlib.sha256(self._key.encode()).hexdigest()[:32]
         self.base_url = read_base_url(base_url)
         self.timeout = read_seconds(timeout, "timeout")
-        self.max_retries = max_retries
+        self._default_headers = read_headers(default_headers)
         self._origin = _origin(httpx.URL(self.base_url))
+
+    def with_options(
+        self,
+        default_headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        max_retries: int | None = None,
+    ) -> Api:
+        """Return a copy with other settings. The headers are added to the existing ones."""
+        api = copy.copy(self)
+        api._default_headers = self._default_headers | read_headers(default_headers)
+        api.timeout = self._timeout(timeout)
+        if max_retries is not None:
+            api.max_retries = read_max_retries(max_retries)
+        return api
+
+    def total_timeout(self, timeout: float | None = None) -> float:
+        """Return how many seconds one attempt may take in total, given a call's own `timeout`."""
+        return TIMEOUTS_PER_REQUEST * self._timeout(timeout)
+
+    def _timeout(self, timeout: float | None) -> float:
+        return self.timeout if timeout is None else read_seconds(timeout, "timeout")
 
     def request(self, encoded: Encoded, *, url: httpx.URL | None = None) -> httpx.Request:
         """Build a request to the base URL, or to a `url` that Sume gave."""
@@ -54,6 +92,8 @@ class Api:
         headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "gzip", **encoded.headers}
         if _origin(url) == self._origin:
             headers["Authorization"] = f"Bearer {self._key}"
+            if self._default_headers:
+                headers = _lower(headers) | self._default_headers | _lower(encoded.headers)
         return httpx.Request(
             encoded.operation.method,
             url,
@@ -63,24 +103,39 @@ class Api:
         )
 
     def limits(self, timeout: float | None = None) -> dict[str, Any]:
-        limit = self.timeout if timeout is None else read_seconds(timeout, "timeout")
+        """Return the httpx extensions that set a request's timeouts."""
+        limit = self._timeout(timeout)
         return {"timeout": {"connect": limit, "read": limit, "write": limit, "pool": limit}}
 
     def locate(self, link: str) -> httpx.URL | None:
-        """Resolve a link from a reply, unless it is one that cannot be followed safely."""
+        """Resolve a link from a reply. Return `None` if it is not safe to follow."""
         return secure_url(self.base_url + link if link.startswith("/") else link)
 
     def attempt(
-        self, operation: Operation, request: httpx.Request, number: int = 1, *, stream: bool = False
+        self,
+        operation: Operation,
+        request: httpx.Request,
+        number: int = 1,
+        *,
+        stream: bool = False,
+        monitor: SendMonitor | None = None,
     ) -> Flow[httpx.Response | SendFailure]:
-        """Send once."""
+        """Send a request once, and return the successful response or what went wrong."""
+        monitor = monitor or SendMonitor()
+        # A paid request must arrive while Sume remembers its key, so it never gets extra time.
+        is_upload = not operation.paid and len(request.content) > MIB
         try:
-            response = yield from send(request, stream=stream)
-        except httpx.RequestError as error:
+            response = yield from send(request, monitor, stream=stream, is_upload=is_upload)
+        except Exception as error:
             _log(operation, request, number, type(error).__name__, None)
-            return no_reply(operation, error)
+            return no_reply(operation, error, may_have_sent=monitor.may_have_sent)
         _log(operation, request, number, response.status_code, response)
-        return response if response.is_success else error_reply(operation, response, self._key)
+        if response.is_success:
+            return response
+        failure = error_reply(operation, response, self._key)
+        if monitor.sent_only_once(response.status_code):
+            return failure
+        return failure._replace(had_no_effect=False)  # Sume may have accepted an earlier send
 
     def fetch(
         self,
@@ -105,7 +160,7 @@ class Api:
             if isinstance(reply, httpx.Response):
                 try:
                     return parse(reply)
-                except (ValueError, RecursionError):
+                except (ValueError, RecursionError, MemoryError):
                     reply = unreadable(operation, reply)
             may_retry = reply.retryable and (resendable or reply.had_no_effect)
             pause = retries.pause(reply.retry_after) if may_retry else None
@@ -115,6 +170,10 @@ class Api:
 
     def json(self, call: Call) -> Flow[Any]:
         return self.fetch(call, httpx.Response.json)
+
+
+def _lower(headers: dict[str, str]) -> dict[str, str]:
+    return {name.lower(): value for name, value in headers.items()}
 
 
 def _origin(url: httpx.URL) -> tuple[str, bytes, int | None]:
@@ -128,7 +187,7 @@ def _log(
     status: int | str,
     response: httpx.Response | None,
 ) -> None:
-    level = logging.DEBUG if is_read(operation.method) else logging.INFO  # polls are many
+    level = logging.DEBUG if is_read(operation.method) else logging.INFO  # polls are frequent
     if logger.isEnabledFor(level):
         logger.log(
             level,

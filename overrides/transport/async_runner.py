@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import os
 from collections.abc import AsyncIterator, Callable
-from functools import cached_property
 from typing import Any
 
 import httpx
@@ -13,6 +13,7 @@ import httpx
 from .flow import (
     Await,
     Block,
+    Body,
     Close,
     Effect,
     Flow,
@@ -27,20 +28,16 @@ from .flow import (
 )
 from .pool import Pool
 
-#: How many flows each line lets in at once.
+#: How many `Queue` flows of each line run at once.
 LINES = {"api": 64, "files": 16}
 
 
 class _OnLoop:
-    """What cannot be shared between event loops."""
+    """The objects that belong to one event loop."""
 
     def __init__(self) -> None:
         self.pool = Pool(httpx.AsyncHTTPTransport)
         self.lines = {line: asyncio.Semaphore(room) for line, room in LINES.items()}
-
-    @cached_property
-    def warming(self) -> asyncio.Future[None]:
-        return asyncio.get_running_loop().run_in_executor(None, self.pool.warm_up)
 
 
 class AsyncRunner:
@@ -61,7 +58,7 @@ class AsyncRunner:
                 resume, outcome = flow.send, await self._perform(effect)
             except GeneratorExit:
                 raise
-            except BaseException as error:  # cancellation too: a paid call must note it
+            except BaseException as error:  # also cancellation, which a paid call must record
                 resume, outcome = flow.throw, error
 
     async def iterate(self, source: Source[T]) -> AsyncIterator[T]:
@@ -78,8 +75,10 @@ class AsyncRunner:
 
     async def _perform(self, effect: Effect) -> Any:
         match effect:
-            case Send(request, stream):
-                return await self._send(request, stream)
+            case Read(body):
+                return await _read(body)
+            case Send():
+                return await self._send(effect)
             case Queue(flow, line):
                 async with self._here().lines[line]:
                     return await self.run(flow)
@@ -87,13 +86,11 @@ class AsyncRunner:
                 return await _in_thread(work)
             case InThread(work, submit, timeout):
                 async with asyncio.timeout(timeout):
-                    return await asyncio.shield(asyncio.wrap_future(submit(work)))
+                    return await _without_cancelling(asyncio.wrap_future(submit(work)))
             case Sleep(seconds):
                 return await asyncio.sleep(seconds)
-            case Read(body):
-                return await anext(body.async_chunks, None)
             case Close(body):
-                return await body.response.aclose()
+                return await _close(body.response)
             case Await(awaitable):
                 return await awaitable
             case Gather(flows):
@@ -108,38 +105,54 @@ class AsyncRunner:
             self._loops[place] = _OnLoop()
         return self._loops[place]
 
-    async def _send(self, request: httpx.Request, stream: bool) -> httpx.Response:
+    async def _send(self, send: Send) -> httpx.Response:
         if self._transport:
-            return await _exchange(self._transport, request, stream)
-        here = self._here()
-        await asyncio.shield(here.warming)
-        pool = here.pool
-        transport = pool.take(request.url)
+            return await _send_with(self._transport, send)
+        pool, url = self._here().pool, send.request.url
+        if not pool.is_prepared(url):
+            await asyncio.to_thread(pool.prepare, url)
+        transport = pool.take(url)
         try:
-            return await _exchange(transport, request, stream)
+            return await _send_with(transport, send)
         finally:
-            pool.give_back(request.url, transport)
+            pool.give_back(url, transport)
+
+
+async def _send_with(transport: httpx.AsyncBaseTransport, send: Send) -> httpx.Response:
+    send.monitor.hand_over(transport)
+    return await send.deadline.wait_for(transport.handle_async_request(send.request))
+
+
+async def _read(body: Body) -> bytes | None:
+    try:
+        if body.deadline:
+            body.deadline.limit()  # a stream that never waits would never be cancelled
+            return await body.deadline.wait_for(anext(body.async_chunks, None))
+        return await anext(body.async_chunks, None)
+    except GeneratorExit:
+        raise
+    except BaseException:
+        await _close(body.response)
+        raise
+
+
+async def _close(response: httpx.Response) -> None:
+    if not response.is_closed:
+        await response.aclose()
 
 
 async def _in_thread(work: Callable[[], T]) -> T:
-    """A thread cannot be stopped, so a cancellation waits: the flow must not tidy up before it."""
-    future = asyncio.get_running_loop().run_in_executor(None, work)
+    """Run `work` in a thread. If cancelled, wait for it, so that no clean-up runs beside it."""
+    future = asyncio.get_running_loop().run_in_executor(None, contextvars.copy_context().run, work)
     try:
-        return await asyncio.shield(future)
+        return await _without_cancelling(future)
     except asyncio.CancelledError:
         await asyncio.wait([future])
         raise
 
 
-async def _exchange(
-    transport: httpx.AsyncBaseTransport, request: httpx.Request, stream: bool
-) -> httpx.Response:
-    response = await transport.handle_async_request(request)
-    response.request = request
-    if not (stream and response.is_success):
-        try:
-            await response.aread()
-        except BaseException:
-            await response.aclose()
-            raise
-    return response
+async def _without_cancelling(future: asyncio.Future[T]) -> T:
+    """Await `future`. If this task is cancelled, leave it running and ignore how it ends."""
+    future.add_done_callback(lambda done: done.cancelled() or done.exception())
+    await asyncio.wait([future])
+    return future.result()

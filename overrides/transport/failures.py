@@ -1,10 +1,12 @@
-"""What went wrong with a send, what to do about it, and whether it can have cost anything."""
+"""Turns a failed send into an error with advice, and says whether it may have cost money."""
 
 from __future__ import annotations
 
 import json
 import math
+import ssl
 import time
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
@@ -12,6 +14,11 @@ import httpx
 
 from .. import errors
 from ..runtime.call import Operation, dig
+from .exchange import ReplyTooLargeError
+from .monitor import SendStoppedError
+
+#: `copy.deepcopy`, `pickle` and checkpointers fail on JSON that is nested much deeper than this.
+MAX_JSON_DEPTH = 100
 
 _BY_STATUS: dict[int, type[errors.APIError]] = {
     400: errors.BadRequestError,
@@ -31,7 +38,7 @@ _BY_CODE: dict[str | None, type[errors.APIError]] = {
     "idempotency_conflict": errors.IdempotencyConflictError,
     "queue_full": errors.QueueFullError,
 }
-#: The 502s and 503s by which Sume says that nothing was bought.
+#: With a 502 or a 503, these codes mean that nothing was bought.
 _NOTHING_BOUGHT = {
     "database_busy",
     "deploy_draining",
@@ -40,23 +47,16 @@ _NOTHING_BOUGHT = {
     "provider_not_configured",
     "provider_submission_failed",
 }
-#: These are raised before the first byte of a request is written.
-_NEVER_SENT = (
-    httpx.ConnectError,
-    httpx.ConnectTimeout,
-    httpx.PoolTimeout,
-    httpx.ProxyError,
-    httpx.UnsupportedProtocol,
-)
 
 _THEN_AGAIN = (
-    "then make the same call again. If Sume still refuses, it holds this refusal against the "
-    "key: pass a new take= (in a graph, sume_take), or a new idempotency_key= if you chose it."
+    "then make the same call again. If Sume still refuses, it has stored this refusal for the "
+    "idempotency key: pass a new take= (in a graph, sume_take), or a new idempotency_key= if you "
+    "chose the key."
 )
 _REMEDIES: dict[object, str] = {
     "media_unreadable": (
-        "Check the media URLs. If one came from `upload`, call upload(..., refresh=True): the new "
-        "URL makes new requests, so every call that uses the file is bought again."
+        "Check the media URLs. If one came from `upload`, call upload(..., refresh=True): that "
+        "gives a new URL, so every call that uses the file is bought again."
     ),
     "open_key_route_not_allowed": "A dashboard key cannot use this route; use a developer key.",
     "job_not_completed": "Wait for the job first: sume.resume(id).wait().",
@@ -66,8 +66,8 @@ _REMEDIES: dict[object, str] = {
     ),
     errors.InsufficientFundsError: f"Top up the balance, {_THEN_AGAIN}",
     errors.SpendLimitError: f"Raise the key's limit or wait for it to reset, {_THEN_AGAIN}",
-    errors.PermissionDeniedError: "Use a key that may do this.",
-    errors.NotFoundError: "Check the id or the model, and that it is this workspace's.",
+    errors.PermissionDeniedError: "Use an API key that has permission for this.",
+    errors.NotFoundError: "Check the id or the model, and that it belongs to this workspace.",
     errors.IdempotencyConflictError: (
         "If you chose the key, it was first used for another request: repeat that one, or choose "
         "a new key. If not, this request may be in flight elsewhere: make the same call later."
@@ -78,20 +78,29 @@ _REMEDIES: dict[object, str] = {
 
 
 class SendFailure(NamedTuple):
-    error: errors.APIError | errors.APIConnectionError
-    #: The send certainly had no effect: it never connected, or Sume itself refused it.
+    error: errors.SumeError
+    #: No send of the attempt had an effect: nothing left this machine, or Sume itself refused.
     had_no_effect: bool
-    #: Sending it again may help.
+    #: Sending the request again may help.
     retryable: bool
     retry_after: float | None = None
 
 
 def read_json(content: bytes | str) -> Any:
-    """Return the JSON in `content`, or `None`."""
+    """Return the JSON in `content`, or `None` if it is invalid or deeper than `MAX_JSON_DEPTH`."""
     try:
-        return json.loads(content)
-    except (ValueError, RecursionError):
+        value = json.loads(content)
+    except (ValueError, RecursionError, MemoryError):
         return None
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, (dict, list))]
+        if not containers:
+            return value
+        level = []
+        for item in containers:
+            level += item.values() if isinstance(item, dict) else item
+    return None
 
 
 def as_text(value: object) -> str | None:
@@ -99,7 +108,7 @@ def as_text(value: object) -> str | None:
 
 
 def as_seconds(value: Any) -> float | None:
-    """Read a hint of Sume's, which may be a number, its text or nonsense."""
+    """Read a number of seconds from a reply. Return `None` if it is not a usable number."""
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -107,32 +116,74 @@ def as_seconds(value: Any) -> float | None:
     return number if 0 <= number < math.inf else None
 
 
-def no_reply(operation: Operation, cause: httpx.RequestError) -> SendFailure:
-    never_sent = isinstance(cause, _NEVER_SENT)
-    what = "could not connect" if never_sent else "got no reply"
+def is_transient(error: Exception) -> bool:
+    """Whether a transport's error comes from the network, so that a retry may help."""
+    if isinstance(error, errors.SumeError):
+        return False
+    return isinstance(error, httpx.RequestError | OSError | SendStoppedError)
+
+
+def advice_for(error: Exception) -> str:
+    """Say what the user can do about a transport's error."""
+    if _is_caused_by(error, ssl.SSLCertVerificationError):
+        return "If a proxy signs the certificate, set SSL_CERT_FILE to its CA certificate."
+    if isinstance(error, httpx.ProxyError):
+        return "Check HTTPS_PROXY, ALL_PROXY and NO_PROXY."
+    if isinstance(error, httpx.TimeoutException):
+        return "Check the network, or raise timeout=."
+    if is_transient(error):
+        return "Check the network and any proxy."
+    return "Check the transport= that the client was given, if any."
+
+
+def _is_caused_by(error: BaseException | None, kind: type[Exception]) -> bool:
+    for _ in range(10):  # a chain of causes can be a loop
+        if error is None or isinstance(error, kind):
+            break
+        error = error.__cause__ or error.__context__
+    return isinstance(error, kind)
+
+
+def no_reply(operation: Operation, cause: Exception, *, may_have_sent: bool) -> SendFailure:
+    """Describe an exception that was raised while a request was sent or its reply was read."""
+    if isinstance(cause, errors.SumeError):
+        return SendFailure(cause, had_no_effect=not may_have_sent, retryable=False)
+    if isinstance(cause, ReplyTooLargeError):
+        return unreadable(operation, cause.response, f"but {cause}", retryable=False)
+    what, advice = "got no reply", advice_for(cause)
+    if not may_have_sent:
+        what, advice = "could not connect", f"Check the base URL. {advice}"
+    if isinstance(cause, SendStoppedError):
+        what, advice = "was stopped", "Make the same call again."
     error = errors.APIConnectionError(
-        f"{operation} {what} ({type(cause).__name__}: {cause}). Check the network and the base URL."
+        f"{operation} {what} ({type(cause).__name__}: {cause}). {advice}"
     )
     error.__cause__ = cause
-    return SendFailure(error, had_no_effect=never_sent, retryable=True)
+    return SendFailure(error, had_no_effect=not may_have_sent, retryable=is_transient(cause))
 
 
-def unreadable(operation: Operation, response: httpx.Response) -> SendFailure:
-    """A success that was cut short, or that came from something other than Sume."""
+def unreadable(
+    operation: Operation,
+    response: httpx.Response,
+    problem: str = "with a body that cannot be read",
+    *,
+    retryable: bool = True,
+) -> SendFailure:
+    """Describe a success whose body is incomplete, or did not come from Sume."""
     error = errors.UnexpectedReplyError(
-        f"{operation} answered {response.status_code} with a body that cannot be read. "
+        f"{operation} answered {response.status_code} {problem}. "
         f"{_REMEDIES[errors.UnexpectedReplyError]}",
         status_code=response.status_code,
         request_id=response.headers.get("x-sume-request-id"),
-        retryable=True,
+        retryable=retryable,
     )
-    return SendFailure(error, had_no_effect=False, retryable=True)
+    return SendFailure(error, had_no_effect=False, retryable=retryable)
 
 
 def error_reply(operation: Operation, response: httpx.Response, api_key: str) -> SendFailure:
     status = response.status_code
     content = response.content
-    if len(api_key) >= 8:  # a shorter stand-in is no secret, and would match ordinary words
+    if len(api_key) >= 8:  # a shorter key is only a placeholder, and would match ordinary words
         content = content.replace(api_key.encode(), b"[API key]")
     body = dig(read_json(content), "error")
     code = as_text(dig(body, "code"))
@@ -166,7 +217,7 @@ def _by_range(status: int) -> type[errors.APIError]:
 
 def _is_refusal(operation: Operation, status: int, code: str | None) -> bool:
     if status == 409 and operation.paid:
-        # Any other 409 may mean that a twin of this request is being bought right now.
+        # Any other 409 may mean that an identical request is being bought right now.
         return code == "idempotency_conflict"
     if status in (502, 503):
         return code in _NOTHING_BOUGHT
@@ -175,7 +226,7 @@ def _is_refusal(operation: Operation, status: int, code: str | None) -> bool:
 
 def _reason(code: str | None, body: Any) -> str:
     if code is None:
-        return "without an error of Sume's, perhaps from a proxy."
+        return "without a Sume error code, so it may come from a proxy."
     reasons = [as_text(dig(body, "message")) or "no reason given"]
     fields = dig(body, "details", "errors")
     for field in fields[:5] if isinstance(fields, list) else ():
@@ -188,6 +239,8 @@ def _retry_after(response: httpx.Response, body: Any) -> float | None:
     if (delay := as_seconds(header)) is not None:
         return delay
     try:
-        return max(0.0, parsedate_to_datetime(header).timestamp() - time.time())
-    except ValueError:
+        date = parsedate_to_datetime(header)
+        # An HTTP date is in UTC, also in the old format that names no time zone.
+        return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
+    except (ValueError, OverflowError):
         return as_seconds(dig(body, "retry_after_seconds"))

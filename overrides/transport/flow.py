@@ -1,6 +1,9 @@
 """
-Logic is written once, as a flow: a generator that yields what it needs done and is sent the
-outcome, or thrown the error. `runner.py` does it by blocking and `async_runner.py` by awaiting.
+Flows let us write logic once for the sync and the async client.
+
+A flow is a generator that does no I/O. It yields an effect, such as `Send` or `Sleep`. A runner
+performs the effect, then resumes the flow with the result or throws the error into it.
+`runner.py` blocks, and `async_runner.py` awaits.
 """
 
 from __future__ import annotations
@@ -13,32 +16,39 @@ import httpx
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from .deadline import Deadline
+    from .monitor import SendMonitor
+
 T = TypeVar("T")
 
 
 class Send(NamedTuple):
-    """Gives the response, already read unless `stream` is set and it is a success."""
+    """Send a request. The result is the response, with its body not yet read."""
 
     request: httpx.Request
-    stream: bool = False
+    monitor: SendMonitor
+    deadline: Deadline
 
 
 class Body:
-    """A streamed response, and how far it has been read."""
+    """The body of a response, which is read one chunk at a time."""
 
-    def __init__(self, response: httpx.Response) -> None:
+    def __init__(self, response: httpx.Response, deadline: Deadline | None) -> None:
         self.response = response
+        self.deadline = deadline
         self.chunks: Iterator[bytes] = response.iter_bytes()
         self.async_chunks: AsyncIterator[bytes] = response.aiter_bytes()
 
 
 class Read(NamedTuple):
-    """Gives the next chunk, or `None` at the end."""
+    """Read the next chunk, or `None` at the end. The end, or an error, closes the response."""
 
     body: Body
 
 
 class Close(NamedTuple):
+    """Close a response that will not be read to its end."""
+
     body: Body
 
 
@@ -47,15 +57,17 @@ class Sleep(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Gives what `work` returns. It may block, so it is kept off the event loop."""
+    """Call `work`, which may block. The async runner uses a thread, and always waits for it."""
 
     work: Callable[[], Any]
 
 
 class InThread(NamedTuple):
     """
-    Gives what `work` returns. The async runner hands it to `submit` and does not wait for it once
-    the task is cancelled or `timeout` has passed, when it raises `TimeoutError`. The work goes on.
+    Call `work`. The async runner passes it to `submit`, which runs it in a thread.
+
+    That runner stops waiting when the task is cancelled, or with a `TimeoutError` after `timeout`
+    seconds. The work itself continues.
     """
 
     work: Callable[[], Any]
@@ -64,20 +76,20 @@ class InThread(NamedTuple):
 
 
 class Await(NamedTuple):
-    """What a caller's async callback returned."""
+    """Await what a caller's async callback returned."""
 
     awaitable: Awaitable[Any]
 
 
 class Queue(NamedTuple):
-    """Runs `flow` when its line has room. Only async callers can crowd a line."""
+    """Run `flow`. The async runner limits how many flows of each `line` run at once."""
 
     flow: Flow[Any]
     line: Literal["api", "files"] = "api"
 
 
 class Gather(NamedTuple):
-    """Runs flows side by side, and gives their results in order."""
+    """Run flows concurrently. The result is the list of their results, in order."""
 
     flows: Sequence[Flow[Any]]
 
@@ -87,10 +99,10 @@ Flow: TypeAlias = Generator[Effect, Any, T]
 
 
 class Source(Protocol[T]):
-    """What a runner turns into an iterator."""
+    """A series of items, which a runner can turn into an iterator."""
 
     def more(self) -> Flow[list[T] | None]:
-        """Give the next items, perhaps none yet, or `None` at the end."""
+        """Return the next items, which may be an empty list, or `None` at the end."""
 
 
 def block(work: Callable[[], T]) -> Flow[T]:
@@ -106,8 +118,3 @@ def queue(flow: Flow[T], line: Literal["api", "files"] = "api") -> Flow[T]:
 def gather(flows: Sequence[Flow[T]]) -> Flow[list[T]]:
     results: list[T] = yield Gather(flows)
     return results
-
-
-def send(request: httpx.Request, *, stream: bool = False) -> Flow[httpx.Response]:
-    response: httpx.Response = yield Send(request, stream)
-    return response

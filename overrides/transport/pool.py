@@ -1,21 +1,28 @@
 """
-Connections, held as httpx transports.
+The client's connections, kept as httpx transports.
 
-There is no `httpx.Client` above them, for it would log presigned URLs and carry cookies. And each
-request in flight has a transport to itself, because the work of httpcore's own pool grows with the
-square of its size.
+There is no `httpx.Client`, because it would log presigned URLs and store cookies. Each request
+that is waiting for its reply has its own transport, because the work of httpcore's pool grows
+with the square of its size.
 """
 
 from __future__ import annotations
 
 import functools
+import importlib
 import ipaddress
+import os
 import ssl
-import urllib.request
+import threading
 from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 import httpx
+from httpx._utils import URLPattern, get_environment_proxies
+
+from ..errors import InputError
 
 Transport = TypeVar("Transport", httpx.HTTPTransport, httpx.AsyncHTTPTransport)
 
@@ -25,20 +32,47 @@ _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=4)
 class Pool(Generic[Transport]):
     def __init__(self, kind: type[Transport]) -> None:
         self._kind: type[Transport] = kind
+        self._factories: dict[tuple[str, bytes], Callable[[], Transport]] = {}
         self._idle: dict[tuple[str, bytes], list[Transport]] = defaultdict(list)
+        self._preparing = threading.Lock()
         self.transports: list[Transport] = []
 
-    def warm_up(self) -> None:
-        """Do the slow part of making the first transport: importing, and loading certificates."""
-        self._kind(verify=_tls())
+    def is_prepared(self, url: httpx.URL) -> bool:
+        return (url.scheme, url.netloc) in self._factories
+
+    def prepare(self, url: httpx.URL) -> None:
+        """Do the blocking work for a new origin: import modules, load certificates, find a proxy."""
+        with self._preparing:  # so that concurrent first calls load the certificates only once
+            tls = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+        factory = functools.partial(self._kind, verify=tls, proxy=_proxy(url), limits=_LIMITS)
+        try:
+            factory()
+        except (ImportError, ValueError, httpx.InvalidURL) as error:
+            # The error is not shown or chained, because it may contain the proxy's password.
+            remedy = (
+                "A SOCKS proxy needs `pip install 'httpx[socks]'`."
+                if isinstance(error, ImportError)
+                else "It must be a URL that starts with http://, https:// or socks5://."
+            )
+            raise InputError(
+                f"The proxy in HTTPS_PROXY or ALL_PROXY cannot be used, so nothing was sent. "
+                f"{remedy} To connect without the proxy, add {url.host} to NO_PROXY."
+            ) from None
+        if self._kind is httpx.AsyncHTTPTransport:
+            with suppress(ImportError):  # otherwise anyio imports it on the event loop
+                importlib.import_module("anyio._backends._asyncio")
+        self._factories[url.scheme, url.netloc] = factory
 
     def take(self, url: httpx.URL) -> Transport:
         try:
             return self._idle[url.scheme, url.netloc].pop()
         except IndexError:
-            transport = self._kind(verify=_tls(), proxy=_proxy(url), limits=_LIMITS)
-            self.transports.append(transport)
-            return transport
+            pass
+        if not self.is_prepared(url):
+            self.prepare(url)
+        transport = self._factories[url.scheme, url.netloc]()
+        self.transports.append(transport)
+        return transport
 
     def give_back(self, url: httpx.URL, transport: Transport) -> None:
         self._idle[url.scheme, url.netloc].append(transport)
@@ -52,14 +86,24 @@ def is_loopback(host: str) -> bool:
 
 
 @functools.cache
-def _tls() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
+def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """Load the certificates. httpx reads the two variables itself; here they are the cache key."""
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise InputError(
+            f"The TLS settings cannot be loaded ({error}), so nothing was sent. Correct or unset "
+            f"SSL_CERT_FILE ({file or 'not set'}), SSL_CERT_DIR ({folder or 'not set'}) and "
+            "SSLKEYLOGFILE."
+        ) from error
 
 
 def _proxy(url: httpx.URL) -> str | None:
-    """Return the proxy that the environment names. Loopback traffic is plain text, so has none."""
-    if is_loopback(url.host) or urllib.request.proxy_bypass(url.host):
+    """Return the proxy that httpx would use. Loopback may be plain http, so it never uses one."""
+    if is_loopback(url.host):
         return None
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    return proxy if not proxy or "://" in proxy else f"http://{proxy}"
+    rules = {}
+    for pattern, proxy in get_environment_proxies().items():
+        with suppress(httpx.InvalidURL, ValueError):  # a NO_PROXY entry that httpx cannot read
+            rules[URLPattern(pattern)] = proxy
+    return next((rules[rule] for rule in sorted(rules) if rule.matches(url)), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import os
 import time
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from ..errors import InputError
 from .flow import (
     Await,
     Block,
+    Body,
     Close,
     Effect,
     Flow,
@@ -46,7 +48,7 @@ class Runner:
                 return result
             try:
                 resume, outcome = flow.send, self._perform(effect)
-            except BaseException as error:  # Ctrl-C too: a paid call must note it in the ledger
+            except BaseException as error:  # also Ctrl-C, which a paid call must record
                 resume, outcome = flow.throw, error
 
     def iterate(self, source: Source[T]) -> Iterator[T]:
@@ -62,18 +64,18 @@ class Runner:
 
     def _perform(self, effect: Effect) -> Any:
         match effect:
-            case Send(request, stream):
-                return self._send(request, stream)
+            case Read(body):
+                return _read(body)
+            case Send():
+                return self._send(effect)
             case Queue(flow):
                 return self.run(flow)
             case Block(work) | InThread(work):
                 return work()
             case Sleep(seconds):
                 return time.sleep(seconds)
-            case Read(body):
-                return next(body.chunks, None)
             case Close(body):
-                return body.response.close()
+                return _close(body.response)
             case Await():
                 raise InputError(
                     "Sume cannot await a callback. Use a plain function, or AsyncSume."
@@ -82,30 +84,41 @@ class Runner:
                 from concurrent.futures import ThreadPoolExecutor
 
                 with ThreadPoolExecutor(THREADS) as threads:
-                    return list(threads.map(self.run, flows))
+                    contexts = [contextvars.copy_context() for _ in flows]
+                    return list(threads.map(self._run_in, contexts, flows))
 
-    def _send(self, request: httpx.Request, stream: bool) -> httpx.Response:
+    def _run_in(self, context: contextvars.Context, flow: Flow[T]) -> T:
+        return context.run(self.run, flow)
+
+    def _send(self, send: Send) -> httpx.Response:
         if self._transport:
-            return _exchange(self._transport, request, stream)
-        # A forked child that shared its parent's sockets could read its parent's receipt.
+            return _send_with(self._transport, send)
+        # Each process has its own pool. With shared sockets, a forked child could read the reply
+        # to its parent's request.
         pid = os.getpid()
         pool = self._pools.get(pid) or self._pools.setdefault(pid, Pool(httpx.HTTPTransport))
-        transport = pool.take(request.url)
+        transport = pool.take(send.request.url)
         try:
-            return _exchange(transport, request, stream)
+            return _send_with(transport, send)
         finally:
-            pool.give_back(request.url, transport)
+            pool.give_back(send.request.url, transport)
 
 
-def _exchange(
-    transport: httpx.BaseTransport, request: httpx.Request, stream: bool
-) -> httpx.Response:
-    response = transport.handle_request(request)
-    response.request = request
-    if not (stream and response.is_success):
-        try:
-            response.read()
-        except BaseException:
-            response.close()
-            raise
-    return response
+def _send_with(transport: httpx.BaseTransport, send: Send) -> httpx.Response:
+    send.monitor.hand_over(transport)
+    return send.deadline.call(transport.handle_request, send.request)
+
+
+def _read(body: Body) -> bytes | None:
+    try:
+        if body.deadline:
+            return body.deadline.call(next, body.chunks, None)
+        return next(body.chunks, None)
+    except BaseException:
+        _close(body.response)
+        raise
+
+
+def _close(response: httpx.Response) -> None:
+    if not response.is_closed:
+        response.close()

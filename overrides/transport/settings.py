@@ -1,10 +1,11 @@
-"""Settings from arguments and the environment, tidied and checked."""
+"""Settings from arguments and the environment, cleaned and checked."""
 
 from __future__ import annotations
 
 import math
 import os
 import re
+from collections.abc import Mapping
 from datetime import timedelta
 
 import httpx
@@ -14,15 +15,31 @@ from ..runtime.canonical import is_uuid
 from .pool import is_loopback
 
 DEFAULT_BASE_URL = "https://api.sume.com"
+_RESERVED_HEADERS = {
+    "accept-encoding",
+    "authorization",
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "expect",
+    "host",
+    "idempotency-key",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+    "x-api-key",
+}
 
 
 def tidy(text: str) -> str:
-    """Drop what an editor or a paste leaves around a value."""
+    """Remove a byte order mark and the white space around a value."""
     return text.lstrip("\ufeff").strip()
 
 
 def setting(given: object, name: str, variable: str) -> str | None:
-    """Return the argument, else the variable. Only the variable may be blank."""
+    """Return the argument, or else the environment variable. A blank argument is an error."""
     if given is None:
         return tidy(os.environ.get(variable, "")) or None
     if not isinstance(given, str) or not tidy(given):
@@ -36,8 +53,8 @@ def read_api_key(given: str | None) -> str:
         raise InputError("There is no API key. Set SUME_API_KEY, or pass api_key=.")
     if not re.fullmatch(r"[!-~]+", key) or key[0] in "'\"":
         raise InputError(
-            "The API key holds a space, a quote or a character that no key has. Copy the key "
-            "alone, without 'Bearer'."
+            "The API key contains a space, a quote or another invalid character. Copy only the "
+            "key, without 'Bearer'."
         )
     return key
 
@@ -46,7 +63,7 @@ def read_base_url(given: str | None) -> str:
     text = setting(given, "base_url", "SUME_API_BASE_URL") or DEFAULT_BASE_URL
     url = secure_url(text)
     if url is None or url.userinfo or url.query or url.fragment:
-        # Not quoted, for it may hold a password or be the key itself.
+        # The message leaves out the value, which may contain a password or be the API key.
         raise InputError(
             f"The base URL must look like {DEFAULT_BASE_URL}, with no user, query or fragment. "
             "Plain http is for loopback only."
@@ -59,7 +76,7 @@ def secure_url(text: object) -> httpx.URL | None:
     """Return `text` as a URL if it is https, or http on loopback."""
     try:
         url = httpx.URL(str(text))
-        # Again, because httpx drops a default port only where the scheme is in lower case.
+        # Parse it again, because httpx drops a default port only if the scheme is in lower case.
         url = httpx.URL(str(url))
     except (httpx.InvalidURL, ValueError):
         return None
@@ -68,7 +85,7 @@ def secure_url(text: object) -> httpx.URL | None:
 
 
 def read_name(given: object, name: str) -> str:
-    """Read a business id, a take or a namespace. `7`, `"7"` and `" 7 "` are one name."""
+    """Read a business id, a take or a namespace. `7`, `"7"` and `" 7 "` are the same name."""
     is_name = (isinstance(given, str | int) or is_uuid(given)) and not isinstance(given, bool)
     text = tidy(given if isinstance(given, str) else str(given)) if is_name else ""
     if not 0 < len(text) <= 255 or re.search(r"[\x00-\x1f\ud800-\udfff]", text):
@@ -77,6 +94,39 @@ def read_name(given: object, name: str) -> str:
             f"{given!r:.80}."
         )
     return text
+
+
+def read_headers(given: object) -> dict[str, str]:
+    """Check `default_headers`, and put the names in lower case. Errors never show a value."""
+    if not isinstance(given, Mapping | None):
+        raise InputError("default_headers must be a dict of header names and values.")
+    headers = {}
+    for given_name, value in (given or {}).items():
+        is_text = isinstance(given_name, str)
+        name = given_name.lstrip("\ufeff").strip(" \t").lower() if is_text else ""
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise InputError(
+                "default_headers has an invalid header name. Use letters, digits and hyphens, "
+                "with no colon, space or line break."
+            )
+        if name.replace("_", "-") in _RESERVED_HEADERS:  # some servers read _ as -
+            raise InputError(
+                f"The client controls the {given_name} header. Remove it from default_headers."
+            )
+        text = value.lstrip("\ufeff").strip(" \t") if isinstance(value, str) else None
+        if text is None or not (text.isascii() and text.isprintable()):
+            raise InputError(
+                f"The {given_name} header in default_headers must be a string of printable ASCII "
+                "with no line break. Strip or encode its value."
+            )
+        headers[name] = text
+    return headers
+
+
+def read_max_retries(given: object) -> int:
+    if type(given) is not int or given < 0:
+        raise InputError(f"max_retries must be a whole number, zero or more, not {given!r}.")
+    return given
 
 
 def read_seconds(given: object, name: str, *, zero: bool = False) -> float:

@@ -9,8 +9,9 @@ import httpx
 
 from ..runtime.call import Call, Operation, Paging, dig
 from .api import Api, logger
+from .exchange import open_body
 from .failures import no_reply
-from .flow import Body, Close, Flow, Read, T
+from .flow import Flow, Read, T
 
 
 class Pages(Generic[T]):
@@ -47,12 +48,11 @@ class Pages(Generic[T]):
 class Chunks:
     def __init__(self, operation: Operation, response: httpx.Response) -> None:
         self._operation = operation
-        self._body = Body(response)
+        self._body = open_body(response)
 
     def more(self) -> Flow[list[bytes] | None]:
         try:
             chunk = yield Read(self._body)
-        except httpx.RequestError as error:
-            yield Close(self._body)
-            raise no_reply(self._operation, error).error from error
+        except Exception as error:
+            raise no_reply(self._operation, error, may_have_sent=True).error from error
         return None if chunk is None else [chunk]

@@ -1,0 +1,162 @@
+"""One request and its reply, with limits on the time and the memory that they can use."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from typing import Any
+
+import httpx
+
+from .deadline import TIMEOUTS_PER_REQUEST, Deadline, enforce_on
+from .flow import Body, Close, Flow, Read, Send
+from .monitor import SendMonitor
+
+MIB = 2**20
+#: Size limits for a reply that is read into memory, counted after decompression.
+MAX_TEXT_BYTES = 32 * MIB
+MAX_FILE_BYTES = 128 * MIB
+#: The rest of a longer error page is ignored. Its status still says what went wrong.
+MAX_ERROR_BYTES = MIB
+#: A reply that is a file restarts its deadline each time that this much more has arrived.
+_PROGRESS_BYTES = 2**16
+
+_TEXT_TYPE = re.compile(r"^$|^text/|[/+](json|xml)", re.IGNORECASE)
+#: How many compressed bytes the decoder gets at once, so that one step cannot fill the memory.
+_DECODER_STEP = {"gzip": 4096, "deflate": 4096, "zstd": 64, "br": 8}
+
+
+class ReplyTooLargeError(Exception):
+    def __init__(self, response: httpx.Response, limit: int) -> None:
+        super().__init__(f"the reply is larger than the limit of {limit // MIB} MiB")
+        self.response = response
+
+
+def send(
+    request: httpx.Request,
+    monitor: SendMonitor | None = None,
+    *,
+    stream: bool = False,
+    is_upload: bool = False,
+) -> Flow[httpx.Response]:
+    """
+    Send a request and read its reply. With `stream`, a success is left for `open_body` to read.
+
+    The deadline of an upload starts when its body has been sent. This raises whatever the
+    transport raises.
+    """
+    monitor = monitor or SendMonitor()
+    deadline = Deadline(TIMEOUTS_PER_REQUEST * request.extensions["timeout"]["read"])
+    if is_upload:
+        deadline.suspend()
+    request.extensions = {**request.extensions, "trace": Tracer(monitor, deadline, is_upload)}
+    try:
+        response: httpx.Response = yield Send(request, monitor, deadline)
+        monitor.saw_reply()
+    except Exception as error:
+        monitor.saw_error(error)
+        raise
+    finally:
+        monitor.finish()
+    response.request = request
+    if stream and response.is_success:
+        return response
+    if is_upload:
+        deadline.restart()
+    return _with_content(response, (yield from _read_all(response, deadline)))
+
+
+class Tracer:
+    """The callback for httpcore's `trace` extension."""
+
+    def __init__(self, monitor: SendMonitor, deadline: Deadline, is_upload: bool) -> None:
+        self.monitor = monitor
+        self.deadline = deadline
+        self._is_upload = is_upload
+
+    def __call__(self, event: str, info: dict[str, Any]) -> Coroutine[None, None, None] | None:
+        self.monitor.observe(event, info)
+        if self._is_upload and event.endswith(".send_request_body.started"):
+            self.deadline.suspend()
+        elif self._is_upload and event.endswith(".receive_response_headers.started"):
+            self.deadline.restart()
+        # Async httpcore requires a coroutine, and sync httpcore forbids one. A caller's transport
+        # may use either kind inside, so only the function that called us shows which it is.
+        if sys._getframe(1).f_code.co_flags & inspect.CO_COROUTINE:
+            return _do_nothing()
+        if event.endswith(
+            (".connect_tcp.complete", ".connect_unix_socket.complete", ".start_tls.complete")
+        ):
+            enforce_on(info["return_value"])
+        return None
+
+
+async def _do_nothing() -> None:
+    pass
+
+
+def open_body(response: httpx.Response, deadline: Deadline | None = None) -> Body:
+    """Prepare to read a reply in chunks that stay small, however well it is compressed."""
+    if "content-encoding" in response.headers and not response.is_stream_consumed:
+        names = response.headers.get_list("content-encoding", split_commas=True)
+        if steps := [step for name in names if (step := _DECODER_STEP.get(name.lower()))]:
+            response.stream = _CompressedStream(response.stream, steps)
+    return Body(response, deadline)
+
+
+class _CompressedStream(httpx.SyncByteStream, httpx.AsyncByteStream):
+    """Cuts a stream into small pieces, because httpx decompresses each piece in one step."""
+
+    def __init__(self, stream: Any, steps: list[int]) -> None:
+        self._stream = stream
+        self._steps = steps
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._stream:
+            yield from self._cut(chunk)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._stream:
+            for piece in self._cut(chunk):
+                yield piece
+
+    def close(self) -> None:
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+    def _cut(self, chunk: bytes) -> Iterator[bytes]:
+        step, *others = self._steps
+        if others:
+            raise httpx.DecodingError("the reply is compressed more than once")
+        return (chunk[start : start + step] for start in range(0, len(chunk), step))
+
+
+def _read_all(response: httpx.Response, deadline: Deadline) -> Flow[bytes]:
+    is_success = response.is_success
+    is_file = is_success and not _TEXT_TYPE.search(response.headers.get("content-type", ""))
+    limit = MAX_FILE_BYTES if is_file else MAX_TEXT_BYTES if is_success else MAX_ERROR_BYTES
+    body, content, restarted_at = open_body(response, deadline), bytearray(), 0
+    while (chunk := (yield Read(body))) is not None:
+        content += chunk
+        if len(content) > limit:
+            yield Close(body)
+            if not is_success:
+                break
+            content.clear()  # the traceback would keep it in memory
+            raise ReplyTooLargeError(response, limit)
+        if is_file and len(content) >= restarted_at + _PROGRESS_BYTES:
+            restarted_at = len(content)
+            deadline.restart()
+    return bytes(content)
+
+
+def _with_content(response: httpx.Response, content: bytes) -> httpx.Response:
+    """Return a copy of `response` whose body is `content`, which is already decompressed."""
+    copy = httpx.Response(response.status_code, stream=httpx.ByteStream(content))
+    copy.read()
+    copy.headers, copy.request = response.headers, response.request
+    return copy
