@@ -29,7 +29,7 @@ from .flow import (
 from .pool import Pool
 
 #: How many `Queue` flows of each line run at once.
-LINES = {"api": 64, "files": 16}
+LINES = {"api": 64, "paid": 64, "files": 16}
 
 
 class _OnLoop:

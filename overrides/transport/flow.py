@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .monitor import SendMonitor
 
 T = TypeVar("T")
+#: Paid calls have their own line, so that slow submits do not hold up estimates and polls.
+Line: TypeAlias = Literal["api", "paid", "files"]
 
 
 class Send(NamedTuple):
@@ -72,7 +74,7 @@ class InThread(NamedTuple):
 
     work: Callable[[], Any]
     submit: Callable[[Callable[[], Any]], Future[Any]]
-    timeout: float
+    timeout: float | None
 
 
 class Await(NamedTuple):
@@ -85,7 +87,7 @@ class Queue(NamedTuple):
     """Run `flow`. The async runner limits how many flows of each `line` run at once."""
 
     flow: Flow[Any]
-    line: Literal["api", "files"] = "api"
+    line: Line = "api"
 
 
 class Gather(NamedTuple):
@@ -110,7 +112,7 @@ def block(work: Callable[[], T]) -> Flow[T]:
     return result
 
 
-def queue(flow: Flow[T], line: Literal["api", "files"] = "api") -> Flow[T]:
+def queue(flow: Flow[T], line: Line = "api") -> Flow[T]:
     result: T = yield Queue(flow, line)
     return result
 

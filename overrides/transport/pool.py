@@ -41,7 +41,7 @@ class Pool(Generic[Transport]):
         return (url.scheme, url.netloc) in self._factories
 
     def prepare(self, url: httpx.URL) -> None:
-        """Do the blocking work for a new origin: import modules, load certificates, find a proxy."""
+        """Do the blocking work for a new origin: imports, certificates and the choice of proxy."""
         with self._preparing:  # so that concurrent first calls load the certificates only once
             tls = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
         factory = functools.partial(self._kind, verify=tls, proxy=_proxy(url), limits=_LIMITS)
