@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import uuid
 from collections.abc import Callable
 from typing import Any, Self
@@ -10,9 +11,33 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall
 from langchain_core.outputs import ChatGeneration, ChatResult
 
+_LIGHTS = ("soft light", "golden hour", "backlit", "overcast", "neon glow", "candlelit", "sunny")
+_LOOKS = ("cinematic", "close-up", "wide angle", "minimalist", "vivid", "film grain", "elegant")
+
+
+class Rewording:
+    """
+    Writes a prompt for a subject, and like a real model never writes the same prompt twice.
+
+    It adds two phrases of style and shuffles them with the subject's comma-separated phrases.
+    """
+
+    def __init__(self, seed: int = 0) -> None:
+        self._random = random.Random(seed)
+        self._written: set[str] = set()
+
+    def __call__(self, subject: str) -> str:
+        phrases = [*subject.split(", "), self._random.choice(_LIGHTS), self._random.choice(_LOOKS)]
+        self._random.shuffle(phrases)
+        prompt = ", ".join(phrases)
+        while prompt in self._written:
+            prompt += f", {self._random.choice(_LOOKS)}"
+        self._written.add(prompt)
+        return prompt
+
 
 def tool_call(name: str, /, **arguments: Any) -> ToolCall:
-    """Like a real provider, give every call a new id, on a replay too."""
+    """Return a tool call with a new id. Real providers also give new ids on a replay."""
     return ToolCall(name=name, args=arguments, id=f"call_{uuid.uuid4().hex[:12]}", type="tool_call")
 
 
@@ -25,6 +50,8 @@ def one_run_a_turn(messages: list[BaseMessage]) -> AIMessage:
 
 
 class ScriptedModel(BaseChatModel):
+    """Replies with whatever `script` returns for the messages that it is given."""
+
     script: Callable[[list[BaseMessage]], AIMessage] = one_run_a_turn
 
     @property

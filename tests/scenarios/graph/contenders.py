@@ -9,10 +9,17 @@ import httpx
 from langchain_core.tools import StructuredTool
 from langgraph.prebuilt import ToolNode, ToolRuntime
 
-from sume_client import AsyncSume, Sume
+from sume_client import AsyncSume, Sume, langgraph
 from sume_client.langgraph import SumeMiddleware, SumeToolNode, sume_tools
 
 TOOL = "sume_agent_completion"
+IMAGE_TOOL = "sume_generate_image"
+VIDEO_TOOL = "sume_generate_video"
+PATHS = {
+    TOOL: "/v1/agent/completions",
+    IMAGE_TOOL: "/v1/image-router/generate",
+    VIDEO_TOOL: "/v1/video-router/generate",
+}
 
 
 class Ours:
@@ -27,23 +34,29 @@ class Ours:
         )
         stage.on_exit(client.close)
         self._client = client
-        self._terms = {
+        self._wraps_model = setup.wraps_model
+        self._options = {
             "generation_spend_cap_usd": lambda state: stage.cap,
             "approve_above_usd": setup.approve_above_usd,
+            "wait_timeout": setup.wait_timeout,
+            **({"on_reword": setup.on_reword} if setup.on_reword else {}),
         }
 
-    def node(self, others):
-        return SumeToolNode([*sume_tools(self._client, **self._terms), *others])
+    def wrap(self, model):
+        sume_model = getattr(langgraph, "sume_model", lambda model: model)
+        return sume_model(model) if self._wraps_model else model
 
-    def agent_options(self, others, middleware):
-        return {
-            "tools": others,
-            "middleware": [SumeMiddleware(self._client, **self._terms), *middleware],
-        }
+    def node(self, others, *, plain=False, **options):
+        tools = [*sume_tools(self._client, **self._options), *others]
+        return (ToolNode if plain else SumeToolNode)(tools, **options)
+
+    def agent_parts(self):
+        """Return the tools and the middleware for `create_agent`."""
+        return [], [SumeMiddleware(self._client, **self._options)]
 
 
 class NoKey:
-    """A plain tool on httpx. The other rivals add their guard to it."""
+    """Plain tools on httpx. The other rivals add their guard to them."""
 
     has_budgets = has_approvals = False
 
@@ -52,30 +65,42 @@ class NoKey:
         headers = {"Authorization": f"Bearer {stage.setup.api_key}"}
         self._http = httpx.Client(base_url=stage.setup.base_url, headers=headers, trust_env=False)
         stage.on_exit(self._http.close)
-        self._tool = StructuredTool.from_function(self.function(), name=TOOL, description="Run.")
+        self._tools = [
+            StructuredTool.from_function(f, description="Buy.") for f in self.functions()
+        ]
 
-    def node(self, others):
-        return ToolNode([self._tool, *others])
+    def wrap(self, model):
+        return model
 
-    def agent_options(self, others, middleware):
-        return {"tools": [self._tool, *others], "middleware": middleware}
+    def node(self, others, *, plain=True, **options):
+        return ToolNode([*self._tools, *others], **options)
 
-    def function(self):
-        def run(instruction: str, runtime: ToolRuntime, another_take: bool = False):
-            body = self.body(instruction)
-            return self.buy(body, self.key(body, runtime))
+    def agent_parts(self):
+        return self._tools, []
 
-        return run
+    def functions(self):
+        def sume_agent_completion(
+            instruction: str, runtime: ToolRuntime, another_take: bool = False
+        ):
+            cap = self._stage.cap
+            return self.buy(TOOL, runtime, instruction=instruction, generation_spend_cap_usd=cap)
+
+        def sume_generate_image(model: str, prompt: str, runtime: ToolRuntime):
+            return self.buy(IMAGE_TOOL, runtime, model=model, prompt=prompt)
+
+        def sume_generate_video(model: str, prompt: str, image_url: str, runtime: ToolRuntime):
+            return self.buy(VIDEO_TOOL, runtime, model=model, prompt=prompt, image_url=image_url)
+
+        return [sume_agent_completion, sume_generate_image, sume_generate_video]
 
     def key(self, body, runtime):
         return None
 
-    def body(self, instruction):
-        return {"instruction": instruction, "generation_spend_cap_usd": self._stage.cap}
-
-    def buy(self, body, key):
-        headers = {"Idempotency-Key": key} if key else {}
-        reply = self._http.post("/v1/agent/completions", json=body, headers=headers)
+    def buy(self, tool, runtime, **body):
+        key = self.key(body, runtime)
+        reply = self._http.post(
+            PATHS[tool], json=body, headers={"Idempotency-Key": key} if key else {}
+        )
         return self._http.get(reply.raise_for_status().json()["data"]["status_url"]).text
 
 
@@ -85,7 +110,7 @@ class ToolCallId(NoKey):
 
 
 class Recipe(NoKey):
-    """Sume's own advice. The host's label joins the business id, as its user would have it."""
+    """Sume's key recipe: the order id and a hash of the body. A label is added to the order id."""
 
     def key(self, body, runtime):
         order = runtime.config["configurable"]["thread_id"] + (runtime.state.get("sume_take") or "")
@@ -98,23 +123,22 @@ class Mycelium(NoKey):
     def adjust(self, config):
         pass
 
-    def function(self):
+    def functions(self):
         import mycelium
         import yaml
 
         folder = Path(self._stage.setup.folder)
         template = (files("mycelium") / "templates/mycelium.quickstart.yaml").read_text()
-        config = yaml.safe_load(template.replace("subagent_task", TOOL))
+        config = yaml.safe_load(template)
+        config["tools"] = dict.fromkeys(PATHS, config["tools"]["subagent_task"])
+        config["action_ledger"]["tools"] = list(PATHS)
         config["transition"] |= {"agent_id": "scenarios", "policy_version": "1"}
         # It waits for a dead worker's lease; a shorter wait ends the same way sooner.
         config["transition"]["poll_timeout"] = 10
         config["action_ledger"]["path"] = str(folder / "mycelium.db")
         self.adjust(config)
-
-        def sume_agent_completion(instruction: str, another_take: bool = False):
-            return self.buy(self.body(instruction), None)
-
-        return mycelium.load_config_from_string(yaml.safe_dump(config)).apply(sume_agent_completion)
+        guard = mycelium.load_config_from_string(yaml.safe_dump(config))
+        return [guard.apply(function) for function in super().functions()]
 
 
 class MyceliumWithoutDriftCheck(Mycelium):

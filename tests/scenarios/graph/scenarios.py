@@ -1,17 +1,14 @@
 """
-G1 to G24: what hosts, users and models do to a graph, and how many charges are right.
+G1 to G24: what applications, users and models do to a graph, and how many charges are right.
 
-Each is written once. The tests play them with this client, and a benchmark with its rivals too.
+The model in these scenarios repeats its calls word for word.
 """
 
 import itertools
 import os
 import signal
 import threading
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
@@ -22,59 +19,14 @@ from langgraph.types import Send, interrupt
 
 from sume_client.langgraph import SumeState
 from sume_client.overrides.demo.model import ScriptedModel, tool_call
-from sume_client.testing import FakeSume
-from tests.scenarios.graph.contenders import CONTENDERS, TOOL
-from tests.scenarios.graph.stage import PROCESSES, Setup, Stage, thread
+from tests.scenarios.graph.contenders import TOOL
+from tests.scenarios.graph.harness import Table
+from tests.scenarios.graph.stage import PROCESSES, Stage, ended_well, thread
 
 TEASER = "A teaser"
-WAYS = ("node", "messages", "agent")
+SCENARIOS = Table(ways=("node", "messages", "agent"))
+scenario = SCENARIOS.add
 ON_SUME_STATE = ("node", "agent")
-
-
-@dataclass(frozen=True)
-class Scenario:
-    #: Such as `G3`. A scenario with two parts has `G3a` and `G3b`.
-    name: str
-    title: str
-    right: int
-    act: Callable
-    ways: tuple = WAYS
-    setup: dict = field(default_factory=dict)
-
-    def suits(self, contender):
-        kind = CONTENDERS[contender]
-        lacks_budgets = "budget_usd" in self.setup and not kind.has_budgets
-        return not (lacks_budgets or ("approve_above_usd" in self.setup and not kind.has_approvals))
-
-
-class Outcome(NamedTuple):
-    charges: list
-    #: What the scenario ended in, if it did not reach its end.
-    error: Exception | None
-    told: list
-
-
-SCENARIOS = {}
-
-
-def scenario(name, right, ways=WAYS, **setup):
-    def register(act):
-        SCENARIOS[name] = Scenario(name, act.__doc__.rstrip("."), right, act, ways, setup)
-
-    return register
-
-
-def play(scenario, contender, folder, *, way="node", is_async=False, ledger=None, postgres=None):
-    fake, error = FakeSume(), None
-    ledger = ledger or f"sqlite:///{folder}/ledger.db"
-    with fake.serve() as url:
-        where = (url, fake.api_key, str(folder), ledger, postgres)
-        with Stage(Setup(contender, way, is_async, *where, **scenario.setup)) as stage:
-            try:
-                scenario.act(stage, fake)
-            except Exception as raised:
-                error = raised
-    return Outcome(fake.charges, error, stage.told)
 
 
 def run(instruction=TEASER, **more):
@@ -113,13 +65,6 @@ def fan_out(stage, branches, *, through_subgraph=False):
 
     builder = stage.builder().add_node("tools", node).add_conditional_edges("start", send)
     stage.graph = builder.compile(stage.saver)
-
-
-def ended_well(*processes):
-    for process in processes:
-        process.join(120)
-    if failed := [process.exitcode for process in processes if process.exitcode != 0]:
-        raise ChildProcessError(f"Workers ended with {failed}")
 
 
 def ask_when_told(stage, go):

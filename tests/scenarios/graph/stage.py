@@ -1,52 +1,62 @@
-"""A checkpointed graph around one contender, and the things that hosts do to such a graph."""
+"""A checkpointed graph around one contender, and what applications do to such a graph."""
 
+import asyncio
 import inspect
+import itertools
 import multiprocessing
 import sqlite3
+import time
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import tools_condition
-from langgraph.types import Command, RetryPolicy
+from langgraph.types import Command
 
 import sume_client
-from sume_client.langgraph import SumeState, sume_start_turn
 from sume_client.overrides.demo.model import ScriptedModel, one_run_a_turn
+from tests.scenarios.graph import graphs
 from tests.scenarios.graph.contenders import CONTENDERS
+from tests.scenarios.graph.models import RewordingScript
 from tests.support.awaited import Loop
 
-# Real processes, forked from one that has paid for the slow imports.
+# Real processes, forked from a server process that has already done the slow imports.
 PROCESSES = multiprocessing.get_context("forkserver")
 _SLOW = ["langchain.agents", "httpcore", "anyio._backends._asyncio", "psycopg", "redis", "requests"]
-# That one imports from the current folder, where there may be another client than the one tested.
+# The server imports from the current folder, which may hold another client than the one tested.
 if Path(sume_client.__file__).parents[1] == Path.cwd():
-    _SLOW.append("tests.scenarios.graph.scenarios")
+    _SLOW += ["tests.scenarios.graph.scenarios", "tests.scenarios.graph.replays"]
 PROCESSES.set_forkserver_preload(_SLOW)
+# It is faster, and a write still survives the death of its process.
+_NO_FSYNC = "PRAGMA synchronous = OFF"
 
 
 @dataclass(frozen=True)
 class Setup:
-    """All that another process needs to build the same stage."""
+    """Everything that another process needs to build the same stage."""
 
     contender: str
-    #: "node" (on `SumeState`), "messages" (the node on `MessagesState`) or "agent".
+    #: A hand-built graph on `SumeState` ("node") or `MessagesState` ("messages"), or "agent".
     way: str
     is_async: bool
     base_url: str
     api_key: str
     folder: str
     ledger: str
-    #: A PostgreSQL URL, else the checkpoints are in SQLite.
+    #: A PostgreSQL URL for the checkpoints. By default they are in SQLite.
     postgres: str | None = None
     budget_usd: int | None = None
     approve_above_usd: int | None = None
+    wait_timeout: float = 1800
+    on_reword: str | None = None
+    #: Whether a hand-built graph wraps its model in `sume_model`.
+    wraps_model: bool = True
+    #: Whether the model is a `RewordingScript`. The next two fields are its arguments.
+    rewords: bool = False
+    reads_made_from: bool = True
+    seed: int = 0
 
 
 class Stage(ExitStack):
@@ -55,6 +65,9 @@ class Stage(ExitStack):
         self.setup = setup
         self.cap = 2
         self.script = one_run_a_turn
+        if setup.rewords:
+            self.script = RewordingScript(reads_made_from=setup.reads_made_from, seed=setup.seed)
+        self._worker_seeds = itertools.count(setup.seed + 1)
         #: The content of every tool message that a run has ended with.
         self.told = []
 
@@ -69,65 +82,69 @@ class Stage(ExitStack):
     def on_exit(self, close):
         self.callback(lambda: self._done(close()))
 
-    def agent(self, saver=None, *, tools=(), retry=False, before_model=None):
-        """The model and the tools in a loop. `before_model` is a middleware."""
-        if self.setup.way == "agent":
-            retries = ToolRetryMiddleware(initial_delay=0, on_failure="error")
-            middleware = [m for m in (retry and retries, before_model) if m]
-            options = self.contender.agent_options(list(tools), middleware)
-            return create_agent(self.model, checkpointer=saver, **options)
-        builder = self.builder()
-        builder.add_node("model", lambda state: {"messages": self.model.invoke(state["messages"])})
-        policy = RetryPolicy(initial_interval=0, jitter=False) if retry else None
-        builder.add_node("tools", self.contender.node(tools), retry_policy=policy)
-        builder.add_conditional_edges("model", tools_condition)
-        entry = "model"
-        if before_model:
-            entry = "before"
-            builder.add_node(entry, lambda state: before_model.before_model(state, None))
-            builder.add_edge(entry, "model")
-        return builder.add_edge("start", entry).add_edge("tools", entry).compile(saver)
+    def agent(self, saver=None, **options):
+        """Build the loop of model and tools. `options` are the fields of `graphs.Extras`."""
+        build = graphs.agent if self.setup.way == "agent" else graphs.hand_built
+        return build(self, saver, graphs.Extras(**options))
 
     def builder(self):
-        """A graph with its entry node, "start"."""
-        is_plain = self.setup.way == "messages"
-        builder = StateGraph(MessagesState if is_plain else SumeState)
-        builder.add_node("start", (lambda state: None) if is_plain else sume_start_turn)
-        return builder.add_edge(START, "start")
+        return graphs.builder(self.setup.way)
 
-    def run(self, update, config=None, **options):
+    def run(self, update, config=None, *, durability="sync", **options):
         invoke = self.graph.ainvoke if self._loop else self.graph.invoke
-        state = self._done(invoke(update, config or thread(), durability="sync", **options))
+        state = self._done(invoke(update, config or thread(), durability=durability, **options))
         self.told += [m.text for m in state["messages"] if isinstance(m, ToolMessage)]
         return state
 
     def ask(self, text, thread_id="order-1"):
-        return self.run({"messages": [HumanMessage(text)]}, thread(thread_id))
+        return self.run(request(text), thread(thread_id))
 
     def resume(self, answer):
         return self.run(Command(resume=answer))
 
-    def before(self, node):
-        """The first checkpoint from which `node` runs next."""
-        return [s for s in self.graph.get_state_history(thread()) if node in s.next][-1]
+    def before(self, node, visit=1):
+        """Return the checkpoint from which `node` ran for the first time, or the `visit`th."""
+        return [s for s in self.graph.get_state_history(thread()) if node in s.next][-visit]
+
+    def run_changed(self, checkpoint, update):
+        """Fork at `checkpoint` with `update` applied to the state."""
+        return self.run(None, self.graph.update_state(checkpoint.config, update))
 
     def replay(self, node):
         return self.run(None, self.before(node).config)
 
     def fork(self, **arguments):
-        """Go on from before the tools, with the model's call edited."""
+        """Continue from before the tools, with the model's call edited."""
         checkpoint = self.before("tools")
         message = checkpoint.values["messages"][-1]
         calls = [{**call, "args": arguments} for call in message.tool_calls]
         edited = message.model_copy(update={"tool_calls": calls})
-        return self.run(None, self.graph.update_state(checkpoint.config, {"messages": [edited]}))
+        return self.run_changed(checkpoint, {"messages": [edited]})
 
     def spawn(self, work, *arguments):
         """Start `work(stage, *arguments)` in a new process, on a stage like this one."""
-        process = PROCESSES.Process(target=_work_on, args=(self.setup, work, arguments))
+        setup = replace(self.setup, seed=next(self._worker_seeds))
+        process = PROCESSES.Process(target=_work_on, args=(setup, work, arguments))
         process.start()
         self.callback(process.kill)
         return process
+
+    def slow_down_checkpoints(self, seconds):
+        """Make every write of the checkpointer start `seconds` late."""
+
+        def delayed(write):
+            def late(*arguments, **options):
+                time.sleep(seconds)
+                return write(*arguments, **options)
+
+            async def async_late(*arguments, **options):
+                await asyncio.sleep(seconds)
+                return await write(*arguments, **options)
+
+            return async_late if self._loop else late
+
+        for name in ("aput", "aput_writes") if self._loop else ("put", "put_writes"):
+            setattr(self.saver, name, delayed(getattr(self.saver, name)))
 
     def _done(self, result):
         return self._loop.run(result) if inspect.isawaitable(result) else result
@@ -139,6 +156,7 @@ class Stage(ExitStack):
             saver = self.enter_context(PostgresSaver.from_conn_string(self.setup.postgres))
         else:
             connection = sqlite3.connect(self._checkpoints, timeout=60, check_same_thread=False)
+            connection.execute(_NO_FSYNC)
             saver = SqliteSaver(self.enter_context(closing(connection)))
         saver.setup()
         return saver
@@ -154,6 +172,7 @@ class Stage(ExitStack):
         self.on_exit(lambda: opening.__aexit__(None, None, None))
         if not self.setup.postgres:
             self._done(saver.conn.execute("PRAGMA busy_timeout = 60000"))
+            self._done(saver.conn.execute(_NO_FSYNC))
         self._done(saver.setup())
         return saver
 
@@ -162,8 +181,19 @@ class Stage(ExitStack):
         return f"{self.setup.folder}/checkpoints.db"
 
 
-def thread(thread_id="order-1"):
-    return {"configurable": {"thread_id": thread_id}}
+def thread(thread_id="order-1", **more):
+    return {"configurable": {"thread_id": thread_id, **more}}
+
+
+def request(text, **fields):
+    return {"messages": [HumanMessage(text, **fields)]}
+
+
+def ended_well(*processes):
+    for process in processes:
+        process.join(120)
+    if failed := [process.exitcode for process in processes if process.exitcode != 0]:
+        raise ChildProcessError(f"Workers ended with {failed}")
 
 
 def _work_on(setup, work, arguments):

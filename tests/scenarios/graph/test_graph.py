@@ -1,6 +1,7 @@
 import pytest
 
-from tests.scenarios.graph.scenarios import SCENARIOS, play
+from tests.scenarios.graph.harness import play
+from tests.scenarios.graph.scenarios import SCENARIOS
 
 EVERY_WAY = [(name, way) for name, scenario in SCENARIOS.items() for way in scenario.ways]
 
@@ -16,8 +17,14 @@ def check(name, folder, flavour, **options):
 
 @pytest.mark.parametrize(("name", "way"), EVERY_WAY)
 def test_charges(name, way, flavour, tmp_path):
-    """The user is charged the right number of times, and is handed all that was bought."""
+    """The user is charged the right number of times, and gets everything that was bought."""
     check(name, tmp_path, flavour, way=way)
+
+
+@pytest.mark.parametrize(("name", "way"), [case for case in EVERY_WAY if case[1] != "agent"])
+def test_charges_without_sume_model(name, way, tmp_path):
+    """A hand-built graph that does not wrap its model gets the same counts."""
+    check(name, tmp_path, "sync", way=way, wraps_model=False)
 
 
 @pytest.mark.slow

@@ -1,0 +1,58 @@
+import itertools
+
+import pytest
+
+from tests.scenarios.graph.edits import EDITS
+from tests.scenarios.graph.harness import play
+from tests.scenarios.graph.replays import REPLAYS
+
+ROWS = REPLAYS | EDITS
+CRASHES = ["R2a", "R2b", "R2c", "R2d", "R2e"]
+ACROSS_PROCESSES = [*CRASHES, "R11a"]
+IN_ONE_PROCESS = [name for name in ROWS if name not in ACROSS_PROCESSES]
+MODELS = ["reads", "ignores"]
+
+
+def ways_of(names):
+    return [(name, way) for name in names for way in ROWS[name].ways]
+
+
+def check(name, way, flavour, model, folder, **setup):
+    setup |= {"way": way, "is_async": flavour == "async", "reads_made_from": model == "reads"}
+    outcome = play(ROWS[name], "This client", folder, **setup)
+    if outcome.error:
+        raise outcome.error
+    assert (len(outcome.charges), outcome.wrong_results) == (ROWS[name].right, [])
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(("name", "way"), ways_of(IN_ONE_PROCESS))
+def test_charges_and_results(name, way, flavour, model, tmp_path):
+    """The charges are right and each call gets its own result, if `made_from` is read or not."""
+    check(name, way, flavour, model, tmp_path, ledger="memory://")
+
+
+def process_cases():
+    """Give every combination one ledger, in rotation, so that each row meets all three."""
+    combinations = itertools.product(ways_of(ACROSS_PROCESSES), ["sync", "async"], MODELS)
+    ledgers = itertools.cycle(["sqlite", "postgres", "redis"])
+    return [(*row, flavour, model, next(ledgers)) for row, flavour, model in combinations]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "way", "flavour", "model", "durable_ledger"),
+    process_cases(),
+    indirect=["durable_ledger"],
+)
+def test_across_processes(name, way, flavour, model, durable_ledger, tmp_path):
+    """Processes that reword the call and share a ledger pay once, even if one is killed."""
+    check(name, way, flavour, model, tmp_path, ledger=durable_ledger)
+
+
+# In R2c the released count depends on which checkpoints were written before the kill.
+@pytest.mark.parametrize(("name", "way"), ways_of(name for name in ROWS if name != "R2c"))
+def test_on_reword_buy(name, way, tmp_path):
+    """With `on_reword="buy"` the charges are those of release 0.1.0."""
+    outcome = play(ROWS[name], "This client", tmp_path, way=way, on_reword="buy")
+    assert (len(outcome.charges), outcome.error) == (ROWS[name].released, None)
