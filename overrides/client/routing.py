@@ -1,7 +1,5 @@
 """`request`: from a method and a path to the same `Call` that a generated method would make."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Mapping
@@ -12,11 +10,13 @@ import httpx
 
 from ..errors import InputError, SpendCapError
 from ..paid.prepare import read_cap
+from ..public import public
 from ..runtime.call import CAP_FIELD, UNSET, Call, Operation, PaidOptions, Usd, dig
 from ..runtime.encoding import PLACEHOLDER
 from ..transport.api import is_read
 
 
+@public()
 class RequestOptions(TypedDict, total=False):
     json: object
     params: Mapping[str, object] | None
