@@ -1,9 +1,8 @@
 """
-A stand-in for Sume that counts what it is paid.
+A simulated Sume that records every charge.
 
-It shares no logic with the client, so that it can judge it. A request travels
+It shares no logic with the client, so a bug in the client cannot hide behind the same bug here.
+Tests control it through `service.FakeSume`. A paid request goes through these modules:
 
-    transport or server → exchange (faults) → api → submits → jobs
-
-and `service.FakeSume` holds the controls.
+    transport or server → exchange (applies faults) → api (routes) → submits (charges) → jobs
 """

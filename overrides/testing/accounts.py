@@ -34,12 +34,12 @@ class SpendLimit:
                 "spend_usd": float(self.spent),
                 "resets_at": timestamp(self.resets_at),
             }
-            raise Refusal("api_key_spend_limit_exceeded", "The key's limit is reached.", details)
+            raise Refusal("api_key_spend_limit_exceeded", "The spend limit is reached.", details)
 
 
 @dataclass(eq=False)
 class Caller:
-    """Whoever holds one API key."""
+    """One API key, with its workspace and its spend limit."""
 
     api_key: str = field(repr=False)
     workspace: Workspace
@@ -49,12 +49,12 @@ class Caller:
     def check_funds(self, usd: Decimal, now: float) -> None:
         if usd > self.workspace.balance:
             details = {"required_usd": float(usd), "available_usd": float(self.workspace.balance)}
-            raise Refusal("insufficient_funds", "The balance does not cover this.", details)
+            raise Refusal("insufficient_funds", "The balance is too low for this request.", details)
         if self.limit is not None:
             self.limit.check(usd, now)
 
     def pay(self, usd: Decimal) -> None:
-        """Take money from the workspace, or with a negative amount give it back."""
+        """Take money from the workspace. A negative amount is a refund."""
         self.workspace.balance -= usd
         if self.limit is not None:
             self.limit.spent = max(self.limit.spent + usd, Decimal(0))

@@ -1,4 +1,4 @@
-"""Sume when nothing goes wrong: all the state, and the route from a request to its reply."""
+"""Holds the fake's state, and routes each request to the code that answers it."""
 
 from __future__ import annotations
 
@@ -42,14 +42,14 @@ class Api:
         self.requests: list[Request] = []
 
     @contextmanager
-    def up_to_date(self) -> Iterator[None]:
-        """Hold the one lock, with every job where the clock says it should be."""
+    def locked(self) -> Iterator[None]:
+        """Take the lock that guards all state, and bring every job up to the current time."""
         with self._lock:
             self.jobs.catch_up()
             yield
 
     def kind_of(self, request: Request) -> Kind:
-        if request.for_media:
+        if request.is_for_media_host:
             return "upload" if request.method == "PUT" else "download"
         if request.method == "POST" and request.path in self.submits.routes:
             return "submit"
@@ -60,8 +60,8 @@ class Api:
             return self.rate_limits.count(request)
 
     def handle(self, request: Request, provider_failure: Refusal | None = None) -> Reply:
-        with self.up_to_date():
-            if request.for_media:
+        with self.locked():
+            if request.is_for_media_host:
                 return self.media.handle(request)
             request_id = self._request_id()
             try:
@@ -72,8 +72,8 @@ class Api:
         return reply
 
     def refuse(self, request: Request, refusal: Refusal) -> Reply:
-        """Answer with an error that a test asked for, with the details that Sume would add."""
-        with self.up_to_date():
+        """Answer with the given error, and add the details that Sume would add."""
+        with self.locked():
             request_id = self._request_id()
             if refusal.code == "queue_full" and refusal.details is None:
                 refusal = self._with_limits(request, refusal)
@@ -81,9 +81,9 @@ class Api:
         reply.headers["x-sume-request-id"] = request_id
         return reply
 
-    def answered(self, request: Request) -> None:
+    def mark_answered(self, request: Request) -> None:
         with self._lock:
-            self.submits.keys.answered(request)
+            self.submits.keys.mark_answered(request)
 
     def _request_id(self) -> str:
         return f"req_{next(self._request_numbers):032x}"
@@ -114,11 +114,11 @@ class Api:
             case "POST", path if cancel := _CANCEL.fullmatch(path):
                 return self._job_routes.cancel(caller, request, cancel[1])
             case "GET", "/v1/jobs":
-                return self._job_routes.page(caller, request)
+                return self._job_routes.list_jobs(caller, request)
             case "POST", "/v1/open/estimate":
                 return self._estimate(request)
             case "POST", "/v1/files/generate-upload-url":
-                return self.media.offer_upload(request)
+                return self.media.issue_upload_url(request)
             case "GET", "/v1/open/balance" | "/v1/balance" | "/v1/me":
                 return _account(caller, request.path)
         raise Refusal("not_found", f"No route {request.method} {request.path}.")
@@ -127,7 +127,7 @@ class Api:
         body = bodies.ESTIMATE.read(request)
         fields = body.get("input", {})
         # Sume reads a source video to price a model by its length.
-        self.media.check_readable({"video_url": fields.get("video_url")})
+        self.media.check_uploads_readable({"video_url": fields.get("video_url")})
         return data_reply(self.prices.estimate(body["model"], fields))
 
 

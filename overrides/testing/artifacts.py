@@ -1,7 +1,8 @@
 """
-What a job makes. The bytes are filler that ends in the artifact's id.
+The files that a job makes.
 
-So each file is different, none is stored, and the filler of any one size is hashed only once.
+Each file is a repeated pattern of bytes, followed by the artifact's id. This makes every file
+different without storing any, and the pattern is hashed only once for each size.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ from ..public import public
 @public("sume_client.testing")
 @dataclass(slots=True, kw_only=True)
 class Charge:
-    """One purchase. A job that later fails keeps its entry; a refused submit has none."""
+    """One purchase. A job that fails later still has a charge. A refused submit has none."""
 
     id: str
     """The job's or the run's id."""
@@ -18,6 +18,6 @@ class Charge:
     idempotency_key: str | None
     body: dict[str, Any]
     usd: Decimal
-    """The hold, until the job's cost is captured; then the cost."""
+    """The amount reserved at first, and the real cost once that is final."""
     workspace: str
     refunded: bool = False

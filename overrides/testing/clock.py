@@ -1,4 +1,4 @@
-"""The fake's time, which a test can move."""
+"""The fake's clock, which a test can move forward."""
 
 from __future__ import annotations
 

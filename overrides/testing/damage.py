@@ -1,4 +1,4 @@
-"""Ways to spoil a good reply."""
+"""Functions that turn a good reply into a broken one."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def html_page(status: int) -> Reply:
 
 def truncated(reply: Reply, *, silently: bool) -> Reply:
     half = reply.length // 2
-    chunks = _first(half, reply.chunks)
+    chunks = _first_bytes(half, reply.chunks)
     if silently:
         return replace(reply, chunks=chunks, length=half)
     return replace(reply, chunks=chunks, cut_short=True)
@@ -37,13 +37,14 @@ def rewritten(reply: Reply, change: Callable[[Any], Any]) -> Reply:
     content = b"".join(reply.chunks)
     document = json.loads(content)
     returned = change(document)
-    # An edit wins over what is returned, or `lambda reply: reply.pop(...)` would send the field.
+    # If `change` edited the document, ignore what it returned. Otherwise
+    # `lambda reply: reply.pop(...)` would send only the field that it removed.
     if returned is not None and document == json.loads(content):
         document = returned
     return replace(json_reply(reply.status, document), headers=reply.headers)
 
 
-def _first(size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+def _first_bytes(size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
         if size <= 0:
             return

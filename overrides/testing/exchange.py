@@ -1,8 +1,8 @@
 """
-One request, from its arrival to its reply, with whatever fault it meets.
+Handles one request from arrival to reply, and applies its fault if it has one.
 
-`Exchange.run` is a generator that yields the seconds to pause for. The transport and the server
-drive it, each sleeping in its own way, and no lock is held while they do.
+`Exchange.run` is a generator that yields a number of seconds whenever it must pause. The caller
+does the sleeping, so the same code serves threads and asyncio. No lock is held during a pause.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from contextlib import closing
 from .api import Api
 from .faults import Fault, Faults, When
 from .keys import StillInFlight
-from .messages import Reply, Request, Silence
+from .messages import NoReply, Reply, Request
 from .refusals import Refusal
 
 _NO_FAULT = Fault()
@@ -27,33 +27,33 @@ class Exchange:
         request.kind = api.kind_of(request)
         self._api = api
         self._request = request
-        self._fault = faults.draw(request) or _NO_FAULT
-        self._patience = math.inf if timeout is None else timeout
-        self.outcome: Reply | Silence = "unreachable"
+        self._fault = faults.take_fault(request) or _NO_FAULT
+        self._time_left = math.inf if timeout is None else timeout
+        self.outcome: Reply | NoReply = "unreachable"
 
     def run(self) -> Generator[float, None, None]:
-        if self._fault.instead == "unreachable":
+        if self._fault.replacement == "unreachable":
             return
         self._api.requests.append(self._request)
         try:
             outcome = yield from self._answer()
         finally:
-            self._api.answered(self._request)
-        self.outcome = "timeout" if self._patience < 0 else outcome
+            self._api.mark_answered(self._request)
+        self.outcome = "timeout" if self._time_left < 0 else outcome
         if isinstance(self.outcome, Reply):
             self._request.status = self.outcome.status
 
-    def run_blocking(self, sleep: Callable[[float], object] = time.sleep) -> Reply | Silence:
+    def run_blocking(self, sleep: Callable[[float], object] = time.sleep) -> Reply | NoReply:
         with closing(self.run()) as pauses:
             for seconds in pauses:
                 sleep(seconds)
         return self.outcome
 
-    def _answer(self) -> Generator[float, None, Reply | Silence]:
+    def _answer(self) -> Generator[float, None, Reply | NoReply]:
         fault = self._fault
-        yield from self._interlude("before")
-        if fault.when == "before" and (substitute := self._substitute()):
-            return substitute
+        yield from self._callback_and_delay("before")
+        if fault.when == "before" and (replacement := self._replacement()):
+            return replacement
         rate_headers, over_limit = self._api.count_request(self._request)
         while True:
             try:
@@ -63,29 +63,29 @@ class Exchange:
                     reply = self._api.refuse(self._request, over_limit)
                 break
             except StillInFlight:
-                if self._patience < 0:
+                if self._time_left < 0:
                     return "timeout"
             yield self._pause(_IN_FLIGHT_PAUSE)
         reply.headers.update(rate_headers)
-        yield from self._interlude("after")
-        return self._substitute() or (fault.spoil(reply) if fault.spoil else reply)
+        yield from self._callback_and_delay("after")
+        return self._replacement() or (fault.change_reply(reply) if fault.change_reply else reply)
 
-    def _interlude(self, when: When) -> Iterator[float]:
+    def _callback_and_delay(self, when: When) -> Iterator[float]:
         fault = self._fault
         if fault.when == when and (fault.callback or fault.delay):
             if fault.callback:
                 fault.callback(self._request)
-            # Even a pause of nothing lets a task that the callback cancelled find out here.
+            # Pause even for zero seconds, so that a task that the callback cancelled stops here.
             yield self._pause(fault.delay)
 
     def _pause(self, seconds: float) -> float:
-        """As much of a pause as the caller's timeout lets it sit through."""
-        endured = max(min(seconds, self._patience), 0)
-        self._patience -= seconds
-        return endured
+        """Return how long to sleep: `seconds`, or less if the caller's timeout comes first."""
+        sleep_for = max(min(seconds, self._time_left), 0)
+        self._time_left -= seconds
+        return sleep_for
 
-    def _substitute(self) -> Reply | Silence | None:
-        instead = self._fault.instead
-        if isinstance(instead, Refusal):
-            return self._api.refuse(self._request, instead)
-        return instead() if callable(instead) else instead
+    def _replacement(self) -> Reply | NoReply | None:
+        replacement = self._fault.replacement
+        if isinstance(replacement, Refusal):
+            return self._api.refuse(self._request, replacement)
+        return replacement() if callable(replacement) else replacement

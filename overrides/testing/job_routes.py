@@ -1,4 +1,4 @@
-"""Everything under `/v1/jobs`, and a run's `status_url`."""
+"""Answers requests under `/v1/jobs`, and requests to a run's `status_url`."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ class JobRoutes:
     def poll(self, caller: Caller, request: Request, job_id: str) -> Reply:
         """Answer a GET about one job or run."""
         as_job = request.path.startswith("/v1/jobs/")
-        job = self._job(caller, job_id) if as_job else self._owned(caller, job_id)
+        job = self._job(caller, job_id) if as_job else self._in_workspace(caller, job_id)
         try:
             reply = self._read(job, request) if as_job else self._read_run(job, request)
         finally:
-            self._jobs.polled(job)  # A `/result` that comes too early is a poll as well.
+            self._jobs.count_poll(job)  # An early `/result` request also counts as a poll.
         if not job.terminal:
             reply.headers["x-sume-poll-after"] = f"{self._settings.poll_after_seconds:g}"
         return reply
@@ -51,7 +51,7 @@ class JobRoutes:
             }
         )
 
-    def page(self, caller: Caller, request: Request) -> Reply:
+    def list_jobs(self, caller: Caller, request: Request) -> Reply:
         query, limit = request.query, _limit(request)
         if query.get("status", "queued") not in get_args(Status):
             raise invalid({"status": f"must be one of {', '.join(get_args(Status))}"})
@@ -99,15 +99,15 @@ class JobRoutes:
                 raise Refusal(code, f"The job is {job.status}.", _summary(job))
         raise _not_found()
 
-    def _owned(self, caller: Caller, job_id: str) -> Job:
+    def _in_workspace(self, caller: Caller, job_id: str) -> Job:
         job = self._jobs.by_id.get(job_id)
         if job is None or job.caller.workspace is not caller.workspace:
             raise _not_found()
         return job
 
     def _job(self, caller: Caller, job_id: str) -> Job:
-        job = self._owned(caller, job_id)
-        # A run is a job only to a fake that lists it or shapes it as one.
+        job = self._in_workspace(caller, job_id)
+        # The job routes know a run only with `runs_in_job_list` or `run_shape="job"`.
         if job.position is None and self._settings.run_shape != "job":
             raise _not_found()
         return job

@@ -1,8 +1,8 @@
 """
-The life of a job: queued, processing, ended, paid for.
+Moves each job through its stages: queued, processing, ended, and finally billed.
 
-No thread moves the jobs. Each knows when its next step is due, and `Jobs.catch_up` takes the
-steps that have come due, in order and each at its own time, whenever anyone looks.
+There is no background thread. Each job stores the time of its next step. Before the fake reads or
+changes any state, `Jobs.catch_up` applies the steps that are due, in order of time.
 """
 
 from __future__ import annotations
@@ -37,12 +37,12 @@ class Job:
     is_run: bool
     artifact_bytes: int
     media_origin: str
-    """The media host as its submitter reaches it."""
+    """The address of the media host for the caller who submitted the job."""
     reserved: Decimal
     cost: Decimal
     created_at: float
     failure: Refusal | None = None
-    """What it fails with, or will."""
+    """The error that the job has failed with, or will fail with."""
 
     status: Status = "queued"
     started_at: float | None = None
@@ -55,6 +55,7 @@ class Job:
     polls_left: int = 0
     not_before: float = 0
     due: float | None = None
+    """When the job takes its next step."""
 
     @property
     def terminal(self) -> bool:
@@ -73,7 +74,7 @@ class Queue:
     waiting: OrderedDict[str, Job] = field(default_factory=OrderedDict)
     running: int = 0
     held_back: int = 0
-    """Jobs that a test keeps from starting. They take up room and block no other."""
+    """Jobs held by `hold("queued")`. They fill the queue, but other jobs can pass them."""
 
     @property
     def queued(self) -> int:
@@ -97,7 +98,7 @@ class Jobs:
         queue = self.queues[workspace]
         capacity = self._settings.concurrency_limit + self._settings.queued_jobs_limit
         accepted = queue.running + queue.queued
-        room = max(capacity - accepted, 0)
+        remaining = max(capacity - accepted, 0)
         return {
             "tier": "fake",
             "plan_id": "fake",
@@ -108,8 +109,8 @@ class Jobs:
             "active_generation_jobs": queue.running,
             "queued_generation_jobs": queue.queued,
             "accepted_generation_jobs": accepted,
-            "queue_capacity_remaining": room,
-            "wave_size_hint": room,
+            "queue_capacity_remaining": remaining,
+            "wave_size_hint": remaining,
         }
 
     def accept(self, job: Job) -> None:
@@ -129,7 +130,7 @@ class Jobs:
             self._start_waiting(queue, job.created_at)
 
     def reject(self, job: Job, failure: Refusal) -> None:
-        """Record a job that failed as it was submitted, and so was never paid for."""
+        """Record a job that failed during its submit. Nothing is charged for it."""
         self._register(job)
         job.failure, job.status, job.ended_at = failure, "failed", job.created_at
         self.ended.append(job)
@@ -159,7 +160,7 @@ class Jobs:
             elif job.status == "processing":
                 self._schedule(job, now)
 
-    def polled(self, job: Job) -> None:
+    def count_poll(self, job: Job) -> None:
         if job.polls_left and job.held_at is None:
             job.polls_left -= 1
             self._schedule(job, self._clock.now())
@@ -171,7 +172,7 @@ class Jobs:
         while self._timeline and self._timeline[0][0] <= now:
             due, job_id = heapq.heappop(self._timeline)
             job = self.by_id[job_id]
-            if job.due != due:  # A poll has moved it since.
+            if job.due != due:  # A poll has rescheduled the job, so this entry is out of date.
                 continue
             job.due, job.polls_left = None, 0
             if job.terminal:
@@ -198,9 +199,9 @@ class Jobs:
                 self._schedule(job, now)
 
     def _schedule(self, job: Job, now: float) -> None:
-        # A job that waits for polls gives up in the end, or a dead caller would block the queue.
-        patience = self._settings.unpolled_seconds if job.polls_left else 0
-        job.due = max(job.not_before, now + patience)
+        # A job waits only so long for a poll. Otherwise a dead caller would block the queue.
+        poll_wait = self._settings.unpolled_seconds if job.polls_left else 0
+        job.due = max(job.not_before, now + poll_wait)
         heapq.heappush(self._timeline, (job.due, job.id))
 
     def _end(self, job: Job, now: float) -> None:

@@ -18,15 +18,16 @@ from .views import links
 
 _VALID = re.compile(r"[\x20-\x7e]{1,255}")
 
-Slot = tuple[str, ...]
+ScopedKey = tuple[str, ...]
+"""The workspace, the scope (see `key_scope`) and the key."""
 
 
 class StillInFlight(Exception):
-    """The key's first request has not been answered yet. Ask again in a moment."""
+    """The first request with this key has not been answered yet. Try again shortly."""
 
 
 @dataclass(slots=True)
-class _Memory:
+class _KeyRecord:
     fingerprint: bytes
     outcome: Job | Refusal
     since: float
@@ -36,47 +37,49 @@ class Keys:
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self._settings = settings
         self._clock = clock
-        self._memories: dict[Slot, _Memory] = {}
-        self._in_flight: set[Slot] = set()
-        self._unanswered: dict[Request, Slot] = {}
+        self._records: dict[ScopedKey, _KeyRecord] = {}
+        self._in_flight: set[ScopedKey] = set()
+        self._unanswered: dict[Request, ScopedKey] = {}
 
-    def recall(self, caller: Caller, request: Request) -> Job | None:
-        """The job that this request bought before. Raises what the key forbids."""
-        slot = self._slot(caller, request)
-        if slot is None:
+    def find_job(self, caller: Caller, request: Request) -> Job | None:
+        """Return the job that this key already bought, if any. Raise if the key is refused."""
+        scoped_key = self._scoped_key(caller, request)
+        if scoped_key is None:
             return None
-        memory = self._memories.get(slot)
-        if slot in self._in_flight:
+        record = self._records.get(scoped_key)
+        if scoped_key in self._in_flight:
             code = self._settings.duplicate_in_flight
             if code == "wait":
                 raise StillInFlight
             names_job = self._settings.conflict_names == "everything"
-            if code == "idempotency_conflict" and names_job and memory is not None:
-                raise self._conflict(memory.outcome, request)
+            if code == "idempotency_conflict" and names_job and record is not None:
+                raise self._conflict(record.outcome, request)
             raise Refusal(code, "This key is still being processed.")
-        if memory is None or self._lapsed(memory):
+        if record is None or self._has_expired(record):
             return None
-        if memory.fingerprint != self._fingerprint(request):
-            raise self._conflict(memory.outcome, request)
-        if isinstance(memory.outcome, Refusal):
-            raise replace(memory.outcome)
-        return memory.outcome
+        if record.fingerprint != self._fingerprint(request):
+            raise self._conflict(record.outcome, request)
+        if isinstance(record.outcome, Refusal):
+            raise replace(record.outcome)
+        return record.outcome
 
     def remember(self, caller: Caller, request: Request, outcome: Job | Refusal) -> None:
-        """Bind the key, which is in flight until `answered`."""
-        if (slot := self._slot(caller, request)) is not None:
-            self._memories[slot] = _Memory(self._fingerprint(request), outcome, self._clock.now())
-            self._in_flight.add(slot)
-            self._unanswered[request] = slot
+        """Store the key's outcome. The key counts as in flight until `mark_answered`."""
+        if (scoped_key := self._scoped_key(caller, request)) is not None:
+            self._records[scoped_key] = _KeyRecord(
+                self._fingerprint(request), outcome, self._clock.now()
+            )
+            self._in_flight.add(scoped_key)
+            self._unanswered[request] = scoped_key
 
-    def answered(self, request: Request) -> None:
-        if (slot := self._unanswered.pop(request, None)) is not None:
-            self._in_flight.remove(slot)
+    def mark_answered(self, request: Request) -> None:
+        if (scoped_key := self._unanswered.pop(request, None)) is not None:
+            self._in_flight.remove(scoped_key)
 
     def forget(self) -> None:
-        self._memories.clear()
+        self._records.clear()
 
-    def _slot(self, caller: Caller, request: Request) -> Slot | None:
+    def _scoped_key(self, caller: Caller, request: Request) -> ScopedKey | None:
         key = request.idempotency_key
         if key is None:
             return None
@@ -85,13 +88,13 @@ class Keys:
         scopes = {"workspace": "", "api_key": caller.api_key, "route": request.path}
         return caller.workspace.name, scopes[self._settings.key_scope], key
 
-    def _lapsed(self, memory: _Memory) -> bool:
+    def _has_expired(self, record: _KeyRecord) -> bool:
         lifetime = self._settings.key_lifetime_seconds
-        if lifetime is not None and self._clock.now() - memory.since >= lifetime:
+        if lifetime is not None and self._clock.now() - record.since >= lifetime:
             return True
-        if isinstance(memory.outcome, Refusal):
+        if isinstance(record.outcome, Refusal):
             return not self._settings.refusal_keeps_key
-        return memory.outcome.status == "failed" and not self._settings.failed_job_keeps_key
+        return record.outcome.status == "failed" and not self._settings.failed_job_keeps_key
 
     def _conflict(self, first: Job | Refusal, request: Request) -> Refusal:
         refusal = Refusal("idempotency_conflict", "This key was used with another request.")

@@ -1,4 +1,4 @@
-"""The other host: it takes uploads and serves artifacts, and has no use for an API key."""
+"""The media host. It takes uploads and serves artifacts, and it does not use API keys."""
 
 from __future__ import annotations
 
@@ -42,16 +42,16 @@ class Media:
         self._settings = settings
         self._clock = clock
         self._jobs = jobs
-        self._offered: dict[str, Upload] = {}
+        self._issued: dict[str, Upload] = {}
         self.uploads: list[Upload] = []
 
-    def offer_upload(self, request: Request) -> Reply:
+    def issue_upload_url(self, request: Request) -> Reply:
         body = bodies.UPLOAD.read(request)
         if body["size_bytes"] > _MAX_UPLOAD_BYTES:
             raise Refusal("asset_too_large", "An upload may be 2 GiB at most.")
-        asset_id = f"asset_fake{len(self._offered) + 1:028}"
+        asset_id = f"asset_fake{len(self._issued) + 1:028}"
         name = quote(body.get("filename", "source"), safe="", errors="replace")
-        upload = self._offered[asset_id] = Upload(
+        upload = self._issued[asset_id] = Upload(
             asset_id=asset_id,
             public_url=f"{request.media_origin}/assets/{asset_id}/{name}",
             filename=body.get("filename"),
@@ -60,7 +60,7 @@ class Media:
             signature=secrets.token_hex(16),
             put_before=self._clock.now() + _UPLOAD_SECONDS,
         )
-        offer = {
+        data = {
             "upload_url": f"{request.media_origin}/uploads/{asset_id}?signature={upload.signature}",
             "upload_method": "PUT",
             "upload_headers": {"content-type": upload.content_type, "x-fake-asset": asset_id},
@@ -68,14 +68,14 @@ class Media:
             "expires_at": timestamp(upload.put_before),
             "asset_id": asset_id,
         }
-        return data_reply(offer, 201)
+        return data_reply(data, 201)
 
-    def check_readable(self, body: JSON) -> None:
+    def check_uploads_readable(self, body: JSON) -> None:
         """Refuse a body that names an upload which never arrived or has expired."""
         for name, value in body.items():
             for url in value if isinstance(value, list) else [value]:
                 if isinstance(url, str) and (match := _ASSET_URL.match(url)):
-                    upload = self._offered.get(match[1])
+                    upload = self._issued.get(match[1])
                     if upload is None or upload.sha256 is None or upload.expired:
                         raise invalid({name: "could not be read"}, "media_unreadable")
 
@@ -85,7 +85,7 @@ class Media:
         return self._get(request) if request.method == "GET" else _refuse(405, "MethodNotAllowed")
 
     def _put(self, request: Request) -> Reply:
-        upload, headers = self._offered.get(request.path.removeprefix("/uploads/")), request.headers
+        upload, headers = self._issued.get(request.path.removeprefix("/uploads/")), request.headers
         if request.api_key is not None:
             return _refuse(400, "OnlyOneAuthMechanismAllowed")
         if "content-length" not in headers:
@@ -122,5 +122,5 @@ class Media:
 
 
 def _refuse(status: int, code: str) -> Reply:
-    # Object stores do not speak Sume's envelope.
+    # An object store answers errors in XML, not in Sume's JSON format.
     return bytes_reply(status, f"<Error><Code>{code}</Code></Error>".encode(), "application/xml")

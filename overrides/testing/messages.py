@@ -1,4 +1,4 @@
-"""Requests and replies, the same in process and over a socket."""
+"""The request and reply types that the in-process transport and the server share."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ JSON = dict[str, Any]
 Kind = Literal["submit", "poll", "upload", "download", "other"]
 
 # No reply at all: the connection is refused, closed, or left silent.
-Silence = Literal["unreachable", "dropped", "timeout"]
+NoReply = Literal["unreachable", "dropped", "timeout"]
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -26,9 +26,9 @@ class Request:
     query_string: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     media_origin: str = field(repr=False)
-    """Where uploads and artifacts are, for a caller who came this way."""
+    """The address of the media host for this caller."""
     body: bytes = field(default=b"", repr=False)
-    """Empty for an upload, of which only `size_bytes` and `sha256` are kept."""
+    """Empty for an upload. Only its `size_bytes` and `sha256` are kept."""
     size_bytes: int = field(default=0, repr=False)
     sha256: str | None = field(default=None, repr=False)
     kind: Kind = "other"
@@ -65,16 +65,16 @@ class Request:
         return authorization.rpartition(" ")[2]
 
     @property
-    def for_media(self) -> bool:
+    def is_for_media_host(self) -> bool:
         return self.origin == self.media_origin
 
 
-class Intake:
-    """Takes in a request's body piece by piece, so that an upload is never held whole."""
+class BodyCollector:
+    """Reads a request's body in chunks, so that a whole upload is never in memory."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._digest = hashlib.sha256() if request.for_media else None
+        self._digest = hashlib.sha256() if request.is_for_media_host else None
         self._chunks: list[bytes] = []
 
     def feed(self, chunk: bytes) -> None:
@@ -98,7 +98,7 @@ class Reply:
     chunks: Iterable[bytes]
     length: int
     cut_short: bool = False
-    """The connection closes after `chunks`, which hold less than `length` promises."""
+    """Whether `chunks` is shorter than `length`, and the connection closes after it."""
 
 
 def bytes_reply(status: int, content: bytes, content_type: str) -> Reply:

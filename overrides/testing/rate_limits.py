@@ -30,7 +30,7 @@ class RateLimits:
         """Count a request. Returns its `ratelimit-*` headers, and a 429 if it is over the limit."""
         settings, is_read = self._settings, request.method in ("GET", "HEAD")
         limit = settings.read_limit if is_read else settings.write_limit
-        if limit is None or request.for_media:
+        if limit is None or request.is_for_media_host:
             return {}, None
 
         # All requests without a key share one allowance, as they do from one IP address.

@@ -1,4 +1,4 @@
-"""Sume's coded errors."""
+"""Sume's error codes, and the replies that carry them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _CODES_BY_STATUS = {
     404: ["not_found", "model_not_found"],
     409: [
         "idempotency_conflict",
-        "idempotency_in_progress",  # Our invention, for a duplicate that is still in flight.
+        "idempotency_in_progress",  # Invented by the fake, for a duplicate that is still in flight.
         "job_not_completed",
         "job_failed",
         "job_canceled",
@@ -47,7 +47,7 @@ _RETRYABLE = {
     "deploy_draining",
     "overloaded",
 }
-# Category and next action. Only the 401's were recorded; the rest are the fake's own words.
+# Category and next action. Only the values for 401 were recorded. The others are invented.
 _ADVICE = {
     401: ("auth", "authenticate"),
     402: ("billing", "add_funds"),
@@ -58,7 +58,7 @@ _ADVICE = {
 
 @dataclass(eq=False)
 class Refusal(Exception):
-    """Raised anywhere in the fake to answer with an error. What is `None` follows from `code`."""
+    """Raise this in the fake to answer with an error. `code` sets the defaults of other fields."""
 
     code: str
     message: str
@@ -70,7 +70,7 @@ class Refusal(Exception):
 
     def __post_init__(self) -> None:
         if self.status is None and self.code not in _STATUS:
-            raise ValueError(f"{self.code!r} is not a known code of Sume's. Give it a status=.")
+            raise ValueError(f"{self.code!r} is not a known Sume error code. Pass status= too.")
 
     @property
     def status_code(self) -> int:

@@ -1,8 +1,8 @@
 """
 An Agent Completion's run as JSON.
 
-Only `data.id`, `data.status_url` and `idempotency_hit` are known of Sume's. Every path and body
-here is the fake's own, and they differ so that a client cannot lean on any one of them.
+Of Sume's real replies, only `data.id`, `data.status_url` and `idempotency_hit` are known. The paths
+and bodies here are invented. There are several, so that a client cannot depend on one of them.
 """
 
 from __future__ import annotations

@@ -1,9 +1,4 @@
-"""
-The fake on loopback.
-
-It reads HTTP/1.1 by hand: `http.server` spends longer on the headers than the fake does on the
-whole request, and a benchmark would measure that.
-"""
+"""Serves the fake on loopback: one port for the API, and one for uploads and artifacts."""
 
 from __future__ import annotations
 
@@ -12,12 +7,12 @@ import socketserver
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from http.client import responses
+from http.server import BaseHTTPRequestHandler
 
 from .api import Api
 from .exchange import Exchange
 from .faults import Faults
-from .messages import Intake, Reply, Request
+from .messages import BodyCollector, Reply, Request
 
 _CHUNK_BYTES = 64 * 1024
 
@@ -39,11 +34,13 @@ def _listening(api: Api, faults: Faults, media_origin: str | None) -> Iterator[s
 
 
 class _Server(socketserver.ThreadingTCPServer):
+    """Not `HTTPServer`, whose one addition is a reverse DNS lookup that can take seconds."""
+
     daemon_threads = True
     request_queue_size = 2048
 
     def __init__(self, api: Api, faults: Faults, media_origin: str | None) -> None:
-        super().__init__(("127.0.0.1", 0), _Connection)
+        super().__init__(("127.0.0.1", 0), _Handler)
         self.api = api
         self.faults = faults
         self.origin = f"http://127.0.0.1:{self.server_address[1]}"
@@ -59,100 +56,91 @@ class _Server(socketserver.ThreadingTCPServer):
                 connection.shutdown(socket.SHUT_RDWR)
 
 
-class _Malformed(Exception):
-    """The caller died mid-request, or does not speak HTTP."""
-
-
-class _Connection(socketserver.StreamRequestHandler):
+class _Handler(BaseHTTPRequestHandler):
     server: _Server
+    protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
         self.server.connections.add(self.connection)
         try:
-            with suppress(OSError, _Malformed):
-                while not self.server.stopping.is_set() and self._serve_one():
-                    pass
+            with suppress(OSError):  # Tests kill and cancel callers on purpose.
+                if not self.server.stopping.is_set():
+                    super().handle()
         finally:
             self.server.connections.discard(self.connection)
 
-    def _serve_one(self) -> bool:
-        """Answer one request, and say whether the connection can take another."""
-        request = self._receive()
+    def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
+        """Close the connection quietly. A malformed request means that its sender was killed."""
+        self.close_connection = True
+
+    def _answer(self) -> None:
+        try:
+            request = self._read_request()
+        except ValueError:
+            return self.send_error(400)
         exchange = Exchange(self.server.api, self.server.faults, request, timeout=None)
         outcome = exchange.run_blocking(self._sleep)
-        if outcome == "timeout":
-            self.rfile.read(1)  # Returns when the caller hangs up.
-        if not isinstance(outcome, Reply):
-            return False
-        self._send(outcome, with_body=request.method != "HEAD")
-        return not outcome.cut_short and request.headers.get("connection", "").lower() != "close"
+        if isinstance(outcome, Reply):
+            self._write_reply(outcome)
+        elif outcome == "timeout":
+            self.rfile.read(1)  # Returns when the caller closes the connection.
+        if not isinstance(outcome, Reply) or outcome.cut_short:
+            self.close_connection = True
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _answer
 
     def _sleep(self, seconds: float) -> None:
         if self.server.stopping.wait(seconds):
             raise ConnectionAbortedError
 
-    def _receive(self) -> Request:
-        try:
-            method, target, _ = self._line().split(" ")
-            headers: dict[str, str] = {}
-            while line := self._line():
-                name, value = line.split(":", 1)
-                name, value = name.lower(), value.strip(" \t")
-                headers[name] = f"{headers[name]}, {value}" if name in headers else value
-            path, _, query_string = target.partition("?")
-            intake = Intake(
-                Request(
-                    method=method,
-                    origin=self._origin(headers),
-                    path=path,
-                    query_string=query_string,
-                    headers=headers,
-                    media_origin=self.server.media_origin,
-                )
+    def _read_request(self) -> Request:
+        headers = {name.lower(): ", ".join(self.headers.get_all(name, [])) for name in self.headers}
+        # `self.path` has leading slashes merged, which would hide a client's badly joined URL.
+        path, _, query_string = self.requestline.split()[1].partition("?")
+        collector = BodyCollector(
+            Request(
+                method=self.command,
+                origin=self._origin(),
+                path=path,
+                query_string=query_string,
+                headers=headers,
+                media_origin=self.server.media_origin,
             )
-            for chunk in self._body(headers):
-                intake.feed(chunk)
-        except ValueError as error:
-            raise _Malformed from error
-        return intake.finish()
+        )
+        for chunk in self._read_body():
+            collector.feed(chunk)
+        return collector.finish()
 
-    def _origin(self, headers: dict[str, str]) -> str:
-        # A caller who said `localhost` must get `status_url`s there, or they would be foreign.
-        if self.server.origin == self.server.media_origin or "host" not in headers:
+    def _origin(self) -> str:
+        # Reply with the host name that the caller used, such as `localhost`. A client does not
+        # send its API key to a `status_url` on another origin.
+        if self.server.origin == self.server.media_origin or "host" not in self.headers:
             return self.server.origin
-        return f"http://{headers['host']}"
+        return f"http://{self.headers['host']}"
 
-    def _line(self) -> str:
-        line = self.rfile.readline(_CHUNK_BYTES)
-        if not line.endswith(b"\n"):
-            raise _Malformed
-        return line.decode("latin-1").rstrip("\r\n")
-
-    def _body(self, headers: dict[str, str]) -> Iterator[bytes]:
-        if headers.get("transfer-encoding", "").lower() != "chunked":
-            yield from self._exactly(int(headers.get("content-length", 0)))
+    def _read_body(self) -> Iterator[bytes]:
+        """`http.server` leaves the body to us, in both of its encodings."""
+        if self.headers.get("transfer-encoding", "").lower() != "chunked":
+            yield from self._read_exactly(int(self.headers.get("content-length", 0)))
             return
-        while size := int(self._line(), 16):
-            yield from self._exactly(size)
-            self._line()
-        self._line()
+        while size := int(self.rfile.readline(), 16):
+            yield from self._read_exactly(size)
+            self.rfile.readline()
+        self.rfile.readline()
 
-    def _exactly(self, size: int) -> Iterator[bytes]:
+    def _read_exactly(self, size: int) -> Iterator[bytes]:
         while size > 0:
             chunk = self.rfile.read(min(size, _CHUNK_BYTES))
             if not chunk:
-                raise _Malformed
+                raise ConnectionAbortedError
             size -= len(chunk)
             yield chunk
 
-    def _send(self, reply: Reply, *, with_body: bool) -> None:
-        lines = [
-            f"HTTP/1.1 {reply.status} {responses.get(reply.status, 'Error')}",
-            *(f"{name}: {value}" for name, value in reply.headers.items()),
-            f"content-length: {reply.length}",
-        ]
-        chunks = iter(reply.chunks if with_body else ())
-        self.connection.sendall("\r\n".join([*lines, "", ""]).encode() + next(chunks, b""))
-        for chunk in chunks:
-            self.connection.sendall(chunk)
+    def _write_reply(self, reply: Reply) -> None:
+        self.send_response_only(reply.status)
+        for name, value in {**reply.headers, "content-length": str(reply.length)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.writelines(reply.chunks)

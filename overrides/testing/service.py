@@ -1,4 +1,4 @@
-"""`FakeSume`: what a test holds."""
+"""`FakeSume`, the object through which a test controls and inspects the fake."""
 
 from __future__ import annotations
 
@@ -43,11 +43,11 @@ class FakeSume(Settings):
         sume.agent.completions.create(instruction="A teaser", generation_spend_cap_usd=2)
         assert len(fake.charges) == 1
 
-    Its prices and the shape of its runs are its own, and say nothing about Sume's.
+    Its prices and its replies about runs are invented. They say nothing about the real service.
     """
 
     def __post_init__(self) -> None:
-        # A host of its own keeps two fakes apart in one ledger. `.test` never resolves.
+        # Each fake has its own host name, so two fakes can share a ledger. `.test` is not in DNS.
         domain = f"fake-{secrets.token_hex(6)}.test"
         self._api = Api(self)
         self.base_url = f"https://api.{domain}"
@@ -56,7 +56,7 @@ class FakeSume(Settings):
         self.webhooks = WebhookSender(self._api, self)
         self.transport = FakeTransport(self._api, self.faults, f"https://media.{domain}")
 
-    # Ways in
+    # Connecting
 
     def client(self, **options: Any) -> Sume:
         """A client of this fake with a ledger in memory. `options` go to `Sume`."""
@@ -75,15 +75,15 @@ class FakeSume(Settings):
         return {**ours, "ledger": "memory://", **options}
 
     def serve(self) -> AbstractContextManager[str]:
-        """Listen on loopback for the length of a `with` block, which is given the base URL."""
+        """Listen on loopback inside a `with` block. The block receives the base URL."""
         return serve(self._api, self.faults)
 
     # What happened
 
     @property
     def charges(self) -> list[Charge]:
-        """One entry a purchase, oldest first."""
-        with self._api.up_to_date():
+        """One entry for each purchase, oldest first."""
+        with self._api.locked():
             return self._api.submits.charges
 
     @property
@@ -93,7 +93,7 @@ class FakeSume(Settings):
 
     @property
     def submits(self) -> list[Request]:
-        """The requests to paid routes, whatever became of them."""
+        """The requests to paid routes, whether they succeeded or not."""
         return [request for request in self.requests if request.kind == "submit"]
 
     @property
@@ -107,40 +107,42 @@ class FakeSume(Settings):
         return self._api.media.uploads
 
     def status(self, job_id: str) -> Status:
-        """Where a job or run stands. Looking does not count as a poll."""
-        with self._api.up_to_date():
+        """The status of a job or run. This does not count as a poll."""
+        with self._api.locked():
             return self._api.jobs.by_id[job_id].status
 
     def webhook_body(self, job_id: str) -> bytes:
         """The event that Sume would post for a job that has ended. See `sign_webhook`."""
-        with self._api.up_to_date():
+        with self._api.locked():
             return event_body(self._api.jobs.by_id[job_id])
 
     # Keys and money
 
     def add_key(self, workspace: str = _WORKSPACE, *, dashboard: bool = False) -> str:
         """A new API key for `workspace`, which is created if it is new."""
-        with self._api.up_to_date():
+        with self._api.locked():
             return self._api.accounts.add_key(workspace, dashboard=dashboard)
 
     def revoke_key(self, api_key: str) -> None:
-        with self._api.up_to_date():
+        """Answer every later request that uses `api_key` with a 401."""
+        with self._api.locked():
             del self._api.accounts.callers[api_key]
 
     def balance(self, workspace: str = _WORKSPACE) -> Decimal:
-        """What is left to spend, after holds."""
-        with self._api.up_to_date():
+        """The dollars left to spend. Money reserved for unfinished jobs is already subtracted."""
+        with self._api.locked():
             return self._api.accounts.workspaces[workspace].balance
 
     def top_up(self, usd: Money, workspace: str = _WORKSPACE) -> None:
-        with self._api.up_to_date():
+        """Add `usd` to the workspace's balance."""
+        with self._api.locked():
             self._api.accounts.workspaces[workspace].balance += dollars(usd)
 
     def limit_spend(
         self, usd: Money | None, *, resets_in: float = 3600, api_key: str | None = None
     ) -> None:
-        """Let a key spend `usd` every `resets_in` seconds from now. `None` lifts the limit."""
-        with self._api.up_to_date():
+        """Let a key spend `usd` every `resets_in` seconds from now. `None` removes the limit."""
+        with self._api.locked():
             resets_at = self._api.clock.now() + resets_in
             limit = None if usd is None else SpendLimit(dollars(usd), resets_in, resets_at)
             self._api.accounts.callers[api_key or self.api_key].limit = limit
@@ -148,24 +150,24 @@ class FakeSume(Settings):
     # Jobs
 
     def hold(self, at: Stage = "processing") -> None:
-        """Keep new jobs and runs from getting past `at`, until `release`."""
-        with self._api.up_to_date():
+        """Stop new jobs and runs at the stage `at`, until `release` is called."""
+        with self._api.locked():
             self._api.jobs.hold_at = at
 
     def release(self, job_id: str | None = None) -> None:
-        """Let one held job go on; or let them all, and hold no more."""
-        with self._api.up_to_date():
+        """Let one held job continue. With no `job_id`, release all and stop holding new jobs."""
+        with self._api.locked():
             self._api.jobs.release(job_id)
 
     def fail_next_job(self, reason: str = "content_policy_rejected", *, times: int = 1) -> None:
         """The next job or run is accepted, then fails with this `public_reason` and is refunded."""
         failure = Refusal(reason, f"Simulated {reason}.", status=400, retryable=False)
-        with self._api.up_to_date():
+        with self._api.locked():
             self._api.jobs.next_failures.extend([failure] * times)
 
     def bill_next_job(self, usd: Money, *, times: int = 1) -> None:
-        """The next job or run costs `usd` in the end, whatever was held for it."""
-        with self._api.up_to_date():
+        """Make the final cost of the next job or run `usd`, whatever was reserved for it."""
+        with self._api.locked():
             self._api.jobs.next_costs.extend([dollars(usd)] * times)
 
     def add_route(
@@ -186,7 +188,7 @@ class FakeSume(Settings):
         """
         shape = bodies.ANY_WITH_CAP if takes_cap else bodies.ANY_WITHOUT_CAP
         route = PaidRoute(shape, output, dollars(usd), catalog_id, honours_keys=honours_keys)
-        with self._api.up_to_date():
+        with self._api.locked():
             self._api.submits.routes[path] = route
             if catalog_id is not None:
                 listing = Listing(output, capabilities={"routes": [f"POST {path}"]})
@@ -195,17 +197,17 @@ class FakeSume(Settings):
     # Time
 
     def advance(self, seconds: float) -> None:
-        """Move the fake's clock, by which jobs end and keys, limits and upload URLs lapse."""
-        with self._api.up_to_date():
+        """Move the fake's clock forward. Jobs end, and keys, limits and upload URLs expire."""
+        with self._api.locked():
             self._api.clock.advance(seconds)
 
     def forget_keys(self) -> None:
         """Forget every `Idempotency-Key`, so that a resend buys again. The jobs stay listed."""
-        with self._api.up_to_date():
+        with self._api.locked():
             self._api.submits.keys.forget()
 
     def expire_uploads(self) -> None:
         """From now on, a submit that names any upload so far gets `media_unreadable`."""
-        with self._api.up_to_date():
+        with self._api.locked():
             for upload in self.uploads:
                 upload.expired = True

@@ -1,4 +1,4 @@
-"""What a test may choose about the fake."""
+"""The settings of `FakeSume`."""
 
 from __future__ import annotations
 
@@ -19,23 +19,27 @@ def dollars(amount: Money) -> Decimal:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Settings:
-    """Each is a keyword argument of `FakeSume`, and an attribute that can be set later."""
+    """Each field is a keyword argument of `FakeSume`, and an attribute that you can set later."""
 
     opening_balance_usd: Money = 1_000_000
-    """What a workspace holds when it is created. Use `top_up` afterwards."""
+    """A new workspace's balance. Use `top_up` afterwards."""
     prices: Mapping[str, Money | None] = field(default_factory=dict)
-    """Dollars an output by model, over the built-in ones. `None`: sold, but with no estimate."""
+    """
+    Dollars for one output, by model. These add to the built-in prices, or replace them.
+
+    A model priced `None` can be bought, but has no estimate and no catalog row.
+    """
     run_cost_usd: Money | None = None
-    """What an Agent Completion costs, up to its cap. `None`: the whole cap."""
+    """What an Agent Completion costs, up to its cap. `None` means the whole cap."""
 
     concurrency_limit: int = 1_000
     queued_jobs_limit: int = 100_000
     job_polls: int = 0
-    """How many polls find a started job unfinished."""
+    """How many polls show a started job as unfinished."""
     job_seconds: float = 0
-    """The least time that a started job takes."""
+    """The minimum time that a started job takes."""
     capture_polls: int = 0
-    """How many polls find a completed job whose cost is not final."""
+    """How many polls show a completed job without its final cost."""
     unpolled_seconds: float = 5
     """How long a job waits for its next poll before it moves on without one."""
     poll_after_seconds: float = 0
@@ -52,13 +56,13 @@ class Settings:
     webhook_secret: str | Sequence[str] = "fake-webhook-secret"
     """Signs the webhooks that the fake posts. Several secrets give several signatures."""
     seed: int = 0
-    """Seeds the faults that strike at a `rate`."""
+    """Seeds the faults that have a `rate`, and the shuffled order of webhooks."""
 
-    # What is not known about Sume. A default here is a guess like the other values.
+    # These choose an answer where Sume's behaviour is unknown or uncertain. Defaults are guesses.
     key_lifetime_seconds: float | None = None
     key_scope: Literal["workspace", "api_key", "route"] = "workspace"
     compare_numbers_by_value: bool = True
-    """Whether `2` and `2.0` are one body."""
+    """Whether bodies that differ only in `2` and `2.0` count as the same."""
     duplicate_in_flight: InFlight = "wait"
     conflict_names: Literal["jobs", "nothing", "everything"] = "jobs"
     """
@@ -70,7 +74,7 @@ class Settings:
     """Whether estimates count against the key's write limit, or have an allowance of their own."""
     failed_job_keeps_key: bool = True
     refusal_keeps_key: bool = True
-    """Whether a 402 or a spend limit's 403 is repeated to the same key."""
+    """Whether a key that got a 402, or a spend limit's 403, keeps getting that error."""
     replay_shows_progress: bool = False
     """Whether a replayed receipt shows the job as it is now, and not as it was accepted."""
     hit_beside_data: bool = False

@@ -1,4 +1,4 @@
-"""The paid routes: the one place where the fake takes money."""
+"""The paid routes. Every charge is created here."""
 
 from __future__ import annotations
 
@@ -65,26 +65,26 @@ class Submits:
         body = route.shape.read(request)
         if route.remix_mode and not body.keys() & {"image_urls", "preset_id"}:
             raise invalid({"image_urls": "or preset_id is required"})
-        if route.honours_keys and (first := self.keys.recall(caller, request)):
+        if route.honours_keys and (first := self.keys.find_job(caller, request)):
             return self._receipt(route, first, request, hit=True)
 
-        self._media.check_readable(body)
-        job = self._draft(route, caller, request, body)
-        self._admit(route, job, request)
+        self._media.check_uploads_readable(body)
+        job = self._new_job(route, caller, request, body)
+        self._check_funds_and_queue(route, job, request)
         if provider_failure is not None:
             self._jobs.reject(job, provider_failure)
             if not provider_failure.retryable:  # A retryable refusal frees the key.
-                self._remember(route, job, request, job)
+                self._remember_key(route, job, request, job)
             raise replace(provider_failure, details={"job": views.job_view(job, request)})
 
         self._jobs.accept(job)
         self.charges.append(job.charge)
-        self._remember(route, job, request, job)
+        self._remember_key(route, job, request, job)
         return self._receipt(route, job, request, hit=False)
 
-    def _draft(self, route: PaidRoute, caller: Caller, request: Request, body: JSON) -> Job:
+    def _new_job(self, route: PaidRoute, caller: Caller, request: Request, body: JSON) -> Job:
         model = route.catalog_id or str(body.get("model", "fake"))
-        reserved, cost = self._hold_and_cost(route, model, body)
+        reserved, cost = self._reserved_and_cost(route, model, body)
         prefix = "run" if route.is_run else "job"
         charge = Charge(
             id=f"{prefix}_00000000-0000-4000-8000-{len(self._jobs.by_id) + 1:012}",
@@ -108,7 +108,9 @@ class Submits:
             created_at=self._clock.now(),
         )
 
-    def _hold_and_cost(self, route: PaidRoute, model: str, body: JSON) -> tuple[Decimal, Decimal]:
+    def _reserved_and_cost(
+        self, route: PaidRoute, model: str, body: JSON
+    ) -> tuple[Decimal, Decimal]:
         if route.is_run:
             cap, cost = dollars(body[bodies.CAP]), self._settings.run_cost_usd
             return cap, cap if cost is None else min(cap, dollars(cost))
@@ -122,17 +124,17 @@ class Submits:
             price = min(price, dollars(body[bodies.CAP]))
         return price, price
 
-    def _admit(self, route: PaidRoute, job: Job, request: Request) -> None:
+    def _check_funds_and_queue(self, route: PaidRoute, job: Job, request: Request) -> None:
         try:
             job.caller.check_funds(job.reserved, job.created_at)
         except Refusal as refusal:
-            self._remember(route, job, request, replace(refusal))
+            self._remember_key(route, job, request, replace(refusal))
             raise
         limits = self._jobs.limits(job.caller.workspace)
         if not limits["queue_capacity_remaining"]:
             raise Refusal("queue_full", "The queue is full.", {"generation_limits": limits})
 
-    def _remember(
+    def _remember_key(
         self, route: PaidRoute, job: Job, request: Request, outcome: Job | Refusal
     ) -> None:
         if route.honours_keys:
@@ -143,7 +145,7 @@ class Submits:
             receipt = run_receipt(job, request, self._settings, hit=hit)
             return json_reply(200 if hit else 202, receipt)
 
-        # Sume holds a `sync` request for a while. The fake shows what is done by now.
+        # Sume holds a `sync` request for a while. The fake answers at once with the current state.
         waits = job.charge.body.get("mode") == "sync"
         if waits:
             self._jobs.catch_up()

@@ -1,4 +1,4 @@
-"""The fake in process, for sync and async httpx alike."""
+"""An httpx transport, sync and async, that calls the fake without a socket."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import httpx
 from .api import Api
 from .exchange import Exchange
 from .faults import Faults
-from .messages import Intake, Reply, Request, Silence
+from .messages import BodyCollector, NoReply, Reply, Request
 
-_ERRORS: dict[Silence, tuple[type[httpx.TransportError], str]] = {
+_ERRORS: dict[NoReply, tuple[type[httpx.TransportError], str]] = {
     "unreachable": (httpx.ConnectError, "Connection refused"),
     "dropped": (httpx.RemoteProtocolError, "Server disconnected without sending a response."),
     "timeout": (httpx.ReadTimeout, "timed out"),
@@ -21,7 +21,7 @@ _ERRORS: dict[Silence, tuple[type[httpx.TransportError], str]] = {
 
 
 class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
-    """Answers as the media host at `media_origin`, and as the API at any other."""
+    """Answers as the media host at `media_origin`, and as the API at every other origin."""
 
     def __init__(self, api: Api, faults: Faults, media_origin: str) -> None:
         self._api = api
@@ -30,28 +30,28 @@ class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         assert isinstance(request.stream, httpx.SyncByteStream)
-        intake = self._intake(request)
+        collector = self._collector(request)
         for chunk in request.stream:
-            intake.feed(chunk)
-        return _response(request, self._exchange(request, intake).run_blocking())
+            collector.feed(chunk)
+        return _response(request, self._exchange(request, collector).run_blocking())
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         assert isinstance(request.stream, httpx.AsyncByteStream)
-        intake = self._intake(request)
+        collector = self._collector(request)
         async for chunk in request.stream:
-            intake.feed(chunk)
-        # A real request gives other tasks a turn, and races between them should show here too.
+            collector.feed(chunk)
+        # A real request lets other tasks run. Do the same, so that tests can find races.
         await asyncio.sleep(0)
-        exchange = self._exchange(request, intake)
+        exchange = self._exchange(request, collector)
         with closing(exchange.run()) as pauses:
             for seconds in pauses:
                 await asyncio.sleep(seconds)
         return _response(request, exchange.outcome)
 
-    def _intake(self, request: httpx.Request) -> Intake:
+    def _collector(self, request: httpx.Request) -> BodyCollector:
         url = request.url
         path, _, query_string = url.raw_path.decode().partition("?")
-        return Intake(
+        return BodyCollector(
             Request(
                 method=request.method,
                 origin=f"{url.scheme}://{url.netloc.decode()}",
@@ -62,9 +62,9 @@ class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             )
         )
 
-    def _exchange(self, request: httpx.Request, intake: Intake) -> Exchange:
+    def _exchange(self, request: httpx.Request, collector: BodyCollector) -> Exchange:
         timeout = request.extensions.get("timeout", {}).get("read")
-        return Exchange(self._api, self._faults, intake.finish(), timeout)
+        return Exchange(self._api, self._faults, collector.finish(), timeout)
 
 
 class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
@@ -81,7 +81,7 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
             yield chunk
 
 
-def _response(request: httpx.Request, outcome: Reply | Silence) -> httpx.Response:
+def _response(request: httpx.Request, outcome: Reply | NoReply) -> httpx.Response:
     if not isinstance(outcome, Reply):
         error, message = _ERRORS[outcome]
         raise error(message, request=request)

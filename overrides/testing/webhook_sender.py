@@ -99,7 +99,7 @@ class WebhookSender:
         for event in self._take_due(order):
             attempts.append(attempt := self._attempt(event.job_id))
             if attempt.error is not None and event.failures + 1 < _MAX_ATTEMPTS:
-                with self._api.up_to_date():
+                with self._api.locked():
                     due = self._api.clock.now() + _RETRY_SECONDS
                     self._queue.append(_Event(event.job_id, due, event.failures + 1))
         for attempt in attempts:
@@ -142,7 +142,7 @@ class WebhookSender:
     def _take_due(self, order: Order) -> list[_Event]:
         if order not in get_args(Order):
             raise ValueError(f"order={order!r} is not one of {', '.join(get_args(Order))}.")
-        with self._api.up_to_date():
+        with self._api.locked():
             for job in self._api.jobs.ended[self._ended_jobs_seen :]:
                 self._ended_jobs_seen += 1
                 if "webhook_url" in job.charge.body and not job.is_run:
@@ -159,7 +159,7 @@ class WebhookSender:
         return due
 
     def _attempt(self, job_id: str) -> WebhookAttempt:
-        with self._api.up_to_date():
+        with self._api.locked():
             job = self._api.jobs.by_id[job_id]
             body = event_body(job)
         signature = sign_webhook(body, self._settings.webhook_secret)

@@ -1,4 +1,4 @@
-"""`sume-client live`: first contact, which tests what the client assumes about Sume."""
+"""`sume-client live`: tests the client's assumptions against the real service."""
 
 from .command import live
 

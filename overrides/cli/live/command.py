@@ -1,4 +1,4 @@
-"""Runs the free checks, then the paid ones if there is a limit, and reports."""
+"""Runs the free checks, then the paid checks if `--max-usd` is given, and builds the report."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from ...errors import InputError
 from ...money import read_budget, to_usd
 from .. import target
 from ..output import Report, count, say, table
-from .findings import FREE, OUT_OF_REACH, PAID, Findings
+from .findings import FREE, NOT_TESTABLE, PAID, Findings
 from .free import check_free
-from .meter import Meter, whole_cents
-from .offers import Offer
-from .paid import SUBMITS, Trial
+from .images import PricedImage
+from .limiter import SpendLimiter, round_up_to_cent
+from .paid import SUBMITS, PaidChecks
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -33,12 +33,12 @@ def live(arguments: Namespace) -> Report:
     connect = partial(target.connect, arguments, key, ledger="memory://", timeout=60)
     findings, purchase = Findings(), None
     with connect() as sume:
-        offers = check_free(sume, findings)
+        images = check_free(sume, findings)
         if arguments.max_usd is None:
             findings.skip(PAID, "It needs --max-usd.")
         else:
-            purchase = _buy(sume, connect, offers, findings, arguments)
-    findings.skip(OUT_OF_REACH, "This command cannot test it.")
+            purchase = _buy(sume, connect, images, findings, arguments)
+    findings.skip(NOT_TESTABLE, "This command cannot test it.")
     asked = FREE if arguments.max_usd is None else FREE | PAID
     return _report(sume.base_url, findings, purchase, ok=all(map(findings.held, asked)))
 
@@ -46,35 +46,37 @@ def live(arguments: Namespace) -> Report:
 def _buy(
     sume: Sume,
     connect: Callable[..., Sume],
-    offers: list[Offer],
+    images: list[PricedImage],
     findings: Findings,
     arguments: Namespace,
 ) -> dict[str, Any] | None:
-    meter = Meter(read_budget(arguments.max_usd))
-    offer = next((offer for offer in offers if _worst_case(offer) <= meter.limit_micros), None)
-    if offer is None:
-        least = min(map(_worst_case, offers), default=None)
+    limiter = SpendLimiter(read_budget(arguments.max_usd))
+    image = next((image for image in images if _worst_case(image) <= limiter.limit_micros), None)
+    if image is None:
+        least = min(map(_worst_case, images), default=None)
         why = f"It needs --max-usd {to_usd(least)} or more." if least else "No image has a price."
         findings.skip(PAID, why)
         return None
-    trial = Trial(sume, partial(connect, transport=meter, max_retries=0), meter, offer, findings)
-    # Said first, so that whoever interrupts the wait can still find the job.
-    say([f"Buying one {offer.model} image under the key {trial.key}."], sys.stderr)
-    trial.run(arguments.wait.total_seconds())
+    checks = PaidChecks(
+        sume, partial(connect, transport=limiter, max_retries=0), limiter, image, findings
+    )
+    # Print the key first, so that a user who interrupts the wait can still find the job.
+    say([f"Buying one {image.model} image under the key {checks.key}."], sys.stderr)
+    checks.run(arguments.wait.total_seconds())
     return {
-        "model": offer.model,
-        "idempotency_key": trial.key,
-        "job_ids": trial.job_ids,
-        "submits": meter.submits,
-        "estimate_usd": to_usd(offer.micros),
-        "cost_usd": None if trial.cost_micros is None else to_usd(trial.cost_micros),
-        "worst_case_usd": to_usd(meter.submits * meter.price_micros),
+        "model": image.model,
+        "idempotency_key": checks.key,
+        "job_ids": checks.job_ids,
+        "submits": limiter.submits,
+        "estimate_usd": to_usd(image.micros),
+        "cost_usd": None if checks.cost_micros is None else to_usd(checks.cost_micros),
+        "worst_case_usd": to_usd(limiter.submits * limiter.price_micros),
     }
 
 
-def _worst_case(offer: Offer) -> int:
-    """What the trial costs if Sume ignores both the key and the tier."""
-    return SUBMITS * whole_cents(max(offer.micros, offer.dearest_micros))
+def _worst_case(image: PricedImage) -> int:
+    """What the paid checks cost if Sume ignores both the key and the requested tier."""
+    return SUBMITS * round_up_to_cent(max(image.micros, image.highest_micros))
 
 
 def _report(
@@ -82,7 +84,7 @@ def _report(
 ) -> Report:
     assumptions = [
         {"name": name, "status": findings[name][0], "assumption": text, "detail": findings[name][1]}
-        for name, text in (FREE | PAID | OUT_OF_REACH).items()
+        for name, text in (FREE | PAID | NOT_TESTABLE).items()
     ]
     totals = Counter(status for status, _ in findings.values())
     lines = table(

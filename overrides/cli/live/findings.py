@@ -1,4 +1,4 @@
-"""The assumptions, and what became of each."""
+"""The assumptions that `live` tests, and the result for each."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from ..output import explain
 Status: TypeAlias = Literal["held", "failed", "untested"]
 
 FREE = {
-    "job_list": "The key can list jobs, as data.jobs",
+    "job_list": "The key can list jobs, and they are in data.jobs",
     "error_code": "An unknown job is a 404 with an error code",
-    "balance": "/v1/open/balance gives the balance in micros",
+    "balance": "/v1/open/balance gives the balance in millionths of a dollar",
     "catalog": "/v1/open/catalog prices a text-to-image model",
-    "estimate": "/v1/open/estimate gives a price in micros",
+    "estimate": "/v1/open/estimate gives a price in millionths of a dollar",
 }
 PAID = {
-    "receipt": "A submit gives a job id, not marked as a repeat",
+    "receipt": "A first submit returns a job id and is not marked as a repeat",
     "key_in_list": "The job list shows the job with its key",
     "result": "Polling the job leads to an image",
     "download": "The image downloads without the API key",
@@ -38,24 +38,24 @@ PAID = {
     "conflict_job": "That error names the first job",
     "one_job": "The three submits made one job",
 }
-#: Listed so that a clean report does not claim too much.
-OUT_OF_REACH = {
+#: Always reported as untested, so that a report with no failures does not seem to cover them.
+NOT_TESTABLE = {
     "key_lifetime": "Sume remembers a key for key_retention",
-    "refusals": "A coded refusal costs nothing",
-    "runs": "An Agent Completion keeps to its cap and can be followed",
+    "refusals": "A request that is refused with an error code costs nothing",
+    "runs": "An Agent Completion stays within its cap and can be polled",
     "uploads": "An uploaded file can be used in a request",
     "webhooks": "Webhooks are signed as verify_webhook expects",
 }
 
 
 class Findings(dict[str, tuple[Status, str]]):
-    """The status of each assumption, and what was seen."""
+    """The status of each assumption, and a sentence about what was observed."""
 
     def held(self, name: str) -> bool:
         return name in self and self[name][0] == "held"
 
-    def judge(self, name: str, held: bool, seen: str) -> None:
-        self[name] = "held" if held else "failed", seen
+    def record(self, name: str, held: bool, detail: str) -> None:
+        self[name] = "held" if held else "failed", detail
 
     def skip(self, names: Iterable[str], why: str) -> None:
         for name in names:
@@ -63,18 +63,19 @@ class Findings(dict[str, tuple[Status, str]]):
 
     @contextmanager
     def testing(self, name: str) -> Iterator[None]:
-        """Record an error as the finding, and go on."""
+        """If the block raises a `SumeError`, record it as the result for `name` and continue."""
         try:
             yield
-        except OutcomeUnknownError as error:  # whose advice is for a ledger that is kept
+        except OutcomeUnknownError as error:
+            # The error's own advice is to resolve the claim, but this ledger is only in memory.
             lost = f"It may have been bought: look for {error.idempotency_key} in the dashboard."
             self[name] = "untested", f"{lost} {explain(error.__cause__ or error)}"
         except SumeError as error:
-            self[name] = "failed" if is_evidence(error) else "untested", explain(error)
+            self[name] = "failed" if disproves_assumption(error) else "untested", explain(error)
 
 
-def is_evidence(error: SumeError) -> bool:
-    """Whether it tells how Sume works, and not merely about the network, the key or the day."""
+def disproves_assumption(error: SumeError) -> bool:
+    """Whether the error shows how Sume works. A bad key or an outage shows nothing."""
     if isinstance(error, AuthenticationError | InsufficientFundsError | PermissionDeniedError):
         return False
     if isinstance(error, APIError):

@@ -1,4 +1,4 @@
-"""The images on sale, read from the catalog."""
+"""Reads from the catalog which images can be bought, and at what price."""
 
 from __future__ import annotations
 
@@ -10,29 +10,29 @@ from ...runtime.call import dig
 from ...transport.failures import as_text
 
 
-class Offer(NamedTuple):
+class PricedImage(NamedTuple):
     """One model at its cheapest tier."""
 
     model: str
-    #: The fields that ask for that tier. Leaving them out buys the dearest.
+    #: The request fields that select that tier. Without them, Sume uses the most expensive tier.
     tier: dict[str, str]
-    #: The catalog's price for the tier, until Sume has estimated it.
+    #: The tier's price: first from the catalog, later from the estimate.
     micros: int
     #: What it costs if Sume ignores the tier.
-    dearest_micros: int
+    highest_micros: int
 
     @property
     def fields(self) -> dict[str, str]:
         return {"prompt": "A red circle", **self.tier}
 
 
-def read_offers(catalog: Any) -> list[Offer]:
-    """Return the images that a prompt alone buys, cheapest first."""
-    offers = (offer for row in _list(dig(catalog, "data", "models")) for offer in _offer(row))
-    return sorted(offers, key=lambda offer: offer.micros)
+def read_images(catalog: Any) -> list[PricedImage]:
+    """Return the models that need only a prompt to make an image, cheapest first."""
+    images = (image for row in _list(dig(catalog, "data", "models")) for image in _read_row(row))
+    return sorted(images, key=lambda image: image.micros)
 
 
-def _offer(row: Any) -> Iterator[Offer]:
+def _read_row(row: Any) -> Iterator[PricedImage]:
     model = as_text(dig(row, "id"))
     from_text = dig(row, "capabilities", "text_to_image") is not False
     priced = [
@@ -46,7 +46,7 @@ def _offer(row: Any) -> Iterator[Offer]:
             name: option[name] for name in ("resolution", "quality") if as_text(option.get(name))
         }
         top = read_micros(dig(row, "pricing", "to_usd")) or 0
-        yield Offer(model, tier, micros, max(top, *(price for price, _ in priced)))
+        yield PricedImage(model, tier, micros, max(top, *(price for price, _ in priced)))
 
 
 def _list(value: Any) -> list[Any]:

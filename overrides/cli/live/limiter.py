@@ -1,4 +1,4 @@
-"""The limit, kept below the client so that it rests on nothing that is being tested."""
+"""Enforces `--max-usd` in the transport, so that the limit depends on no tested assumption."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ...transport.pool import Pool
 _CENT = 10_000
 
 
-class Meter(httpx.BaseTransport):
+class SpendLimiter(httpx.BaseTransport):
     """Counts every submit as bought, whatever the answer, at the highest price seen so far."""
 
     def __init__(self, limit_micros: int) -> None:
@@ -20,14 +20,14 @@ class Meter(httpx.BaseTransport):
         self.submits = 0
         self._pool = Pool(httpx.HTTPTransport)
 
-    def saw_price(self, micros: int) -> None:
-        self.price_micros = max(self.price_micros, whole_cents(micros))
+    def note_price(self, micros: int) -> None:
+        self.price_micros = max(self.price_micros, round_up_to_cent(micros))
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        if "idempotency-key" in request.headers:  # every paid call has one, and no other does
+        if "idempotency-key" in request.headers:  # Only paid calls have this header.
             if (self.submits + 1) * self.price_micros > self.limit_micros:
                 raise SpendCapError(
-                    f"Another submit at ${to_usd(self.price_micros)} could pass --max-usd, so it "
+                    f"Another submit at ${to_usd(self.price_micros)} could exceed --max-usd, so it "
                     "was not sent."
                 )
             self.submits += 1
@@ -42,6 +42,6 @@ class Meter(httpx.BaseTransport):
             transport.close()
 
 
-def whole_cents(micros: int) -> int:
+def round_up_to_cent(micros: int) -> int:
     """Round up, as Sume's bills do."""
     return -(-micros // _CENT) * _CENT
