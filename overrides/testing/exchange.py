@@ -31,8 +31,12 @@ class Exchange:
         self._time_left = math.inf if timeout is None else timeout
         self.outcome: Reply | NoReply = "unreachable"
 
+    @property
+    def connects(self) -> bool:
+        return self._fault.replacement != "unreachable"
+
     def run(self) -> Generator[float, None, None]:
-        if self._fault.replacement == "unreachable":
+        if not self.connects:
             return
         self._api.requests.append(self._request)
         try:

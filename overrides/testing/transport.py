@@ -19,6 +19,11 @@ _ERRORS: dict[NoReply, tuple[type[httpx.TransportError], str]] = {
     "timeout": (httpx.ReadTimeout, "timed out"),
 }
 
+# The events of httpcore's `trace` extension from which a caller learns what was really sent.
+_CONNECTING = "connection.connect_tcp.started"
+_SENDING = "http11.send_request_headers.started"
+_ANSWERED = "http11.receive_response_headers.complete"
+
 
 class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     """Answers as the media host at `media_origin`, and as the API at every other origin."""
@@ -33,20 +38,33 @@ class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         collector = self._collector(request)
         for chunk in request.stream:
             collector.feed(chunk)
-        return _response(request, self._exchange(request, collector).run_blocking())
+        trace = request.extensions.get("trace", _ignore_event)
+        trace(_CONNECTING, {})
+        exchange = self._exchange(request, collector)
+        if exchange.connects:
+            trace(_SENDING, {})
+        response = _response(request, exchange.run_blocking())
+        trace(_ANSWERED, _status_line(response))
+        return response
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         assert isinstance(request.stream, httpx.AsyncByteStream)
         collector = self._collector(request)
         async for chunk in request.stream:
             collector.feed(chunk)
+        trace = request.extensions.get("trace", _ignore_event_async)
+        await trace(_CONNECTING, {})
         # A real request lets other tasks run. Do the same, so that tests can find races.
         await asyncio.sleep(0)
         exchange = self._exchange(request, collector)
+        if exchange.connects:
+            await trace(_SENDING, {})
         with closing(exchange.run()) as pauses:
             for seconds in pauses:
                 await asyncio.sleep(seconds)
-        return _response(request, exchange.outcome)
+        response = _response(request, exchange.outcome)
+        await trace(_ANSWERED, _status_line(response))
+        return response
 
     def _collector(self, request: httpx.Request) -> BodyCollector:
         url = request.url
@@ -79,6 +97,18 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         for chunk in self:
             yield chunk
+
+
+def _ignore_event(event: str, info: object) -> None:
+    pass
+
+
+async def _ignore_event_async(event: str, info: object) -> None:
+    pass
+
+
+def _status_line(response: httpx.Response) -> dict[str, object]:
+    return {"return_value": (b"HTTP/1.1", response.status_code, b"", [])}
 
 
 def _response(request: httpx.Request, outcome: Reply | NoReply) -> httpx.Response:

@@ -1,4 +1,4 @@
-"""The fake is tested with plain httpx, so that it owes nothing to the client it will judge."""
+"""The fake is tested with plain httpx, so that these tests do not depend on the client."""
 
 from contextlib import ExitStack
 
@@ -69,13 +69,13 @@ def caller_by(fake):
 
 @pytest.fixture(params=["transport", "socket"])
 def api(request, caller_by):
-    """A caller by each way in."""
+    """A caller in process, and then one over a socket."""
     return caller_by(request.param)
 
 
 @pytest.fixture
 def local(caller_by):
-    """A caller in process, for rules that do not depend on the way in."""
+    """A caller in process, for rules that do not depend on the connection."""
     return caller_by("transport")
 
 

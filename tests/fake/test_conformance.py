@@ -1,4 +1,4 @@
-"""The fake, the snapshot and the recordings were written down apart. They must agree."""
+"""The fake, the snapshot and the recordings were written separately. They must agree."""
 
 import json
 import re
@@ -16,7 +16,7 @@ CLIP = {"video_url": "https://example.test/a.mp4", "preset_id": "toy"}
 
 
 def as_meant(node):
-    """Read `nullable` beside `allOf` as "null, or that". To the letter, 3.0.3 refuses the null."""
+    """Read `nullable` beside `allOf` as "null, or that". Read strictly, 3.0.3 refuses the null."""
     if node.get("nullable") and "allOf" in node:
         null = {"type": "object", "nullable": True, "enum": [None]}
         return {**node, "allOf": [{"anyOf": [null, {"allOf": node["allOf"]}]}]}

@@ -52,7 +52,7 @@ def test_timeout(fake, api):
 
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_a_delay_meets_the_callers_timeout(fake, local, when):
-    """A short delay is sat through; a long one times out, and the job is bought all the same."""
+    """A short delay is waited for; a long one times out, and the job is bought all the same."""
     fake.faults.delay(0.001, when=when).delay(600, when=when)
     assert local.video().status_code == 202
     with pytest.raises(httpx.ReadTimeout):
@@ -155,7 +155,7 @@ def test_break_upload(fake, api):
 
 
 def test_faults_queue_in_order(fake, api):
-    """Each submit meets the oldest fault, and other requests pass them by."""
+    """Each submit gets the oldest fault, and other requests get none."""
     fake.faults.html().skip().error("unauthorized", times=2)
     assert api.get("/v1/jobs").is_success
     assert fake.faults.pending == 4
@@ -183,7 +183,7 @@ def test_a_fault_chooses_its_requests(fake, local, on, statuses):
 
 
 def test_random_faults_follow_the_seed(fake, local):
-    """One seed strikes the same requests, another strikes others, and `clear` ends it."""
+    """One seed picks the same requests, another picks others, and `clear` ends it."""
 
     def statuses(seed):
         fake.seed = seed
@@ -198,7 +198,7 @@ def test_random_faults_follow_the_seed(fake, local):
 
 
 def test_a_misspelt_fault_is_an_error(fake):
-    """A fault that could never strike is refused at once."""
+    """A fault that could never happen is refused at once."""
     with pytest.raises(ValueError, match="pol"):
         fake.faults.drop(on="pol")
     with pytest.raises(TypeError, match="time"):

@@ -22,7 +22,7 @@ def test_without_a_key_each_submit_is_bought(fake, api):
 
 
 def test_another_body_conflicts(api, refusal):
-    """A key reused with another body gets a 409 that names the first job; a cap is body too."""
+    """A key reused with another body gets a 409 that names the first job; the cap is part of it."""
     first = api.buy("k")
     reply = api.video("k", prompt="Other")
     assert refusal(reply) == (409, "idempotency_conflict")
@@ -32,7 +32,7 @@ def test_another_body_conflicts(api, refusal):
 
 
 def test_keys_can_be_forgotten(fake, local):
-    """A key that has lapsed or been forgotten buys again, and its jobs stay listed."""
+    """A key that has expired or been forgotten buys again, and its jobs stay listed."""
     fake.key_lifetime_seconds = 600
     assert local.buy("k") == local.buy("k")
     fake.advance(601)
@@ -122,7 +122,7 @@ def test_a_duplicate_in_flight_waits(fake, api):
 
 
 def test_racing_threads_buy_each_key_once(fake, api):
-    """Many threads that send the same keys leave one charge a key."""
+    """Many threads that send the same keys leave one charge for each key."""
     with ThreadPoolExecutor(8) as pool:
         ids = set(pool.map(api.buy, [f"k{n // 8}" for n in range(160)]))
     assert len(ids) == len(fake.charges) == 20

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -93,3 +94,26 @@ def test_fakes_are_apart(fake, local):
     assert fake.base_url.startswith("https://")
     assert fake.base_url.endswith(".test")
     assert local.using(other.api_key).video().status_code == 401
+
+
+@pytest.mark.parametrize(("fault", "count"), [("skip", 3), ("drop", 2), ("unreachable", 1)])
+def test_trace_events_show_how_far_a_request_got(fake, local, fault, count):
+    """As with httpcore, the trace shows the connection, then the send, then the reply."""
+    events = []
+    getattr(fake.faults, fault)(on="any")
+    with suppress(httpx.TransportError):
+        local.http.get("/v1/health", extensions={"trace": lambda name, _: events.append(name)})
+    steps = ["connect_tcp", "send_request_headers", "receive_response_headers"]
+    assert [name.split(".")[1] for name in events] == steps[:count]
+
+
+def test_a_trace_callback_can_stop_a_send(fake, local):
+    """If the callback raises at the start of the send, the request never arrives."""
+
+    def stop(name, _):
+        if "send_request" in name:
+            raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        local.http.get("/v1/health", extensions={"trace": stop})
+    assert fake.requests == []
