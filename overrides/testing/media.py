@@ -1,13 +1,12 @@
 """The media host. It takes uploads and serves artifacts, and it does not use API keys."""
 
-from __future__ import annotations
-
 import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
+from ..public import public
 from . import bodies
 from .artifacts import artifacts_of, job_id_of
 from .clock import Clock, timestamp
@@ -22,6 +21,7 @@ _ASSET_URL = re.compile(r"https?://[^/]+/assets/(asset_fake\d+)/")
 _ARTIFACT_PATH = re.compile(r"(/cdn)?(/artifacts/([^/]+)/.+)")
 
 
+@public("sume_client.testing")
 @dataclass(slots=True, kw_only=True)
 class Upload:
     """A file that was uploaded. Its bytes are not kept."""

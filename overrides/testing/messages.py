@@ -1,13 +1,13 @@
 """The request and reply types that the in-process transport and the server share."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import parse_qsl
+
+from ..public import public
 
 JSON = dict[str, Any]
 Kind = Literal["submit", "poll", "upload", "download", "other"]
@@ -16,6 +16,7 @@ Kind = Literal["submit", "poll", "upload", "download", "other"]
 NoReply = Literal["unreachable", "dropped", "timeout"]
 
 
+@public("sume_client.testing")
 @dataclass(slots=True, kw_only=True, eq=False)
 class Request:
     """One request that reached the fake. Header names are in lower case."""

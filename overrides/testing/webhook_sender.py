@@ -1,7 +1,5 @@
 """Posts webhook events to the application under test, when and how the test asks."""
 
-from __future__ import annotations
-
 import ipaddress
 import random
 import threading
@@ -13,6 +11,7 @@ from typing import Literal, Self, get_args
 
 import httpx
 
+from ..public import public
 from .api import Api
 from .settings import Settings
 from .webhooks import event_body, sign_webhook
@@ -26,6 +25,7 @@ _POST_TIMEOUT_SECONDS = 30
 _BACKGROUND_INTERVAL_SECONDS = 0.02
 
 
+@public("sume_client.testing")
 @dataclass(slots=True, kw_only=True)
 class WebhookAttempt:
     """One attempt to deliver a webhook event."""
