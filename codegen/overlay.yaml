@@ -14,6 +14,7 @@ rules:
   POST /v1/sume/remix/motion-transfer/v1.0: {paid: true, resendable: true, makes_job: true}
   POST /v1/sume/remix/object-swap/v1.0: {paid: true, resendable: true, makes_job: true}
   POST /v1/sume/remix/restyle/v1.0: {paid: true, resendable: true, makes_job: true}
+  POST /v1/sume/remix-lite/object-swap/v1.0: {paid: true, resendable: true, makes_job: true}
   POST /v1/open/estimate: {paid: false, resendable: true}
   POST /v1/jobs/{id}/cancel: {paid: false, resendable: true}
   # A key made from the body would give two files of one size the same URL.
@@ -155,6 +156,10 @@ additions:
                           capabilities:
                             type: object
                             properties:
+                              routes:
+                                type: array
+                                description: The routes that this row prices, each as a method and a path.
+                                items: {type: string}
                               text_to_video: {type: boolean}
                               image_to_video: {type: boolean}
                               end_frame: {type: boolean}

@@ -33,6 +33,8 @@ ROUTES: tuple[Operation, ...] = (
         "POST", "/v1/sume/remix/object-swap/v1.0", paid=True, resendable=True, makes_job=True
     ),
     Operation("POST", "/v1/sume/remix/restyle/v1.0", paid=True, resendable=True, makes_job=True),
-    Operation("POST", "/v1/sume/remix-lite/object-swap/v1.0", paid=True, makes_job=True),
+    Operation(
+        "POST", "/v1/sume/remix-lite/object-swap/v1.0", paid=True, resendable=True, makes_job=True
+    ),
     Operation("POST", "/v1/video-router/generate", paid=True, resendable=True, makes_job=True),
 )

@@ -29,14 +29,19 @@ FIELDS = (KEYWORDS | TYPES) | {"additional_properties", "from_dict", "self", "to
 MEMBERS = (KEYWORDS | TYPES | {"builtins", "cached_property"}) - {"list"}
 CLIENT_MEMBERS = MEMBERS | {
     "aclose",
+    "adopt",
     "base_url",
     "batch",
     "close",
     "download",
+    "handle_webhook",
     "ledger",
+    "quote",
+    "quote_batch",
     "request",
     "resume",
     "upload",
+    "with_options",
 }
 
 _WORD = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z][A-Z0-9]*(?![a-z])|[A-Z]?[a-z0-9]+")

@@ -39,6 +39,8 @@ class OpenCatalogModelsItem(Model):
 class OpenCatalogModelsItemCapabilities(Model):
     """Part of a reply."""
 
+    routes: list[str] | Unset = UNSET
+    """The routes that this row prices, each as a method and a path."""
     text_to_video: bool | Unset = UNSET
     image_to_video: bool | Unset = UNSET
     end_frame: bool | Unset = UNSET

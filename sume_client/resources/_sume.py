@@ -302,7 +302,11 @@ class SumeRemixLiteObjectSwapResource(Resource[SyncClient]):
         return self._client._submit(
             Call(
                 Operation(
-                    "POST", "/v1/sume/remix-lite/object-swap/v1.0", paid=True, makes_job=True
+                    "POST",
+                    "/v1/sume/remix-lite/object-swap/v1.0",
+                    paid=True,
+                    resendable=True,
+                    makes_job=True,
                 ),
                 body={
                     "video_url": video_url,
@@ -600,7 +604,11 @@ class AsyncSumeRemixLiteObjectSwapResource(Resource[AsyncClient]):
         return await self._client._submit(
             Call(
                 Operation(
-                    "POST", "/v1/sume/remix-lite/object-swap/v1.0", paid=True, makes_job=True
+                    "POST",
+                    "/v1/sume/remix-lite/object-swap/v1.0",
+                    paid=True,
+                    resendable=True,
+                    makes_job=True,
                 ),
                 body={
                     "video_url": video_url,
