@@ -91,6 +91,20 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def picture(session: nox.Session) -> None:
+    """Run the demo, and draw its output as docs/demo.svg for the README."""
+    session.install("-e", ".[langgraph]", "rich")
+    session.run("python", "-m", "tests.demo.picture")
+
+
+@nox.session(venv_backend="venv")
+def real_model(session: nox.Session) -> None:
+    """Replay an agent whose prompts a small real model writes. It downloads that model."""
+    session.install("-e", ".[langgraph]", "torch==2.13.0", "transformers>=5")
+    session.run("python", "-m", "tests.real_model", *session.posargs)
+
+
+@nox.session
 def live(session: nox.Session) -> None:
     """Check our assumptions against Sume, with your key. Spends nothing without --max-usd."""
     session.install("-e", ".")

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable
-from contextlib import suppress
-from datetime import timedelta
+import copy
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import httpx
 
-from .errors import InputError, LedgerError, LedgerWarning
+from .errors import InputError
+from .ledger.budgets import Budget, read_budgets, read_tags
 from .ledger.state_machine import LedgerStateMachine
-from .ledger.urls import open_store
-from .money import read_budget
-from .runtime.call import Usd
-from .transport.api import Api, logger
-from .transport.flow import Flow, T, block
+from .ledger_access import LedgerAccess, Work
+from .poll_allowance import PollAllowance
+from .transport.api import Api
+from .transport.flow import Flow, T
 from .transport.runner import Runner
-from .transport.settings import read_name, read_seconds, setting
+from .transport.settings import read_name
 
 if TYPE_CHECKING:
     from .transport.async_runner import AsyncRunner
@@ -29,27 +27,67 @@ class Session:
     def __init__(
         self,
         api: Api,
+        ledger: LedgerStateMachine,
         *,
-        ledger: str | None,
-        namespace: str | None,
-        budget_usd: Usd | None,
-        key_retention: timedelta,
         transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None,
+        budgets: Iterable[Budget],
+        tags: Mapping[str, str],
+        ignore_in_key: Iterable[str],
     ) -> None:
         if not isinstance(transport, httpx.BaseTransport | httpx.AsyncBaseTransport | None):
             raise InputError(f"transport must be an httpx transport, not {type(transport)}.")
         self.api = api
-        self.ledger = LedgerStateMachine(
-            open_store(setting(ledger, "ledger", "SUME_LEDGER_URL")),
-            base_url=api.base_url,
-            namespace=api.fingerprint if namespace is None else read_name(namespace, "namespace"),
-            key_retention=read_seconds(key_retention, "key_retention", zero=True),
-            budget_micros=None if budget_usd is None else read_budget(budget_usd),
-        )
+        self.budgets = read_budgets(budgets)
+        self.tags = read_tags(tags)
+        self.ignore_in_key = _read_field_names(ignore_in_key)
+        #: The session that `with_options` was called on to make this one.
+        self.parent: Session | None = None
+        # The rest is shared with every session that `with_options` makes.
+        self.ledger = ledger
+        self.ledger_access = LedgerAccess(ledger)
+        self.poll_allowance = PollAllowance()
         self._transport = transport
+
+    def with_options(
+        self,
+        *,
+        budgets: Iterable[Budget] | None = None,
+        tags: Mapping[str, str] | None = None,
+        default_headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        max_retries: int | None = None,
+    ) -> Self:
+        view = copy.copy(self)
+        view.parent = self
+        view.api = self.api.with_options(
+            default_headers=default_headers, timeout=timeout, max_retries=max_retries
+        )
+        if budgets is not None:
+            view.budgets = read_budgets([*self.budgets, *read_budgets(budgets)])
+        if tags is not None:
+            view.tags = read_tags({**self.tags, **read_tags(tags)})
+        return view
+
+    def shared_with(self, other: Session) -> Session:
+        """For `client.batch(other.method)` and the like: return the one with both their options."""
+        for view, base in (self, other), (other, self):
+            ancestor: Session | None = view
+            while ancestor and ancestor is not base:
+                ancestor = ancestor.parent
+            if ancestor:
+                return view
+        raise InputError(
+            "The method belongs to another client, or to another view of this one. Pass a method "
+            "of the client that you are calling."
+        )
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # copies of a tool or a receipt share the connections and the ledger
 
     @cached_property
     def runner(self) -> Runner:
+        if self.parent:
+            return self.parent.runner
         if self._transport is None or isinstance(self._transport, httpx.BaseTransport):
             return Runner(self._transport)
         from .transport.bridges import Blocking
@@ -58,6 +96,8 @@ class Session:
 
     @cached_property
     def async_runner(self) -> AsyncRunner:
+        if self.parent:
+            return self.parent.async_runner
         from .transport.async_runner import AsyncRunner  # a sync program never imports asyncio
         from .transport.bridges import Awaited
 
@@ -65,18 +105,18 @@ class Session:
             return AsyncRunner(self._transport)
         return AsyncRunner(Awaited(self._transport))
 
-    def use_ledger(self, work: Callable[[LedgerStateMachine], T]) -> Flow[T]:
-        if not self.ledger.store.blocks:
-            return work(self.ledger)
-        return (yield from block(lambda: work(self.ledger)))
+    def use_ledger(self, work: Work[T]) -> Flow[T]:
+        """Give what `work` returns, or raise `LedgerError`."""
+        return self.ledger_access.use(work)
 
-    def try_record(self, work: Callable[[LedgerStateMachine], T], what: str) -> Flow[T | None]:
-        """Like `ledger`, for what has already happened: a failure must not hide the outcome."""
-        try:
-            return (yield from self.use_ledger(work))
-        except LedgerError as error:
-            message = f"Could not record {what}. {error}"
-        logger.warning("%s", message)
-        with suppress(LedgerWarning):  # not even where warnings are errors
-            warnings.warn(message, LedgerWarning, stacklevel=2)
-        return None
+    def try_record(self, work: Work[T], what: str) -> Flow[T | None]:
+        """Like `use_ledger`, but a failure gives a `LedgerWarning` and `None`."""
+        return self.ledger_access.try_record(work, what)
+
+
+def _read_field_names(given: Iterable[str]) -> frozenset[str]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise InputError(
+            f"ignore_in_key must be a set of field names, such as {{'webhook_url'}}, not {given!r}."
+        )
+    return frozenset(read_name(name, "Each name in ignore_in_key") for name in given)

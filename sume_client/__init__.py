@@ -18,9 +18,12 @@ __all__ = [
     "AuthenticationError",
     "BadRequestError",
     "BatchItem",
+    "Budget",
     "BudgetExceededError",
     "Claim",
     "ConflictError",
+    "Content",
+    "FilePart",
     "IdempotencyConflictError",
     "InputError",
     "InsufficientFundsError",
@@ -35,7 +38,9 @@ __all__ = [
     "QueueFullError",
     "RateLimitError",
     "Receipt",
+    "ReconcileReport",
     "ReplyLostError",
+    "RequestOptions",
     "Result",
     "ServerError",
     "Spend",
@@ -46,7 +51,9 @@ __all__ = [
     "TransferError",
     "UnexpectedReplyError",
     "Unset",
+    "Usd",
     "WaitTimeoutError",
+    "WebhookDelivery",
     "WebhookEvent",
     "WebhookVerificationError",
     "models",
@@ -58,6 +65,7 @@ if TYPE_CHECKING:
     from sume_client._client import AsyncSume, Sume
     from sume_client.overrides.client.batch import BatchItem
     from sume_client.overrides.client.ledger import AsyncLedger, Ledger
+    from sume_client.overrides.client.routing import RequestOptions
     from sume_client.overrides.errors import (
         APIConnectionError,
         APIError,
@@ -89,8 +97,11 @@ if TYPE_CHECKING:
     from sume_client.overrides.jobs.receipt import AsyncReceipt, Receipt
     from sume_client.overrides.jobs.result import Artifact, Progress, Result
     from sume_client.overrides.jobs.webhooks import WebhookEvent, verify_webhook
+    from sume_client.overrides.ledger.budgets import Budget
     from sume_client.overrides.ledger.records import Claim, Spend
-    from sume_client.overrides.runtime.call import UNSET, Unset
+    from sume_client.overrides.paid.recovery import ReconcileReport
+    from sume_client.overrides.paid.webhook_delivery import WebhookDelivery
+    from sume_client.overrides.runtime.call import UNSET, Content, FilePart, Unset, Usd
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
@@ -104,9 +115,12 @@ else:
             "AuthenticationError": "sume_client.overrides.errors",
             "BadRequestError": "sume_client.overrides.errors",
             "BatchItem": "sume_client.overrides.client.batch",
+            "Budget": "sume_client.overrides.ledger.budgets",
             "BudgetExceededError": "sume_client.overrides.errors",
             "Claim": "sume_client.overrides.ledger.records",
             "ConflictError": "sume_client.overrides.errors",
+            "Content": "sume_client.overrides.runtime.call",
+            "FilePart": "sume_client.overrides.runtime.call",
             "IdempotencyConflictError": "sume_client.overrides.errors",
             "InputError": "sume_client.overrides.errors",
             "InsufficientFundsError": "sume_client.overrides.errors",
@@ -121,7 +135,9 @@ else:
             "QueueFullError": "sume_client.overrides.errors",
             "RateLimitError": "sume_client.overrides.errors",
             "Receipt": "sume_client.overrides.jobs.receipt",
+            "ReconcileReport": "sume_client.overrides.paid.recovery",
             "ReplyLostError": "sume_client.overrides.errors",
+            "RequestOptions": "sume_client.overrides.client.routing",
             "Result": "sume_client.overrides.jobs.result",
             "ServerError": "sume_client.overrides.errors",
             "Spend": "sume_client.overrides.ledger.records",
@@ -133,7 +149,9 @@ else:
             "UNSET": "sume_client.overrides.runtime.call",
             "UnexpectedReplyError": "sume_client.overrides.errors",
             "Unset": "sume_client.overrides.runtime.call",
+            "Usd": "sume_client.overrides.runtime.call",
             "WaitTimeoutError": "sume_client.overrides.errors",
+            "WebhookDelivery": "sume_client.overrides.paid.webhook_delivery",
             "WebhookEvent": "sume_client.overrides.jobs.webhooks",
             "WebhookVerificationError": "sume_client.overrides.errors",
             "verify_webhook": "sume_client.overrides.jobs.webhooks",

@@ -8,12 +8,27 @@ from sume_client.overrides.runtime.lazy import lazy_exports
 __all__ = [
     "Charge",
     "FakeSume",
+    "InFlight",
+    "Kind",
+    "Money",
+    "Output",
+    "Request",
+    "RunShape",
+    "Stage",
+    "Status",
+    "Upload",
+    "WebhookAttempt",
     "sign_webhook",
 ]
 
 if TYPE_CHECKING:
     from sume_client.overrides.testing.charges import Charge
+    from sume_client.overrides.testing.jobs import Output, Stage, Status
+    from sume_client.overrides.testing.media import Upload
+    from sume_client.overrides.testing.messages import Kind, Request
     from sume_client.overrides.testing.service import FakeSume
+    from sume_client.overrides.testing.settings import InFlight, Money, RunShape
+    from sume_client.overrides.testing.webhook_sender import WebhookAttempt
     from sume_client.overrides.testing.webhooks import sign_webhook
 else:
     __getattr__, __dir__ = lazy_exports(
@@ -21,6 +36,16 @@ else:
         {
             "Charge": "sume_client.overrides.testing.charges",
             "FakeSume": "sume_client.overrides.testing.service",
+            "InFlight": "sume_client.overrides.testing.settings",
+            "Kind": "sume_client.overrides.testing.messages",
+            "Money": "sume_client.overrides.testing.settings",
+            "Output": "sume_client.overrides.testing.jobs",
+            "Request": "sume_client.overrides.testing.messages",
+            "RunShape": "sume_client.overrides.testing.settings",
+            "Stage": "sume_client.overrides.testing.jobs",
+            "Status": "sume_client.overrides.testing.jobs",
+            "Upload": "sume_client.overrides.testing.media",
+            "WebhookAttempt": "sume_client.overrides.testing.webhook_sender",
             "sign_webhook": "sume_client.overrides.testing.webhooks",
         },
     )

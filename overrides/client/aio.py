@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 import httpx
 
 from ..jobs.handle import from_saved
-from ..jobs.receipt import AsyncReceipt
+from ..jobs.receipt import AsyncReceipt, Receipt
+from ..jobs.result import Result
+from ..paid.prepare import prepare
+from ..paid.submit import buy
 from ..runtime.call import Call, Paging, PaidOptions, Usd
 from ..transport.flow import T
 from ..transport.sources import Pages
@@ -19,8 +22,10 @@ from .ledger import AsyncLedger
 from .routing import RequestOptions, read_reply, route
 
 if TYPE_CHECKING:
-    from ..jobs.download import Downloadable
+    from ..jobs.download import Downloadable, Writable
     from ..jobs.upload import Uploadable
+    from ..jobs.webhooks import Headers
+    from ..paid.webhook_delivery import WebhookDelivery
     from .batch import BatchItem
 
 
@@ -32,7 +37,9 @@ class AsyncClient(BaseClient):
         await self.close()
 
     async def close(self) -> None:
-        """Close the connections to Sume and to the ledger."""
+        """Close the connections to Sume and to the ledger. On a view, this does nothing."""
+        if self._session.parent:
+            return
         runner = self._session.async_runner
         await runner.close()
         await runner.run(self._session.use_ledger(lambda ledger: ledger.store.close()))
@@ -41,6 +48,7 @@ class AsyncClient(BaseClient):
 
     @property
     def ledger(self) -> AsyncLedger:
+        """Budgets, spending reports and the record of each paid call."""
         return AsyncLedger(self._session)
 
     @overload
@@ -64,13 +72,64 @@ class AsyncClient(BaseClient):
         generation_spend_cap_usd: Usd | None = None,
         **options: Unpack[RequestOptions],
     ) -> Any:
-        """See `Sume.request`."""
-        call, terms = route(method, path, generation_spend_cap_usd, options)
-        return await (self._submit(call, terms) if terms else self._fetch(call, read_reply))
+        """
+        Call any route, with the same protection. A paid one gives a `Receipt`, a free one its JSON.
 
-    def resume(self, receipt: str | Mapping[str, Any]) -> AsyncReceipt:
-        """See `Sume.resume`. Nothing is sent, so it is not awaited."""
+        A write to a route that the client does not know is paid, unless `paid=False`.
+        """
+        call, paid = route(method, path, generation_spend_cap_usd, options)
+        return await (self._submit(call, paid) if paid else self._fetch(call, read_reply))
+
+    def resume(
+        self, receipt: str | Mapping[str, Any] | Receipt | AsyncReceipt | Result
+    ) -> AsyncReceipt:
+        """
+        Return the receipt for a job's id, a receipt, a result, what `receipt.to_dict()` gave, or a
+        dict with a run's `run_id` and `status_url`. Nothing is sent, so it is never awaited.
+        """
         return AsyncReceipt(self._session, from_saved(receipt))
+
+    async def adopt(
+        self,
+        method: Callable[..., Awaitable[AsyncReceipt]],
+        /,
+        *,
+        id: str,
+        status_url: str | None = None,
+        **request: Any,
+    ) -> AsyncReceipt:
+        """
+        Record a job or run that was bought without this client, and return its receipt.
+
+        `request` holds the arguments of the paid `method`, with its cap and business id. That call
+        then returns this receipt for free, and the purchase counts in its budgets. A run needs its
+        `status_url`. Adopting again changes nothing; adopting another id raises `InputError`.
+        """
+        return AsyncReceipt(
+            self._session,
+            await self._session.async_runner.run(self._adopt(method, id, status_url, request)),
+        )
+
+    async def handle_webhook(
+        self,
+        body: bytes | str,
+        headers: Headers,
+        secret: str | Sequence[str],
+        *,
+        tolerance: float = 300,
+    ) -> WebhookDelivery:
+        """
+        Verify an event as `verify_webhook` does, find its claim, and record what the job cost.
+
+        It is safe to call many times, at once, and before the submit has returned. If Sume cannot
+        be reached for the cost, it still returns, and the budget stays reserved. If Sume is needed
+        to tell whether the job is yours, it raises, so that your error makes Sume deliver again.
+        """
+        from ..jobs.webhooks import verify_webhook
+        from ..paid.webhook_delivery import apply_event
+
+        event = verify_webhook(body, headers, secret, tolerance=tolerance)
+        return await self._session.async_runner.run(apply_event(self._session, event))
 
     async def upload(
         self,
@@ -80,16 +139,38 @@ class AsyncClient(BaseClient):
         filename: str | None = None,
         refresh: bool = False,
     ) -> str:
-        """See `Sume.upload`."""
+        """
+        Upload a path, bytes or a whole file, and return its URL.
+
+        The same content and type always get the same URL, so a rerun makes the same request.
+        `refresh=True` uploads it again; every call that uses the file is then bought again.
+        """
         from ..jobs.upload import upload
 
         flow = upload(self._session, source, content_type, filename, refresh)
         return await self._session.async_runner.run(flow)
 
+    @overload
     async def download(
         self, artifact: Downloadable, folder: str | os.PathLike[str], *, name: str | None = None
-    ) -> Path:
-        """See `Sume.download`."""
+    ) -> Path: ...
+
+    @overload
+    async def download(self, artifact: Downloadable, folder: Writable) -> None: ...
+
+    async def download(
+        self,
+        artifact: Downloadable,
+        folder: str | os.PathLike[str] | Writable,
+        *,
+        name: str | None = None,
+    ) -> Path | None:
+        """
+        Save an artifact in `folder` and return its path. Its size and checksum are checked.
+
+        A file that is already there with the right checksum is not downloaded again. `folder` can
+        also be a binary file, or any object with `write()`. Then nothing is returned.
+        """
         from ..jobs.download import download
 
         return await self._session.async_runner.run(download(self._session, artifact, folder, name))
@@ -104,7 +185,13 @@ class AsyncClient(BaseClient):
         progress: bool | None = None,
         **shared: Any,
     ) -> AsyncIterator[BatchItem]:
-        """See `Sume.batch`. Use it with `async for`."""
+        """
+        Call a paid method for each entry, inside the workspace's limits, and yield each as it ends.
+
+        The cap is for each entry. It and the `shared` arguments go to every entry that does not
+        set its own. Identical entries are successive takes. `wait_timeout` bounds the wait for
+        each job, and for room in the queue. The `progress` bar shows by default on a terminal.
+        """
         from .batch import Batch
 
         shared["generation_spend_cap_usd"] = generation_spend_cap_usd
@@ -113,8 +200,9 @@ class AsyncClient(BaseClient):
 
     # What generated methods call.
 
-    async def _submit(self, call: Call, terms: PaidOptions) -> AsyncReceipt:
-        handle = await self._session.async_runner.run(self._buy(call, terms))
+    async def _submit(self, call: Call, options: PaidOptions) -> AsyncReceipt:
+        intent = prepare(self._session, call, options)
+        handle = await self._session.async_runner.run(buy(self._session, intent))
         return AsyncReceipt(self._session, handle)
 
     async def _fetch(self, call: Call, parse: Callable[[httpx.Response], T]) -> T:

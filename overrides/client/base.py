@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, Self
 
 import httpx
 
 from ..errors import InputError
 from ..jobs.handle import JobHandle
+from ..ledger.budgets import Budget
+from ..ledger.state_machine import LedgerStateMachine
+from ..ledger.urls import open_store
+from ..money import read_budget
 from ..paid.prepare import prepare
-from ..paid.submit import buy
-from ..runtime.call import Call, PaidOptions, Usd
+from ..runtime.call import Call, Usd
 from ..session import Session
 from ..transport.api import Api
 from ..transport.flow import Flow
+from ..transport.settings import read_name, read_seconds, setting
 from ..transport.sources import Chunks
 
 
@@ -31,45 +36,111 @@ class BaseClient:
         timeout: float = 60,
         max_retries: int = 3,
         transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None = None,
+        budgets: Iterable[Budget] = (),
+        tags: Mapping[str, str] | None = None,
+        default_headers: Mapping[str, str] | None = None,
+        ignore_in_key: Iterable[str] = (),
+        ledger_timeout: float = 30,
     ) -> None:
         """
         Nothing is sent or opened until the first call.
 
         Args:
-            api_key: Else `SUME_API_KEY`.
-            base_url: Else `SUME_API_BASE_URL`, else Sume's own.
-            ledger: A `sqlite:///`, `postgresql://`, `redis://` or `memory://` URL. Else
-                `SUME_LEDGER_URL`, else a SQLite file in the user's state directory.
-            namespace: Whose records these are. Else a fingerprint of the API key, so set it if
-                the records are to outlive the key.
-            budget_usd: The limit for each business id. A paid call then needs one.
+            api_key: Defaults to `SUME_API_KEY`.
+            base_url: Defaults to `SUME_API_BASE_URL`, or else to Sume's own URL.
+            ledger: A `sqlite:///`, `postgresql://`, `redis://` or `memory://` URL. Defaults to
+                `SUME_LEDGER_URL`, or else to a SQLite file in the user's state directory.
+            namespace: Keeps this client's records apart from others in the same store. Defaults
+                to a fingerprint of the API key, so set it if records must survive a new key.
+            budget_usd: The limit for each business id. Every paid call then needs a business id.
             key_retention: How long Sume is trusted to remember an idempotency key.
-            timeout: Seconds to wait to connect, and for each read or write.
+            timeout: Seconds to wait to connect, and for each read or write. One attempt may take
+                twice as long in total, except for uploads, downloads and streams.
             max_retries: How many times a call is sent again, where that is safe.
-            transport: An httpx transport that carries every request, and is closed with the client.
+            transport: An httpx transport that carries every request. The client closes it.
+            budgets: Limits that every paid call counts against.
+            tags: Stored with each paid call, for reports. They are not sent to Sume.
+            default_headers: Added to every request to the API, and never to the media host.
+            ignore_in_key: Top-level fields of a JSON body, such as `webhook_url`, that are sent
+                but do not make a call a new purchase.
+            ledger_timeout: Seconds that one ledger operation may take.
         """
+        api = Api(api_key, base_url, timeout, max_retries, default_headers)
+        store = open_store(
+            setting(ledger, "ledger", "SUME_LEDGER_URL"),
+            read_seconds(ledger_timeout, "ledger_timeout"),
+        )
+        state_machine = LedgerStateMachine(
+            store,
+            base_url=api.base_url,
+            namespace=api.fingerprint if namespace is None else read_name(namespace, "namespace"),
+            key_retention=read_seconds(key_retention, "key_retention", zero=True),
+            budget_micros=None if budget_usd is None else read_budget(budget_usd),
+        )
         self._session = Session(
-            Api(api_key, base_url, timeout, max_retries),
-            ledger=ledger,
-            namespace=namespace,
-            budget_usd=budget_usd,
-            key_retention=key_retention,
+            api,
+            state_machine,
             transport=transport,
+            budgets=budgets,
+            tags={} if tags is None else tags,
+            ignore_in_key=ignore_in_key,
         )
 
     @property
     def base_url(self) -> str:
+        """The URL of the API, without `/v1`."""
         return self._session.api.base_url
+
+    def with_options(
+        self,
+        *,
+        budgets: Iterable[Budget] | None = None,
+        tags: Mapping[str, str] | None = None,
+        default_headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        max_retries: int | None = None,
+    ) -> Self:
+        """
+        Return a view of this client with other options. It shares the connections and the ledger.
+
+        Budgets are added to the client's. Tags and headers are merged with the client's. A view is
+        cheap enough to make for each request, and closing it does nothing.
+        """
+        view = object.__new__(type(self))
+        # Groups of methods, such as `video_router`, are cached and belong to this client.
+        vars(view).update({k: v for k, v in vars(self).items() if not hasattr(type(self), k)})
+        view._session = self._session.with_options(
+            budgets=budgets,
+            tags=tags,
+            default_headers=default_headers,
+            timeout=timeout,
+            max_retries=max_retries,
+        )
+        return view
 
     def __repr__(self) -> str:
         ledger = self._session.ledger.store.label
         return f"{type(self).__name__}(base_url={self.base_url!r}, ledger={ledger!r})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        raise InputError("A client holds the API key, so it is not pickled. Make one per process.")
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # a copy with its own memory ledger could buy everything again
 
-    def _buy(self, call: Call, terms: PaidOptions) -> Flow[JobHandle]:
-        return buy(self._session, prepare(self._session, call, terms))
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise InputError(
+            "A client holds the API key, so it cannot be pickled. Make one in each process."
+        )
+
+    def _adopt(
+        self, method: Callable[..., Any], id: str, status_url: str | None, request: dict[str, Any]
+    ) -> Flow[JobHandle]:
+        from ..paid.adoption import adopt_purchase
+        from .paid_method import PaidMethod
+
+        paid_method = PaidMethod(method)
+        session = self._session.shared_with(paid_method.session)
+        return adopt_purchase(
+            session, prepare(session, *paid_method.build(request)), id, status_url
+        )
 
     def _chunks(self, call: Call) -> Flow[Chunks]:
         return self._session.api.fetch(

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 import httpx
 
 from ..jobs.handle import from_saved
-from ..jobs.receipt import Receipt
+from ..jobs.receipt import AsyncReceipt, Receipt
+from ..jobs.result import Result
+from ..paid.prepare import prepare
+from ..paid.submit import buy
 from ..runtime.call import Call, Paging, PaidOptions, Usd
 from ..transport.flow import T
 from ..transport.sources import Pages
@@ -19,8 +22,10 @@ from .ledger import Ledger
 from .routing import RequestOptions, read_reply, route
 
 if TYPE_CHECKING:
-    from ..jobs.download import Downloadable
+    from ..jobs.download import Downloadable, Writable
     from ..jobs.upload import Uploadable
+    from ..jobs.webhooks import Headers
+    from ..paid.webhook_delivery import WebhookDelivery
     from .batch import BatchItem
 
 
@@ -32,12 +37,15 @@ class SyncClient(BaseClient):
         self.close()
 
     def close(self) -> None:
-        """Close the connections to Sume and to the ledger."""
+        """Close the connections to Sume and to the ledger. On a view, this does nothing."""
+        if self._session.parent:
+            return
         self._session.runner.close()
         self._session.ledger.store.close()
 
     @property
     def ledger(self) -> Ledger:
+        """Budgets, spending reports and the record of each paid call."""
         return Ledger(self._session)
 
     @overload
@@ -62,16 +70,60 @@ class SyncClient(BaseClient):
         **options: Unpack[RequestOptions],
     ) -> Any:
         """
-        Call any route, under the same guard. A paid one gives a `Receipt`, a free one its JSON.
+        Call any route, with the same protection. A paid one gives a `Receipt`, a free one its JSON.
 
         A write to a route that the client does not know is paid, unless `paid=False`.
         """
-        call, terms = route(method, path, generation_spend_cap_usd, options)
-        return self._submit(call, terms) if terms else self._fetch(call, read_reply)
+        call, paid = route(method, path, generation_spend_cap_usd, options)
+        return self._submit(call, paid) if paid else self._fetch(call, read_reply)
 
-    def resume(self, receipt: str | Mapping[str, Any]) -> Receipt:
-        """Return the receipt for what `to_dict` gave, or for a job's id. Nothing is sent."""
+    def resume(self, receipt: str | Mapping[str, Any] | Receipt | AsyncReceipt | Result) -> Receipt:
+        """
+        Return the receipt for a job's id, a receipt, a result, what `receipt.to_dict()` gave, or a
+        dict with a run's `run_id` and `status_url`. Nothing is sent, so it is never awaited.
+        """
         return Receipt(self._session, from_saved(receipt))
+
+    def adopt(
+        self,
+        method: Callable[..., Receipt],
+        /,
+        *,
+        id: str,
+        status_url: str | None = None,
+        **request: Any,
+    ) -> Receipt:
+        """
+        Record a job or run that was bought without this client, and return its receipt.
+
+        `request` holds the arguments of the paid `method`, with its cap and business id. That call
+        then returns this receipt for free, and the purchase counts in its budgets. A run needs its
+        `status_url`. Adopting again changes nothing; adopting another id raises `InputError`.
+        """
+        return Receipt(
+            self._session, self._session.runner.run(self._adopt(method, id, status_url, request))
+        )
+
+    def handle_webhook(
+        self,
+        body: bytes | str,
+        headers: Headers,
+        secret: str | Sequence[str],
+        *,
+        tolerance: float = 300,
+    ) -> WebhookDelivery:
+        """
+        Verify an event as `verify_webhook` does, find its claim, and record what the job cost.
+
+        It is safe to call many times, at once, and before the submit has returned. If Sume cannot
+        be reached for the cost, it still returns, and the budget stays reserved. If Sume is needed
+        to tell whether the job is yours, it raises, so that your error makes Sume deliver again.
+        """
+        from ..jobs.webhooks import verify_webhook
+        from ..paid.webhook_delivery import apply_event
+
+        event = verify_webhook(body, headers, secret, tolerance=tolerance)
+        return self._session.runner.run(apply_event(self._session, event))
 
     def upload(
         self,
@@ -84,18 +136,35 @@ class SyncClient(BaseClient):
         """
         Upload a path, bytes or a whole file, and return its URL.
 
-        The same content gets the same URL, so that a rerun makes the same request. `refresh`
-        uploads it anew, and then every call that uses it is bought again.
+        The same content and type always get the same URL, so a rerun makes the same request.
+        `refresh=True` uploads it again; every call that uses the file is then bought again.
         """
         from ..jobs.upload import upload
 
         flow = upload(self._session, source, content_type, filename, refresh)
         return self._session.runner.run(flow)
 
+    @overload
     def download(
         self, artifact: Downloadable, folder: str | os.PathLike[str], *, name: str | None = None
-    ) -> Path:
-        """Save an artifact in `folder`, checked against its size and checksum."""
+    ) -> Path: ...
+
+    @overload
+    def download(self, artifact: Downloadable, folder: Writable) -> None: ...
+
+    def download(
+        self,
+        artifact: Downloadable,
+        folder: str | os.PathLike[str] | Writable,
+        *,
+        name: str | None = None,
+    ) -> Path | None:
+        """
+        Save an artifact in `folder` and return its path. Its size and checksum are checked.
+
+        A file that is already there with the right checksum is not downloaded again. `folder` can
+        also be a binary file, or any object with `write()`. Then nothing is returned.
+        """
         from ..jobs.download import download
 
         return self._session.runner.run(download(self._session, artifact, folder, name))
@@ -125,8 +194,9 @@ class SyncClient(BaseClient):
 
     # What generated methods call.
 
-    def _submit(self, call: Call, terms: PaidOptions) -> Receipt:
-        return Receipt(self._session, self._session.runner.run(self._buy(call, terms)))
+    def _submit(self, call: Call, options: PaidOptions) -> Receipt:
+        intent = prepare(self._session, call, options)
+        return Receipt(self._session, self._session.runner.run(buy(self._session, intent)))
 
     def _fetch(self, call: Call, parse: Callable[[httpx.Response], T]) -> T:
         return self._session.runner.run(self._session.api.fetch(call, parse))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import copy
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,27 +12,31 @@ from typing import Any
 import httpx
 
 from ..errors import InputError
-from ..runtime.call import dig
+from ..ledger.records import Claim
+from ..runtime.call import UNSET, Operation, dig
 from ..transport.failures import as_text, read_json
 from ..transport.settings import tidy
+from .result import Result
 
 VERSION = 1
 
 
 @dataclass(kw_only=True)
 class JobHandle:
-    #: The job's or run's id. Empty only if Sume's reply named none; `raw` has that reply.
+    #: The job's or run's id. Empty if the route answers with its result and makes no job.
     id: str
+    #: Where Sume reports the status of the job or run.
     status_url: str | None = None
+    #: The key that the call was sent with.
     idempotency_key: str | None = None
-    #: This is a repeat, answered by Sume or by the ledger, and it cost nothing.
+    #: The call was a repeat, so it cost nothing. Sume or the ledger answered it.
     idempotency_hit: bool = False
-    #: Sume's reply, whole.
+    #: Sume's whole reply.
     raw: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def is_job(self) -> bool:
-        """Whether the job routes know it. A run is known only to its `status_url`."""
+        """Whether `/v1/jobs` knows it. A run can be read only through its `status_url`."""
         if self.status_url is None or dig(self.raw, "data", "job", "id") == self.id:
             return True
         return self.status_url.endswith(f"/v1/jobs/{self.id}/status")
@@ -50,43 +53,71 @@ class JobHandle:
         }
 
 
-def read_success(response: httpx.Response) -> tuple[Any, str] | None:
-    """Return a paid call's reply as JSON and as its text, unless it is cut short or a proxy's."""
+def read_success(operation: Operation, response: httpx.Response) -> Any:
+    """Return the JSON to keep for a paid call's 2xx reply, or `UNSET` if it is not a receipt."""
     body = read_json(response.content)
+    if dig(body, "error") and dig(body, "data") is None and not dig(body, "status"):
+        return UNSET  # a gateway's error, under the wrong status code
+    content_type = response.headers.get("content-type", "").strip().lower()
+    if operation.makes_job and not content_type.startswith(("audio/", "image/", "video/")):
+        return body if _read_id(body) else UNSET
     if body is not None or response.status_code == 204:
-        return body, response.text
-    content_type = response.headers.get("content-type", "")
-    if not content_type or re.search("json|html|text/plain", content_type, re.IGNORECASE):
-        return None
-    # The goods themselves, such as audio. They were paid for, so the ledger keeps them too.
-    body = {"content_type": content_type, "base64": base64.b64encode(response.content).decode()}
-    return body, json.dumps(body)
+        return body
+    if not content_type or re.search("json|html|text/plain", content_type):
+        return UNSET  # cut short, or a proxy's page
+    # The reply is the product itself, such as audio. It was paid for, so the ledger keeps it too.
+    return {"content_type": content_type, "base64": base64.b64encode(response.content).decode()}
 
 
-def from_reply(reply: Any, key: str, *, repeat: bool = False) -> JobHandle:
-    """Read a paid call's reply, of which no part is sure to be there."""
+def from_claim(claim: Claim) -> JobHandle:
+    """Return the receipt that the ledger holds, as a repeat."""
+    # The first release stored the reply's text as it came, which can start with a BOM.
+    handle = from_reply(read_json(tidy(claim.reply or "")), claim.sent_key)
+    handle.id, handle.idempotency_hit = claim.job_id or handle.id, True
+    return handle
+
+
+def from_reply(reply: Any, key: str) -> JobHandle:
+    """Read a paid call's reply. Any part of it may be missing."""
     raw = reply if isinstance(reply, dict) else {} if reply is None else {"data": reply}
-    places = [dig(raw, "data", "job"), dig(raw, "data"), raw]
-    ids = [dig(place, name) for place in places for name in ("id", "job_id")]
-    # In a job's envelope this is the job's id. Elsewhere it is the request's.
-    if not (request_id := as_text(dig(raw, "data", "request_id")) or "").startswith("req_"):
-        ids.append(request_id)
     return JobHandle(
-        id=next((str(found) for found in ids if as_text(found) or type(found) is int), ""),
+        id=_read_id(raw),
         status_url=as_text(dig(raw, "data", "status_url")) or as_text(raw.get("status_url")),
         idempotency_key=key,
-        idempotency_hit=repeat or any(dig(place, "idempotency_hit") is True for place in places),
+        idempotency_hit=any(place.get("idempotency_hit") is True for place in _places(raw)),
         raw=raw,
     )
 
 
-def from_saved(saved: str | Mapping[str, Any]) -> JobHandle:
-    """Read a job's id, or what `to_dict` returned, as it is or as JSON text."""
+def _places(reply: Any) -> list[dict[str, Any]]:
+    places = dig(reply, "data", "job"), dig(reply, "data"), reply
+    return [place for place in places if isinstance(place, dict)]
+
+
+def _read_id(reply: Any) -> str:
+    for place in _places(reply):
+        for found in place.get("id"), place.get("job_id"):
+            if as_text(found) or type(found) is int:
+                return str(found)
+    # In a job's envelope this is the job's id. Elsewhere it is the request's.
+    request_id = as_text(dig(reply, "data", "request_id")) or ""
+    return "" if request_id.startswith("req_") else request_id
+
+
+def from_saved(saved: str | Mapping[str, Any] | JobHandle | Result) -> JobHandle:
+    """Read a job's id, what `to_dict` returned, or the key recipe's state. JSON text works too."""
+    if isinstance(saved, JobHandle | Result):
+        saved = vars(saved)
     if isinstance(saved, str):
         given = tidy(saved)
         saved = read_json(given) if given.startswith("{") else {"id": given}
+    if isinstance(saved, Mapping) and all(as_text(saved.get(n)) for n in ("run_id", "status_url")):
+        saved = {"id": tidy(saved["run_id"]), "status_url": tidy(saved["status_url"])}
     if not isinstance(saved, Mapping) or not as_text(saved.get("id")):
-        raise InputError("resume takes a job's id, or what receipt.to_dict() returned.")
+        raise InputError(
+            "resume takes a job's id, what receipt.to_dict() returned, or a dict with a run's "
+            "run_id and status_url."
+        )
     if saved.get("version", VERSION) not in range(1, VERSION + 1):
         raise InputError(
             f"The receipt has format {saved['version']!r}, and this release reads up to {VERSION}. "

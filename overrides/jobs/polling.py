@@ -1,7 +1,8 @@
-"""Following one job or run to its end. Nothing here can submit anything."""
+"""Polls one job or run until it ends. Nothing here can buy anything."""
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -13,13 +14,15 @@ from ..errors import (
     APIError,
     ConflictError,
     JobFailedError,
+    RateLimitError,
     SumeError,
     WaitTimeoutError,
 )
+from ..ledger.state_machine import LedgerStateMachine
 from ..money import to_usd
 from ..runtime.call import Call, Operation, dig
 from ..session import Session
-from ..transport.failures import as_seconds, as_text
+from ..transport.failures import as_seconds, as_text, read_json
 from ..transport.flow import Await, Flow, Sleep
 from ..transport.retries import backoff
 from ..transport.settings import read_seconds
@@ -28,7 +31,7 @@ from .handle import JobHandle
 from .reading import ENDINGS, find, read_artifacts, read_cost, read_status
 from .result import Progress, Result
 
-#: Sume's hints are held to these bounds, in seconds.
+#: Seconds between polls. Sume's hints are kept between the shortest and the longest.
 SHORTEST_PAUSE, USUAL_PAUSE, LONGEST_PAUSE = 0.05, 2.0, 30.0
 
 
@@ -38,15 +41,20 @@ class JobPoller:
         self._handle = handle
         self._timeout = None if timeout is None else read_seconds(timeout, "timeout", zero=True)
         self._began = time.monotonic()
+        self._deadline = math.inf if self._timeout is None else self._began + self._timeout
+        self._has_polled = False
         self._failures = 0
-        self._fault: SumeError | None = None
-        #: When the next poll is due, by the monotonic clock.
+        #: When the next poll is due, on the monotonic clock.
         self.due = self._began
-        #: What the last poll saw, unless it met a fault.
+        #: What the last poll saw, unless it failed.
         self.progress: Progress | None = None
+        #: Why the last poll failed, if it can be retried.
+        self.last_error: SumeError | None = None
+        #: A poll has read the finished job, and whether that gave its final cost.
+        self.has_ended = self.is_settled = False
 
     def poll(self) -> Flow[Result | None]:
-        """Look once. Give the result, or `None` if it is not there yet."""
+        """Poll once. Give the result, or `None` if there is none yet."""
         self.progress = None
         try:
             return (yield from self._poll())
@@ -56,36 +64,40 @@ class JobPoller:
             raise
 
     def _poll(self) -> Flow[Result | None]:
+        allowance, pause = self._session.poll_allowance, 0.0
         try:
-            result, pause = yield from self._look()
+            # Even a wait that times out before its turn polls once.
+            if (yield from allowance.wait_for_turn(self._deadline)) or not self._has_polled:
+                self._has_polled = True
+                result, pause = yield from self._read_status()
+                self._failures, self.last_error = 0, None
+                if result:
+                    return result
         except (APIError, APIConnectionError) as error:
-            if isinstance(error, APIError) and not _is_passing(error):
+            if isinstance(error, APIError) and not _is_temporary(error):
                 raise
-            self._failures, self._fault = self._failures + 1, error
+            self._failures, self.last_error = self._failures + 1, error
             asked = error.retry_after if isinstance(error, APIError) else None
             pause = backoff(self._failures) if asked is None else _bounded(asked)
-        else:
-            if result:
-                return result
-            self._failures, self._fault = 0, None
-        if (left := self._left()) is not None and left <= 0:
+            if isinstance(error, RateLimitError):
+                allowance.pause(pause)
+        if time.monotonic() >= self._deadline:
             raise WaitTimeoutError(
                 f"{self._handle.id} has not ended after {self._timeout:g} s. It goes on and is "
                 "still billed, so do not submit it again: call wait() again, or keep "
                 "receipt.to_dict() and resume it later."
-            ) from self._fault
-        self.due = time.monotonic() + (pause if left is None else min(pause, left))
+            ) from self.last_error
+        self.due = min(time.monotonic() + pause, self._deadline)
         return None
 
-    def _left(self) -> float | None:
-        return None if self._timeout is None else self._began + self._timeout - time.monotonic()
-
-    def _look(self) -> Flow[tuple[Result | None, float]]:
+    def _read_status(self) -> Flow[tuple[Result | None, float]]:
+        """Give the result if there is one, and the seconds until the next poll."""
         handle = self._handle
         if not handle.id and handle.is_job:
             raise SumeError(
-                "Sume accepted the call and named no job; receipt.raw has its reply. If it makes "
-                "one, run `sume-client ledger reconcile` and make the same call again."
+                "Sume accepted the call and named no job, so there is nothing to wait for. "
+                "receipt.raw has its reply. If the route does make a job, run `sume-client ledger "
+                "reconcile` and make the same call again."
             )
         reply, header = yield from self._get(routes.STATUS if handle.is_job else routes.RUN)
         status = read_status(reply)
@@ -108,7 +120,9 @@ class JobPoller:
     def _finish(self, status: str, reply: dict[str, Any]) -> Flow[Result]:
         handle = self._handle
         key = handle.idempotency_key or as_text(find(reply, "idempotency_key"))
-        cost = yield from settle(self._session, handle.id, key, status, reply)
+        cost = read_cost(reply)
+        is_recorded = yield from settle(self._session, handle, status, cost)
+        self.has_ended, self.is_settled = True, is_recorded and cost is not None
         if status in ("failed", "canceled") or (status != "completed" and find(reply, "error")):
             raise _failure(handle.id, key, status, find(reply, "error"))
         artifacts = read_artifacts(reply, is_job=handle.is_job)
@@ -125,15 +139,24 @@ class JobPoller:
         )
 
     def _get(self, route: Operation) -> Flow[tuple[dict[str, Any], str | None]]:
-        api, handle, left = self._session.api, self._handle, self._left()
+        api, handle = self._session.api, self._handle
         # A request that hangs must not carry the wait far past its deadline.
-        timeout = None if left is None else min(api.timeout, max(left, 2))
+        timeout = min(api.timeout, max(self._deadline - time.monotonic(), 2))
+        if route in (routes.JOB, routes.RESULT):
+            self._session.poll_allowance.take_ticket()  # counted, but a result does not queue
         if route is not routes.RUN:
-            return api.fetch(Call(route, [handle.id], timeout=timeout), _read, retry=False)
+            return api.fetch(Call(route, [handle.id], timeout=timeout), self._parse, retry=False)
         url = api.locate(handle.status_url or "")
         if url is None:
             raise SumeError(f"The status_url of {handle.id} is not https, so it is not followed.")
-        return api.fetch(Call(route, timeout=timeout), _read, url=url, retry=False)
+        return api.fetch(Call(route, timeout=timeout), self._parse, url=url, retry=False)
+
+    def _parse(self, response: httpx.Response) -> tuple[dict[str, Any], str | None]:
+        self._session.poll_allowance.follow(response.headers)
+        reply = read_json(response.content)
+        if not isinstance(reply, dict):
+            raise ValueError("the reply is not a JSON object")
+        return reply, response.headers.get("x-sume-poll-after")
 
 
 def wait(
@@ -163,28 +186,28 @@ def cancel(session: Session, handle: JobHandle) -> Flow[bool]:
         return False
     if read_status(reply) != "canceled" and find(reply, "canceled") is not True:
         return False
-    key = handle.idempotency_key or as_text(find(reply, "idempotency_key"))
-    yield from settle(session, handle.id, key, "canceled", reply)
+    yield from settle(session, handle, "canceled", read_cost(reply))
     return True
 
 
-def settle(
-    session: Session, job_id: str, key: str | None, status: str, reply: Any
-) -> Flow[int | None]:
-    """Tell the ledger how a job ended, and give its cost in micros."""
-    cost = read_cost(reply)
-    if key:
-        yield from session.try_record(
-            lambda ledger: ledger.settle(key, job_id, status, cost), f"the end of {job_id}"
-        )
-    return cost
+def settle_if_ended(session: Session, handle: JobHandle, reply: Any) -> Flow[None]:
+    """Record the end of a job, if this read of it shows one."""
+    if (status := read_status(reply)) in ENDINGS:
+        yield from settle(session, handle, status, read_cost(reply))
 
 
-def _read(response: httpx.Response) -> tuple[dict[str, Any], str | None]:
-    reply = response.json()
-    if not isinstance(reply, dict):
-        raise ValueError("not an object")
-    return reply, response.headers.get("x-sume-poll-after")
+def settle(session: Session, handle: JobHandle, status: str, cost: int | None) -> Flow[bool]:
+    """Tell the ledger how a job ended and what it cost. Gives whether the ledger was reached."""
+
+    def record(ledger: LedgerStateMachine) -> bool:
+        key = handle.idempotency_key
+        if key is None and (claim := ledger.find_by_job(handle.id)):
+            key = claim.key
+        if key is not None:
+            ledger.settle(key, handle.id, status, cost)
+        return True
+
+    return bool((yield from session.try_record(record, f"the end of {handle.id}")))
 
 
 def _pause(reply: dict[str, Any], header: str | None) -> float:
@@ -201,7 +224,7 @@ def _bounded(pause: float) -> float:
     return min(max(pause, SHORTEST_PAUSE), LONGEST_PAUSE)
 
 
-def _is_passing(error: APIError) -> bool:
+def _is_temporary(error: APIError) -> bool:
     return error.retryable or error.code == "job_not_completed" or (error.status_code or 0) >= 500
 
 

@@ -14,9 +14,21 @@ from .result import Progress, Result
 
 
 class _Bound(JobHandle):
-    def __init__(self, session: Session, handle: JobHandle) -> None:
-        super().__init__(**vars(handle))
-        self._session = session
+    def __init__(
+        self, session: Session | None = None, handle: JobHandle | None = None, **fields: Any
+    ) -> None:
+        # LangGraph restores a receipt from a checkpoint by passing only its fields.
+        super().__init__(**(vars(handle) if handle else fields))
+        self._session_or_none = session
+
+    @property
+    def _session(self) -> Session:
+        if self._session_or_none is None:
+            raise InputError(
+                "This receipt was restored from a checkpoint, which cannot hold a client. "
+                "Use sume.resume(receipt) to get one that can wait and cancel."
+            )
+        return self._session_or_none
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise InputError(
@@ -36,10 +48,11 @@ class Receipt(_Bound):
         on_progress: Callable[[Progress], object] | None = None,
     ) -> Result:
         """
-        Poll until it ends, riding out passing faults.
+        Poll until it ends, and retry after temporary errors.
 
         Raises `JobFailedError` if it failed or was cancelled, and `WaitTimeoutError` after
-        `timeout` seconds, when it goes on and is still billed.
+        `timeout` seconds. The job then goes on and is still billed. With `AsyncSume`,
+        `on_progress` may be async.
         """
         return self._session.runner.run(wait(self._session, self, timeout, on_progress))
 
@@ -58,9 +71,15 @@ class AsyncReceipt(_Bound):
         *,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> Result:
-        """See `Receipt.wait`. `on_progress` may be async."""
+        """
+        Poll until it ends, and retry after temporary errors.
+
+        Raises `JobFailedError` if it failed or was cancelled, and `WaitTimeoutError` after
+        `timeout` seconds. The job then goes on and is still billed. With `AsyncSume`,
+        `on_progress` may be async.
+        """
         return await self._session.async_runner.run(wait(self._session, self, timeout, on_progress))
 
     async def cancel(self) -> bool:
-        """See `Receipt.cancel`."""
+        """Return whether it is cancelled. A run, or a job that has started, goes on."""
         return await self._session.async_runner.run(cancel(self._session, self))

@@ -11,5 +11,6 @@ CANCEL = Operation("POST", "/v1/jobs/{id}/cancel", resendable=True)
 UPLOAD_URL = Operation("POST", "/v1/files/generate-upload-url", resendable=True)
 ESTIMATE = Operation("POST", "/v1/open/estimate", resendable=True)
 BALANCE = Operation("GET", "/v1/open/balance")
+CATALOG = Operation("GET", "/v1/open/catalog")
 #: Stands for the `status_url` of a run, whose path is not known.
 RUN = Operation("GET", "status_url")

@@ -1,4 +1,4 @@
-"""Whether a refusal for lack of money is still true, or only remembered against the key."""
+"""Checks whether a refusal for lack of money is still true, or is only stored under the key."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from ..session import Session
 from ..transport.flow import Flow
 
 
-def is_stale(session: Session, refusal: APIError) -> Flow[bool]:
-    """Only evidence counts. Leaving a key that is still good could buy the call twice."""
+def is_out_of_date(session: Session, refusal: APIError) -> Flow[bool]:
+    """It needs evidence, because moving on from a key that still works could buy the call twice."""
     if isinstance(refusal, SpendLimitError):
         try:
             return datetime.fromisoformat(refusal.details["resets_at"]) <= datetime.now(UTC)

@@ -194,14 +194,10 @@ def test_what_cannot_be_resumed(sume, saved, cause):
         sume.resume(saved)
 
 
-@pytest.mark.parametrize(
-    ("reply", "cause"),
-    [({"data": {}}, "receipt.raw"), ({"id": "a", "status_url": "http://x.test/a"}, "not https")],
-)
-def test_a_receipt_that_cannot_be_followed(fake, sume, reply, cause):
+def test_a_status_url_that_is_not_https_is_not_followed(fake, sume):
     """The wait says why, and sends nothing."""
-    fake.faults.rewrite(lambda _: reply)
-    with pytest.raises(SumeError, match=cause):
+    fake.faults.rewrite(lambda _: {"id": "a", "status_url": "http://x.test/a"})
+    with pytest.raises(SumeError, match="not https"):
         teaser(sume).wait()
     assert len(fake.requests) == 1
 

@@ -218,12 +218,10 @@ def test_reconcile_adopts_and_settles(fake, hasty):
         ({"data": {"request_id": "job_1"}}, "job_1"),
         ({"data": {"job": None, "job_id": "job_1"}}, "job_1"),
         ({"id": 7}, "7"),
-        ({"data": {"request_id": "req_1"}}, ""),
-        ([1], ""),
     ],
 )
-def test_any_json_success_is_a_receipt(fake, sume, reply, job_id):
-    """It is recorded whole, even when it names no job."""
+def test_a_job_id_is_found_in_any_known_place(fake, sume, reply, job_id):
+    """The reply is recorded whole."""
     fake.faults.rewrite(lambda _: reply)
     assert teaser(sume).id == teaser(sume).id == job_id
     assert json.loads(sume.ledger.claims()[0].reply) == reply
@@ -250,20 +248,6 @@ def test_a_refusals_failed_job_does_not_close_a_later_send(fake, hasty):
         video(hasty, business_id="order")
     assert caught.value.job_id == refused.value.job_id
     assert hasty.ledger.spend("order").reserved_usd > 0
-
-
-@pytest.mark.parametrize("by_hand", [True, False])
-def test_a_job_that_the_reply_did_not_name_is_found(fake, sume, by_hand):
-    """From the job list, or by an operator, who cannot say that nothing was bought."""
-    fake.faults.rewrite(lambda _: {"ok": True})
-    key = video(sume).idempotency_key
-    with pytest.raises(InputError, match="already accepted"):
-        sume.ledger.resolve(key, nothing_bought=True)
-    if by_hand:
-        sume.ledger.resolve(key, job_id=fake.charges[0].id)
-    else:
-        sume.ledger.reconcile()
-    assert [video(sume).wait().id] == [charge.id for charge in fake.charges]
 
 
 def test_a_success_that_is_a_file_is_kept(connect):

@@ -1,0 +1,78 @@
+"""Sume's catalog of models. It says which model id prices a slug, or a route with no `model`."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import httpx
+
+from ..errors import APIConnectionError, APIError
+from ..jobs import routes
+from ..runtime.call import Call, Operation, dig
+from ..runtime.encoding import PLACEHOLDER
+from ..session import Session
+from ..transport.failures import as_text, read_json
+from ..transport.flow import Flow
+
+#: How many seconds a client keeps the catalog before it reads it again.
+MAX_AGE = 600
+
+Row: TypeAlias = dict[str, Any]
+
+
+class Catalog:
+    def __init__(self, rows: list[Any]) -> None:
+        #: One row for each model, as Sume gave it.
+        self.rows: list[Row] = [row for row in rows if as_text(dig(row, "id"))]
+        self.expires_at = time.monotonic() + MAX_AGE
+
+    def find(self, model: str) -> Row | None:
+        """Return the row that has this id or, failing that, this slug."""
+        found = (row for field in ("id", "slug") for row in self.rows if row.get(field) == model)
+        return next(found, None)
+
+    def for_route(self, operation: Operation) -> list[Row]:
+        """Return the rows whose `capabilities.routes` name this route."""
+        wanted = _comparable(str(operation))
+        return [row for row in self.rows if wanted in map(_comparable, _routes(row))]
+
+
+#: By the ledger, which a client shares with its `with_options` views.
+_cache: WeakKeyDictionary[object, Catalog] = WeakKeyDictionary()
+
+
+def read_catalog(session: Session) -> Flow[Catalog]:
+    """Give the catalog. If Sume cannot be asked, give an older copy, or raise if there is none."""
+    cached = _cache.get(session.ledger)
+    if cached and time.monotonic() < cached.expires_at:
+        return cached
+    try:
+        # With an older copy at hand, a paid call need not wait for retries.
+        catalog = yield from session.api.fetch(Call(routes.CATALOG), _parse, retry=not cached)
+    except (APIError, APIConnectionError):
+        if cached is None:
+            raise
+        return cached
+    if not catalog.rows:  # not worth keeping: the next call may get a real one
+        return cached or catalog
+    _cache[session.ledger] = catalog
+    return catalog
+
+
+def _parse(response: httpx.Response) -> Catalog:
+    reply = read_json(response.content)
+    if reply is None:
+        raise ValueError("the reply is not JSON")
+    rows = dig(reply, "data", "models")
+    return Catalog(rows if isinstance(rows, list) else [])
+
+
+def _routes(row: Row) -> list[str]:
+    listed = dig(row, "capabilities", "routes")
+    return [route for route in listed if as_text(route)] if isinstance(listed, list) else []
+
+
+def _comparable(route: str) -> list[str]:
+    return PLACEHOLDER.sub("{}", route).lower().rstrip("/").split()

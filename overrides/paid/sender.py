@@ -1,0 +1,160 @@
+"""
+One send under a claim: take the claim, send in time, and report back to the ledger.
+
+Sume is trusted to remember a key for `key_retention` after the first send that may have arrived. A
+later send could be bought again. Time can pass between the ledger's decision and the send, in a
+slow store, a queue or a connection attempt, so the decision is turned into a deadline on the
+monotonic clock. The transport checks that deadline just before it writes the request.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import threading
+import time
+from contextlib import suppress
+
+import httpx
+
+from ..errors import LedgerError
+from ..jobs.handle import JobHandle, from_reply
+from ..ledger import senders
+from ..ledger.records import Claim
+from ..ledger.state_machine import ClaimDecision, ClaimResult, LedgerStateMachine
+from ..runtime.encoding import Encoded
+from ..session import Session
+from ..transport.failures import SendFailure
+from ..transport.flow import Flow
+from ..transport.monitor import SendMonitor
+
+#: The least time that is kept in hand for a request to reach Sume, in seconds.
+MIN_MARGIN = 300.0
+#: How long a cancelled call waits for the ledger, in seconds. The ledger's work goes on.
+WAIT_WHEN_CANCELLED = 1.0
+
+
+def resend_window(key_retention: float, request_timeout: float) -> float:
+    """Return how long after a first send another may start: the retention less a margin."""
+    return key_retention - min(max(request_timeout, MIN_MARGIN), key_retention / 2)
+
+
+class Sender:
+    """Makes the sends of one call, one after another."""
+
+    #: The ledger's record, as last seen.
+    claim: Claim
+
+    def __init__(self, session: Session, request: Encoded) -> None:
+        self._session = session
+        self._encoded = request
+        #: The ledger knows each send by a name of its own.
+        self._name = self._given_up = ""
+        self._lock = threading.Lock()
+        self._deadline = self._began = math.inf
+        #: When this call's first send that may have arrived began, on the monotonic clock.
+        self._first_sent_at = math.inf
+        #: After the last send, one of the sends under the claim may have been bought.
+        self.may_be_bought = False
+        #: The last send was stopped by its deadline.
+        self.was_too_late = False
+
+    def try_claim(self, wanted: Claim, *, hold_micros: int | None) -> Flow[ClaimResult]:
+        """Ask the ledger whether to send. After `SEND`, the caller must send and record."""
+        session, name = self._session, senders.new_sender()
+        self._name, self.claim, asked_at = name, wanted, time.monotonic()
+
+        def claim(ledger: LedgerStateMachine) -> ClaimResult:
+            with self._lock:
+                if self._given_up == name:
+                    raise LedgerError("The call ended before it had claimed its key.")
+                return ledger.claim(
+                    wanted,
+                    name,
+                    hold_micros=hold_micros,
+                    resendable=self._encoded.operation.resendable,
+                    budgets=session.budgets,
+                )
+
+        try:
+            result = yield from session.use_ledger(claim)
+        except GeneratorExit:
+            raise
+        except LedgerError:  # the store may have written the claim, and only its answer was lost
+            session.ledger_access.postpone(lambda ledger: self._leave(ledger, name, True))
+            raise
+        except BaseException:  # cancelled, or Ctrl-C
+            yield from self._leave_quickly(had_no_effect=True)
+            raise
+        self.claim = result.claim
+        if result.decision is ClaimDecision.SEND:
+            self._deadline = self._send_deadline(result, asked_at)
+        return result
+
+    def send(self, attempt: int) -> Flow[httpx.Response | SendFailure]:
+        api, operation = self._session.api, self._encoded.operation
+        monitor = SendMonitor(self._deadline, self._window() if operation.resendable else 0)
+        self._began = time.monotonic()
+        try:
+            request = api.request(self._encoded)
+            request.headers["Idempotency-Key"] = self.claim.sent_key
+            reply = yield from api.attempt(operation, request, attempt, monitor=monitor)
+        except GeneratorExit:
+            raise
+        except BaseException:
+            yield from self._leave_quickly(had_no_effect=not monitor.may_have_sent)
+            raise
+        self.was_too_late = monitor.expired
+        return reply
+
+    def record_receipt(self, body: object) -> Flow[JobHandle]:
+        claim, reply = self.claim, json.dumps(body)
+        handle = from_reply(body, claim.sent_key)
+        yield from self._session.try_record(
+            lambda ledger: ledger.accept(claim, handle.id, reply),
+            f"that {claim.key} bought {handle.id}; keep the receipt",
+        )
+        return handle
+
+    def record_failure(self, *, had_no_effect: bool) -> Flow[None]:
+        name = self._name
+        left = yield from self._session.try_record(
+            lambda ledger: self._leave(ledger, name, had_no_effect),
+            f"the outcome of {self.claim.key}",
+        )
+        if left is None and had_no_effect:
+            self._session.ledger_access.postpone(lambda ledger: self._leave(ledger, name, True))
+        if not had_no_effect:
+            self._first_sent_at = min(self._first_sent_at, self._began)
+        self.claim = left or self.claim
+        self.may_be_bought = not had_no_effect or self._has_other_sends(self.claim)
+
+    def _leave_quickly(self, *, had_no_effect: bool) -> Flow[None]:
+        name = self._name
+        with suppress(LedgerError):  # the cancellation is what the caller must see
+            yield from self._session.ledger_access.use(
+                lambda ledger: self._leave(ledger, name, had_no_effect),
+                must_run=True,
+                wait=WAIT_WHEN_CANCELLED,
+            )
+
+    def _leave(self, ledger: LedgerStateMachine, name: str, had_no_effect: bool) -> Claim:
+        with self._lock:  # a claim that was given up may still be running on its thread
+            self._given_up = name
+            return ledger.leave(self.claim, name, had_no_effect=had_no_effect)
+
+    def _has_other_sends(self, claim: Claim) -> bool:
+        return claim.unknown_since is not None or bool(claim.senders.keys() - {self._name})
+
+    def _window(self) -> float:
+        timeout = self._session.api.total_timeout(self._encoded.timeout)
+        return resend_window(self._session.ledger.key_retention, timeout)
+
+    def _send_deadline(self, result: ClaimResult, asked_at: float) -> float:
+        if not self._has_other_sends(result.claim):
+            # A first send is late only if another worker could have sent the key long before it,
+            # and other workers wait for a live sender first.
+            return asked_at + max(self._window(), senders.PATIENCE)
+        # The store read its clock after `asked_at`, so this errs on the early side.
+        age = max(result.now - (result.claim.open_since or result.now), 0)
+        return min(asked_at - age, self._first_sent_at) + self._window()

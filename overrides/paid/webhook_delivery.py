@@ -1,0 +1,81 @@
+"""Connects a verified webhook event to the ledger."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import APIConnectionError, APIError, NotFoundError
+from ..jobs import routes
+from ..jobs.handle import from_claim
+from ..jobs.polling import settle_if_ended
+from ..jobs.webhooks import WebhookEvent
+from ..ledger.records import Claim
+from ..public import public
+from ..runtime.call import Call, dig
+from ..session import Session
+from ..transport.failures import as_text, read_json
+from ..transport.flow import Flow
+from .recovery import adopt, is_claims_job
+
+#: Sume is waiting for our answer, so the job is read once, with this timeout in seconds at most.
+READ_TIMEOUT = 5.0
+
+
+@public()
+@dataclass(frozen=True)
+class WebhookDelivery:
+    """What `handle_webhook` made of one delivery."""
+
+    #: The verified event.
+    event: WebhookEvent
+    #: The claim that bought the job, as it is now. `None` if the ledger does not know the job.
+    claim: Claim | None
+
+
+def apply_event(session: Session, event: WebhookEvent) -> Flow[WebhookDelivery]:
+    """
+    The event only says which job to read. What is recorded comes from that read, so repeated and
+    reordered events all lead to the same record.
+    """
+    job_id = event.job_id
+    if not job_id:
+        return WebhookDelivery(event, None)
+    claim = yield from session.use_ledger(lambda ledger: ledger.find_by_job(job_id))
+    if claim and claim.is_settled:
+        return WebhookDelivery(event, claim)
+
+    try:
+        reply = yield from _read_job(session, job_id)
+    except (APIError, APIConnectionError) as error:
+        if claim is None and not isinstance(error, NotFoundError):
+            # Without the job's key we cannot tell whether it is ours, if any claim lacks a job.
+            if (
+                yield from session.use_ledger(
+                    lambda ledger: any(c.state == "open" for c in ledger.claims())
+                )
+            ):
+                raise
+            claim = yield from session.use_ledger(lambda ledger: ledger.find_by_job(job_id))
+        return WebhookDelivery(event, claim)
+
+    claim = claim or (yield from _claim_by_key(session, dig(reply, "data", "job")))
+    if claim is None or claim.job_id != job_id:
+        return WebhookDelivery(event, None)
+    key = claim.key
+    yield from settle_if_ended(session, from_claim(claim), reply)
+    return WebhookDelivery(event, (yield from session.use_ledger(lambda ledger: ledger.find(key))))
+
+
+def _read_job(session: Session, job_id: str) -> Flow[Any]:
+    call = Call(routes.JOB, [job_id], timeout=min(session.api.timeout, READ_TIMEOUT))
+    session.poll_allowance.take_ticket()
+    return session.api.fetch(call, lambda response: read_json(response.content), retry=False)
+
+
+def _claim_by_key(session: Session, job: Any) -> Flow[Claim | None]:
+    """The submit's reply was lost, or has not been recorded yet."""
+    if (key := as_text(dig(job, "idempotency_key"))) is None:
+        return None
+    claim = yield from session.use_ledger(lambda ledger: ledger.find(key))
+    if claim and not claim.job_id and claim.sent_key == key and is_claims_job(claim, job):
+        return (yield from adopt(session, claim, {"job": job}))
+    return claim
