@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 
@@ -46,12 +47,16 @@ class Ours:
         sume_model = getattr(langgraph, "sume_model", lambda model: model)
         return sume_model(model) if self._wraps_model else model
 
-    def node(self, others, *, plain=False, **options):
-        tools = [*sume_tools(self._client, **self._options), *others]
-        return (ToolNode if plain else SumeToolNode)(tools, **options)
+    @cached_property
+    def tools(self):
+        return sume_tools(self._client, **self._options)
 
+    def node(self, others, *, plain=False, **options):
+        return (ToolNode if plain else SumeToolNode)([*self.tools, *others], **options)
+
+    @cached_property
     def agent_parts(self):
-        """Return the tools and the middleware for `create_agent`."""
+        """The tools and the middleware for `create_agent`."""
         return [], [SumeMiddleware(self._client, **self._options)]
 
 
@@ -65,18 +70,17 @@ class NoKey:
         headers = {"Authorization": f"Bearer {stage.setup.api_key}"}
         self._http = httpx.Client(base_url=stage.setup.base_url, headers=headers, trust_env=False)
         stage.on_exit(self._http.close)
-        self._tools = [
-            StructuredTool.from_function(f, description="Buy.") for f in self.functions()
-        ]
+        self.tools = [StructuredTool.from_function(f, description="Buy.") for f in self.functions()]
 
     def wrap(self, model):
         return model
 
     def node(self, others, *, plain=True, **options):
-        return ToolNode([*self._tools, *others], **options)
+        return ToolNode([*self.tools, *others], **options)
 
+    @property
     def agent_parts(self):
-        return self._tools, []
+        return self.tools, []
 
     def functions(self):
         def sume_agent_completion(

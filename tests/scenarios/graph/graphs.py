@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import NotRequired
 
 from langchain.agents import AgentState, create_agent
@@ -39,6 +41,8 @@ class Extras:
     ours_first: bool = True
     #: Whether a hand-built graph uses LangGraph's `ToolNode` and not `SumeToolNode`.
     plain_node: bool = False
+    #: Whether a hand-built graph calls the model's `stream` and joins the chunks.
+    joins_chunks: bool = False
 
 
 class CampaignAgentState(AgentState):
@@ -52,7 +56,7 @@ class CampaignState(SumeState):
 
 
 def agent(stage, saver, extras):
-    tools, ours = stage.contender.agent_parts()
+    tools, ours = stage.contender.agent_parts
     retries = extras.retry and ToolRetryMiddleware(initial_delay=0, on_failure="error")
     prompt = extras.prompt and dynamic_prompt(lambda request: extras.prompt(request.state))
     others = [m for m in (extras.middleware, retries, extras.before_model, prompt) if m]
@@ -103,15 +107,20 @@ def _model_node(stage, extras):
         system = [SystemMessage(extras.prompt(state))] if extras.prompt else []
         return [*system, *state["messages"]]
 
+    bound = stage.model.bind_tools([*stage.contender.tools, *extras.tools])
     if extras.prompt and extras.ours_first:
-        model, read = stage.contender.wrap(RunnableLambda(messages) | stage.model), dict
+        model, read = stage.contender.wrap(RunnableLambda(messages) | bound), dict
     else:
-        model, read = stage.contender.wrap(stage.model), messages
+        model, read = stage.contender.wrap(bound), messages
 
     def think(state):
+        if extras.joins_chunks:
+            return {"messages": [reduce(add, model.stream(read(state)))]}
         return {"messages": [model.invoke(read(state))]}
 
     async def async_think(state):
+        if extras.joins_chunks:
+            return {"messages": [reduce(add, [c async for c in model.astream(read(state))])]}
         return {"messages": [await model.ainvoke(read(state))]}
 
     return async_think if stage.setup.is_async else think

@@ -1,6 +1,7 @@
 """Plays a scenario. The tests play each with this client, and a benchmark with its rivals too."""
 
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -59,15 +60,22 @@ class Outcome(NamedTuple):
     wrong_results: list
 
 
-def play(scenario, contender, folder, *, way="node", is_async=False, ledger=None, **setup):
-    """Play a scenario against a new fake. `setup` holds more fields of `Setup`."""
-    fake, error, wrong_results = FakeSume(), None, None
+@contextmanager
+def staged(folder, contender="This client", *, way="node", is_async=False, ledger=None, **setup):
+    """Yield a `Stage` and the new fake that it buys from. `setup` holds more fields of `Setup`."""
+    fake = FakeSume()
     ledger = ledger or f"sqlite:///{folder}/ledger.db"
     with fake.serve() as url:
         where = (url, fake.api_key, str(folder), ledger)
-        with Stage(Setup(contender, way, is_async, *where, **scenario.setup, **setup)) as stage:
-            try:
-                wrong_results = scenario.act(stage, fake)
-            except Exception as raised:
-                error = raised
+        with Stage(Setup(contender, way, is_async, *where, **setup)) as stage:
+            yield stage, fake
+
+
+def play(scenario, contender, folder, **setup):
+    error = wrong_results = None
+    with staged(folder, contender, **scenario.setup, **setup) as (stage, fake):
+        try:
+            wrong_results = scenario.act(stage, fake)
+        except Exception as raised:
+            error = raised
     return Outcome(fake.charges, error, stage.told, wrong_results or [])

@@ -59,6 +59,13 @@ scenario("R1d", 1, released=2, title="The same, with a system prompt added after
 )
 
 
+@scenario("R1e", 1, released=2)
+def _(stage, fake):
+    """The same, when only the first run was given a `sume_request_id`."""
+    stage.run(request(ASK), thread(sume_request_id="request-1"))
+    return check(stage, fake, stage.replay("model"))
+
+
 def ask_with_a_slow_checkpointer(stage, go, durability):
     stage.slow_down_checkpoints(0.25)
     go.wait(60)

@@ -96,6 +96,15 @@ class Stage(ExitStack):
         self.told += [m.text for m in state["messages"] if isinstance(m, ToolMessage)]
         return state
 
+    def stream(self, update, config=None, **options):
+        """Run the graph, and return the list of what it streamed."""
+
+        async def collect():
+            return [item async for item in self.graph.astream(*arguments, **options)]
+
+        arguments = (update, config or thread())
+        return self._done(collect()) if self._loop else [*self.graph.stream(*arguments, **options)]
+
     def ask(self, text, thread_id="order-1"):
         return self.run(request(text), thread(thread_id))
 
