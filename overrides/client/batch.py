@@ -1,34 +1,40 @@
 """
-Many purchases, inside the workspace's limits.
+Buys many entries, without going over the workspace's job limits.
 
-A batch keeps nothing of its own. Started again, it makes the same calls, and the ledger answers
-those that were bought.
+A batch stores nothing of its own. When it is started again it makes the same calls, and the ledger
+answers those that were already bought.
 """
 
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import InputError, RateLimitError, SpendCapError, SumeError
 from ..jobs.handle import JobHandle
 from ..jobs.polling import SHORTEST_PAUSE, USUAL_PAUSE, JobPoller
 from ..jobs.result import Result
-from ..paid.prepare import Intent, prepare
 from ..paid.submit import buy
 from ..public import public
 from ..runtime.call import dig
 from ..session import Session
 from ..transport.flow import Flow, Sleep, gather
 from ..transport.settings import read_seconds
-from .paid_method import PaidMethod
-from .progress import Bar
+from .batch_entries import (
+    PARALLEL,
+    Attempt,
+    Entry,
+    EntryReader,
+    find_attempts,
+    list_entries,
+    merge_arguments,
+    read_retry_failed,
+)
+from .progress import ProgressBar
 
-#: How many run at once where Sume's receipts name no limit.
-USUAL_WINDOW = 10
-#: How many are submitted side by side.
-WAVE = 16
+#: How many jobs run at the same time if Sume's receipts state no limit.
+DEFAULT_MAX_RUNNING = 10
 
 
 @public()
@@ -36,10 +42,17 @@ WAVE = 16
 class BatchItem:
     """How one entry ended: with a `result` or with an `error`."""
 
-    #: Its place among the entries.
+    #: The entry's position in the list, from 0.
     index: int
     result: Result | None = None
     error: SumeError | None = None
+    #: The entry as you gave it, without the shared arguments.
+    entry: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    #: An earlier run bought it, so this run was not charged for it.
+    already_paid: bool = field(default=False, compare=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"entry": {}, **state})  # an older pickle has no entry
 
 
 class Batch:
@@ -51,83 +64,106 @@ class Batch:
         shared: Mapping[str, Any],
         wait_timeout: float | None,
         progress: bool | None,
+        retry_failed: bool = False,
     ) -> None:
-        paid_method = PaidMethod(method)
-        if paid_method.session is not session:
-            raise InputError("The method is another client's. Call batch on that client.")
-        self._session = session
-        self._intents = _intents(paid_method, entries, shared)
+        reader = EntryReader(session, method)
+        self._session = reader.session
+        self._given = list_entries(entries)
+        self._entries = _read_entries(reader, self._given, shared)
+        self._retry_failed = read_retry_failed(retry_failed)
         self._timeout = None if wait_timeout is None else read_seconds(wait_timeout, "wait_timeout")
-        self._bar = Bar(len(self._intents), progress)
-        self._waiting = deque(range(len(self._intents)))
+        self._bar = ProgressBar(len(self._entries), progress)
+        self._is_started = False
+        self._waiting: deque[tuple[int, Attempt]] = deque()
         self._running: dict[int, JobPoller] = {}
+        self._already_paid: set[int] = set()
         self._done = self._failed = 0
-        self._window = 1  # until a receipt has told the limits
-        self._full_since: float | None = None
+        self._max_running = 1  # until a receipt states the limits
+        self._refused_since: float | None = None
         self._submit_at = 0.0
 
     def more(self) -> Flow[list[BatchItem] | None]:
         self._bar.draw(self._done, self._failed, len(self._running))
-        if not self._waiting and not self._running:
+        if self._done == len(self._entries):
             return None
-        moments = [watch.due for watch in self._running.values()]
-        if self._room():
-            moments.append(self._submit_at)
-        yield Sleep(max(min(moments) - time.monotonic(), 0))
-        items = (yield from self._submit_wave()) + (yield from self._poll_due())
+        items = yield from (self._advance() if self._is_started else self._start())
         self._done += len(items)
         self._failed += sum(item.error is not None for item in items)
         if items:
             self._bar.clear()
         return items
 
-    def _room(self) -> int:
-        return max(min(self._window - len(self._running), len(self._waiting), WAVE), 0)
+    def _start(self) -> Flow[list[BatchItem]]:
+        """Choose all retries now. A job that fails during the run waits for the next run."""
+        found = yield from find_attempts(
+            self._session, self._entries, retry_failed=self._retry_failed
+        )
+        self._is_started = True
+        failed = []
+        for index, attempt in enumerate(found):
+            if isinstance(attempt, SumeError):
+                failed.append(self._item(index, error=attempt))
+            else:
+                self._waiting.append((index, attempt))
+        return failed
 
-    def _submit_wave(self) -> Flow[list[BatchItem]]:
+    def _advance(self) -> Flow[list[BatchItem]]:
+        moments = [poller.due for poller in self._running.values()]
+        if self._free_slots():
+            moments.append(self._submit_at)
+        yield Sleep(max(min(moments) - time.monotonic(), 0))
+        return (yield from self._submit_next()) + (yield from self._poll_due())
+
+    def _free_slots(self) -> int:
+        return max(min(self._max_running - len(self._running), len(self._waiting), PARALLEL), 0)
+
+    def _submit_next(self) -> Flow[list[BatchItem]]:
         if time.monotonic() < self._submit_at:
             return []
-        wave = [self._waiting.popleft() for _ in range(self._room())]
-        outcomes = yield from gather([self._submit(index) for index in wave])
-        failed, put_back, handles = [], [], []
-        for index, outcome in zip(wave, outcomes, strict=True):
+        group = [self._waiting.popleft() for _ in range(self._free_slots())]
+        outcomes = yield from gather([self._submit(attempt) for _, attempt in group])
+        failed, postponed, handles = [], [], []
+        for (index, attempt), outcome in zip(group, outcomes, strict=True):
             if isinstance(outcome, JobHandle):
                 handles.append(outcome)
                 self._running[index] = JobPoller(self._session, outcome, self._timeout)
-                self._full_since = None
-            elif self._waits_out(outcome):
-                put_back.append(index)
+                self._refused_since = None
+                # A hit alone is not enough: this run may have resent after losing a reply.
+                if attempt.claim and outcome.idempotency_hit:
+                    self._already_paid.add(index)
+            elif self._postpone(outcome):
+                postponed.append((index, attempt))
             else:
-                failed.append(BatchItem(index, error=outcome))
-        self._waiting.extendleft(reversed(put_back))
-        if put_back:
-            self._window = len(self._running) + 1
+                failed.append(self._item(index, error=outcome))
+        self._waiting.extendleft(reversed(postponed))
+        if postponed:
+            self._max_running = len(self._running) + 1
         elif handles:
-            self._window = min(_window(handle, len(self._running)) for handle in handles)
+            self._max_running = min(_max_running(each, len(self._running)) for each in handles)
         return failed
 
-    def _submit(self, index: int) -> Flow[JobHandle | SumeError]:
+    def _submit(self, attempt: Attempt) -> Flow[JobHandle | SumeError]:
         try:
-            return (yield from buy(self._session, self._intents[index], wait_for_room=False))
+            return (yield from buy(self._session, attempt.intent, wait_for_room=False))
         except SumeError as error:
             return error
 
-    def _waits_out(self, error: SumeError) -> bool:
-        """If Sume had no room, and `wait_timeout` has, put off the next wave."""
+    def _postpone(self, error: SumeError) -> bool:
+        """Delay the next submits after a 429, unless that would pass `wait_timeout`."""
         refusal = error if isinstance(error, RateLimitError) else error.__cause__
         if not isinstance(refusal, RateLimitError) or not refusal.retryable:
             return False
         now = time.monotonic()
-        self._full_since = self._full_since or now
+        self._refused_since = self._refused_since or now
         pause = USUAL_PAUSE if refusal.retry_after is None else refusal.retry_after
-        if self._timeout is not None and now + pause - self._full_since > self._timeout:
+        if self._timeout is not None and now + pause - self._refused_since > self._timeout:
             return False
         self._submit_at = now + max(pause, SHORTEST_PAUSE)
         return True
 
     def _poll_due(self) -> Flow[list[BatchItem]]:
         now = time.monotonic()
-        due = [index for index, watch in self._running.items() if watch.due <= now]
+        due = [index for index, poller in self._running.items() if poller.due <= now]
         items = [item for item in (yield from gather([self._poll(index) for index in due])) if item]
         for item in items:
             del self._running[item.index]
@@ -137,52 +173,35 @@ class Batch:
         try:
             result = yield from self._running[index].poll()
         except SumeError as error:
-            return BatchItem(index, error=error)
-        return BatchItem(index, result=result) if result else None
+            return self._item(index, error=error)
+        return self._item(index, result=result) if result else None
+
+    def _item(
+        self, index: int, *, result: Result | None = None, error: SumeError | None = None
+    ) -> BatchItem:
+        return BatchItem(index, result, error, self._given[index], index in self._already_paid)
 
 
-def _intents(
-    method: PaidMethod, entries: Iterable[Mapping[str, Any]], shared: Mapping[str, Any]
-) -> list[Intent]:
-    """Check every entry before any is bought, and number the identical ones."""
-    intents: dict[str, Intent] = {}
-    repeats: Counter[str] = Counter()
-    for index, entry in enumerate(entries):
+def _read_entries(reader: EntryReader, given: list[Any], shared: Mapping[str, Any]) -> list[Entry]:
+    """Build every request first, so that an entry that cannot be sent stops the whole batch."""
+    entries = []
+    for index, entry in enumerate(given):
         try:
-            if not isinstance(entry, Mapping):
-                raise InputError("It must be a dict of the method's arguments.")
-            call, terms = method.build({**shared, **entry})
-            intent = first = prepare(method.session, call, terms)
-            while intent.key in intents:
-                repeats[first.key] += 1
-                take = _later_take(first.claim.take, repeats[first.key])
-                intent = prepare(method.session, call, terms._replace(take=take))
+            entries.append(reader.read(merge_arguments(shared, entry)))
         except (InputError, SpendCapError) as error:
             raise type(error)(f"Nothing was bought, because of entry {index}: {error}") from None
-        intents[intent.key] = intent
-    return list(intents.values())
+    return entries
 
 
-def _later_take(take: str, repeat: int) -> str:
-    if take == "0":
-        return str(repeat)
-    if take.isdigit():
-        raise InputError(
-            f"Identical entries are takes 0, 1, 2 and so on, so take={take} may be one of theirs. "
-            "To buy them all again, pass a label such as take='b'."
-        )
-    return f"{take}.{repeat}"
-
-
-def _window(handle: JobHandle, running: int) -> int:
-    """How many of the batch's jobs the workspace has room for, going by one receipt."""
+def _max_running(handle: JobHandle, running: int) -> int:
+    """Return how many of the batch's jobs the workspace has room for, according to one receipt."""
     limits = dig(handle.raw, "data", "generation_limits")
     sizes = [dig(limits, "concurrency_limit"), dig(limits, "queued_jobs_limit")]
     if not all(type(size) is int for size in sizes):
-        return USUAL_WINDOW
-    window: int = sum(sizes)
+        return DEFAULT_MAX_RUNNING
+    most: int = sum(sizes)
     left = dig(limits, "queue_capacity_remaining")
-    # Other programs share the queue. A repeat's count of what is left is out of date.
+    # Other programs share the queue. In a repeated receipt, the room that is left is out of date.
     if type(left) is int and not handle.idempotency_hit:
-        window = min(window, running + left)
-    return max(window, 1)
+        most = min(most, running + left)
+    return max(most, 1)

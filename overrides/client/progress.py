@@ -1,4 +1,4 @@
-"""A batch's progress, on a terminal."""
+"""Shows the progress of a batch on a terminal."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 WIDTH = 24
 
 
-class Bar:
+class ProgressBar:
     def __init__(self, total: int, shown: bool | None) -> None:
         self._total = total
         self._shown = bool(sys.stderr and sys.stderr.isatty()) if shown is None else shown
@@ -20,7 +20,7 @@ class Bar:
         )
 
     def clear(self) -> None:
-        """Make way for what the caller prints."""
+        """Erase the bar, so that the caller can print on a clean line."""
         self._write("")
 
     def _write(self, line: str) -> None:
