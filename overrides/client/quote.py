@@ -18,7 +18,7 @@ from ..paid.sender import resend_window
 from ..public import public
 from ..runtime.call import CAP_FIELD
 from ..session import Session
-from ..transport.flow import Flow
+from ..transport.flow import Flow, block
 from .batch_entries import (
     Attempt,
     Entry,
@@ -95,7 +95,7 @@ class _Draft:
 def quote(
     session: Session, method: Callable[..., Any], arguments: Mapping[str, Any]
 ) -> Flow[Quote]:
-    quoter = _Quoter(session, method)
+    quoter = yield from block(lambda: _Quoter(session, method))
     draft = _Draft(0, arguments)
     if entry := quoter.read(draft, {}):
         attempt = yield from find_attempt(quoter.session, entry.intent)
@@ -110,7 +110,8 @@ def quote_batch(
     shared: Mapping[str, Any],
     retry_failed: bool,
 ) -> Flow[BatchQuote]:
-    quoter, retry_failed = _Quoter(session, method), read_retry_failed(retry_failed)
+    read_retry_failed(retry_failed)
+    quoter = yield from block(lambda: _Quoter(session, method))
     drafts = [_Draft(index, given) for index, given in enumerate(list_entries(entries))]
     readable = [(draft, entry) for draft in drafts if (entry := quoter.read(draft, shared))]
     found = yield from find_attempts(
@@ -134,8 +135,10 @@ def quote_batch(
 
 
 class _Quoter:
+    """Making the first one imports pydantic and reads the schemas, so it can block."""
+
     def __init__(self, session: Session, method: Callable[..., Any]) -> None:
-        from .check_values import ValueChecker  # it imports pydantic, which is slow
+        from .check_values import ValueChecker
 
         self._reader = EntryReader(session, method)
         self._checker = ValueChecker(self._reader.method.name)
@@ -225,4 +228,7 @@ def _price_problem(intent: Intent, price: Price, others: Mapping[str, str]) -> d
         }
     if "model" in others:  # which is why there is no price
         return {}
-    return {"": f"There is no price to check against the cap. {price.reason}"}
+    return {
+        "": f"There is no price to check against the cap. {price.reason} allow_unpriced=True buys "
+        "it at any price."
+    }

@@ -60,7 +60,7 @@ def test_a_full_queue_is_waited_out(fake, sume):
 
 
 def test_a_queue_that_stays_full_ends_the_wait(fake, sume):
-    """Each entry is given the refusal."""
+    """Each entry ends with the QueueFullError."""
     fake.faults.error("queue_full", rate=1)
     errors = [type(item.error) for item in images(sume, "abc", wait_timeout=0.1)]
     assert errors == [QueueFullError] * 3
@@ -80,7 +80,7 @@ def test_identical_entries_are_successive_takes(fake, sume):
 
 
 def test_no_two_entries_share_a_take(fake, sume):
-    """A number that is taken is passed over, and one that could mean either is refused."""
+    """A take that another entry uses is skipped, and an ambiguous one is refused."""
     with pytest.raises(InputError, match="take='b'"):
         images(sume, "aa", take=1)
     entries = [{"instruction": "A", "take": take} for take in (1, 0, 0)]
@@ -88,7 +88,7 @@ def test_no_two_entries_share_a_take(fake, sume):
     assert len(fake.charges) == 3
 
 
-def test_each_entry_ends_for_itself(fake, connect):
+def test_an_error_affects_only_its_own_entry(fake, connect):
     """A failed job or a refusal is that entry's error, and the rest go on."""
     sume = connect(budget_usd=0.04)
     fake.fail_next_job()
@@ -101,7 +101,7 @@ def test_each_entry_ends_for_itself(fake, connect):
 
 
 def test_a_slow_job_does_not_hold_back_the_rest(fake, sume):
-    """Items come as they end."""
+    """Items are yielded in the order in which their jobs end."""
     fake.hold()
     fake.faults.call(lambda _: None).call(lambda _: fake.release(fake.charges[1].id))
     items = images(sume, "ab")
@@ -111,7 +111,7 @@ def test_a_slow_job_does_not_hold_back_the_rest(fake, sume):
 
 
 def test_runs_can_be_batched(fake, sume):
-    """Their receipts name no limits."""
+    """A batch works although a run's receipt states no job limits."""
     entries = [{"instruction": "A"}] * 3
     items = sume.batch(sume.agent.completions.create, entries, generation_spend_cap_usd=1)
     assert {item.result.id for item in items} == {charge.id for charge in fake.charges}
@@ -139,7 +139,7 @@ def test_only_the_clients_own_paid_methods_are_batched(sume, connect):
 
 
 def test_the_bar_shows_only_on_a_terminal(sume, capsys, monkeypatch):
-    """A log file is spared it."""
+    """Nothing is written when stderr is a file."""
     list(images(sume, "ab"))
     assert capsys.readouterr().err == ""
     screen, terminal = pty.openpty()
