@@ -1,4 +1,4 @@
-"""`sume-client doctor`: is everything in place for a paid call? It buys and creates nothing."""
+"""`sume-client doctor`: checks the set-up for paid calls. It buys nothing and leaves no trace."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from sume_client import _snapshot
 
 from ..errors import AuthenticationError, SumeError
+from ..ledger.layout import VERSION
 from ..runtime.call import dig
 from ..transport.settings import read_api_key
 from . import target
@@ -24,7 +25,7 @@ _NO_LEDGER = {"ledger": "memory://", "namespace": None, "max_retries": 1}
 
 class _Check(NamedTuple):
     look: Callable[[Namespace], Finding]
-    #: The checks that must be `ok`, or this one would only repeat their news.
+    #: The checks that must be `ok`, or this one is skipped.
     needs: tuple[str, ...] = ()
 
 
@@ -70,7 +71,7 @@ def _api_key(arguments: Namespace) -> Finding:
 
 
 def _access(arguments: Namespace) -> Finding:
-    with target.connect(arguments, target.api_key("it is to be tried"), **_NO_LEDGER) as sume:
+    with target.connect(arguments, target.api_key("this check sends it"), **_NO_LEDGER) as sume:
         jobs = dig(target.list_one_job(sume), "data", "jobs")
     if not isinstance(jobs, list):
         return "failed", "GET /v1/jobs gave no list of jobs. Check the base URL and any proxy."
@@ -79,13 +80,18 @@ def _access(arguments: Namespace) -> Finding:
 
 def _ledger(arguments: Namespace) -> Finding:
     with closing(target.store(arguments)) as store:
-        if path := target.missing_ledger(store):
+        if path := target.missing_file(store):
             return "warning", (
                 f"There is no ledger at {path}. The first paid call creates it. If calls have "
                 "been made, check --ledger or SUME_LEDGER_URL."
             )
-        store.get("doctor")
-    return "ok", f"{store.label} can be opened."
+        version, location = store.stored_version(), store.check_writing()
+    detail = f"Wrote a record to {location} in {store.label}, and read it back."
+    if version is None:
+        detail += " There is no ledger there yet. The first paid call creates it."
+    elif version < VERSION:
+        detail += f" The first paid call upgrades the ledger to format {VERSION}."
+    return "ok", detail
 
 
 def _durability(arguments: Namespace) -> Finding:
@@ -97,20 +103,25 @@ def _durability(arguments: Namespace) -> Finding:
 
 
 def _open_claims(arguments: Namespace) -> Finding:
-    with target.connect(arguments, target.records_key(arguments)) as sume:
-        claims = sume.ledger.claims()
-    if still_open := sum(claim.state == "open" for claim in claims):
+    key = target.records_key(arguments)
+    with target.connect(arguments, key) as sume, target.leaving_ledger_as_it_is(sume):
+        sume._session.ledger.store.catch_up(thorough=True)
+        still_open, total = sume._session.ledger.count_claims()
+    if still_open:
         return "warning", (
-            f"{still_open:,} of {count(len(claims), 'claim')}. Run `sume-client ledger reconcile`, "
+            f"{still_open:,} of {count(total, 'claim')}. Run `sume-client ledger reconcile`, "
             "then `sume-client ledger list --state open`."
         )
-    return "ok", f"None of {count(len(claims), 'claim')}."
+    return "ok", f"None of {count(total, 'claim')}."
 
 
 def _document(arguments: Namespace) -> Finding:
     name = f"{_snapshot.TITLE} {_snapshot.VERSION}, SHA-256 {_snapshot.SHA256[:12]}"
     if _snapshot.RECONSTRUCTION:
-        return "warning", f"{name}. It is not Sume's own: `nox -s regenerate` fetches that."
+        return (
+            "warning",
+            f"{name}. It is not Sume's own document. `nox -s regenerate` fetches that.",
+        )
     return "ok", f"{name}, from {_snapshot.SOURCE}."
 
 

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..errors import InputError, NotFoundError
+from ..jobs.handle import from_claim
 from ..ledger.records import Claim, Spend
-from ..paid.recovery import how_to_resolve, recorded
+from ..paid import ledger_operations as operations
+from ..paid import recovery
+from ..paid.send_errors import how_to_resolve
 from . import target
-from .output import Report, count, table, timestamp
+from .output import Report, Spool, count, long_table, show_csv, show_json_lines, table, timestamp
 
 if TYPE_CHECKING:
     from sume_client import Sume
@@ -32,43 +37,63 @@ _SPEND_COLUMNS = {
     "TOTAL": "total_usd",
     "REMAINING": "remaining_usd",
 }
+_CSV_COLUMNS = (
+    *("created_at", "settled_at", "state", "business_id", "model", "tags", "cost_usd"),
+    *("reserved_usd", "job_id", "job_status", "route", "take", "key", "sent_key", "open_since"),
+    "status_url",
+)
 _RECONCILED = {
-    "adopted": "The claim was open, and its job is in the list.",
+    "adopted": "The claim was open, and its job was found in Sume's job list.",
     "settled": "The job has ended, and its cost is recorded.",
     "unsettled": "The job is still running, or its cost could not be read.",
-    "open": "The claim is too young, or no listed job is known to be its own.",
+    "open": "The claim is too recent, or no job in the list is known to belong to it.",
+    "unreachable": "Sume could not be asked about these, so they are unchanged. Try again.",
 }
 
 
-def list_claims(arguments: Namespace) -> Report:
-    with _open(arguments) as sume:
-        found = sume.ledger.claims(state=arguments.state, business_id=arguments.business_id)
-        nothing = _nothing("No claims match", arguments, sume)
-    claims = [_claim(claim) for claim in found]
-    return Report({"claims": claims}, _table(_CLAIM_COLUMNS, claims) or [nothing])
+def list_claims(arguments: Namespace) -> Report | int:
+    if arguments.json and arguments.format:
+        raise InputError("Choose either --json or --format.")
+    tags = dict(arguments.tag or ())
+    if len(tags) < len(set(arguments.tag or ())):
+        raise InputError("A claim has one value for each tag, so name each --tag once.")
+    filters = {
+        name: getattr(arguments, name) for name in ("state", "business_id", "since", "until")
+    }
+    with _open(arguments, "read") as sume:
+        found = sume.ledger.iter_claims(tags=tags, **filters)
+        if arguments.format == "csv":
+            show_csv(_CSV_COLUMNS, map(_claim_in_full, found))
+        elif arguments.format == "jsonl":
+            show_json_lines(map(_claim_in_full, found))
+        else:
+            claims = Spool(map(_claim, found))
+            lines = _table(_CLAIM_COLUMNS, claims)
+            nothing = _not_found("No claims match", arguments, sume)
+            return Report({"claims": claims}, lines if claims else [nothing])
+    return 0
 
 
 def show(arguments: Namespace) -> Report:
     key = _key(arguments)
-    with _open(arguments) as sume:
+    with _open(arguments, "read") as sume:
         claim = sume.ledger.find(key)
         if claim is None:
-            raise InputError(_nothing(f"No claim has the key or job id {key!r}", arguments, sume))
-    fields = _claim(claim)
-    lines = table(fields.items())
+            raise InputError(_not_found(f"No claim has the key or job id {key!r}", arguments, sume))
+    lines = table({**_claim_in_full(claim), "tags": claim.tags or None}.items())
     if claim.state == "open":
         lines += [
             "",
             f"It may have been bought. Check Sume's dashboard, then {how_to_resolve(claim)}",
         ]
-    return Report({"claim": fields}, lines)
+    return Report({"claim": _claim(claim)}, lines)
 
 
 def resolve(arguments: Namespace) -> Report:
     key, job_id, status_url = _key(arguments), arguments.job, arguments.status_url
     if job_id is None and status_url is not None:
         raise InputError("--status-url goes with --job, and not with --nothing-bought.")
-    with _open(arguments, sends=job_id is not None and status_url is None) as sume:
+    with _open(arguments, "change", sends=job_id is not None and status_url is None) as sume:
         try:
             claim = sume.ledger.resolve(
                 key, job_id=job_id, status_url=status_url, nothing_bought=arguments.nothing_bought
@@ -86,75 +111,92 @@ def resolve(arguments: Namespace) -> Report:
 
 
 def spend(arguments: Namespace) -> Report:
-    name = arguments.business_id
-    with _open(arguments) as sume:
-        found = sume.ledger.spends() if name is None else [sume.ledger.spend(name)]
+    name, spends, has_any = arguments.business_id, Spool(), False
+    with _open(arguments, "read") as sume:
+        every = sume._session.runner.iterate(operations.spends(sume._session))
+        for found in every if name is None else [sume.ledger.spend(name)]:
+            spends.extend([_spend(found)])
+            has_any |= bool(found.total_usd) or found.budget_usd is not None
         whose = "any business id" if name is None else repr(name)
-        nothing = _nothing(f"There is no spend or budget of {whose}", arguments, sume)
-    spends = [_spend(spend) for spend in found]
-    has_any = any(spend.total_usd or spend.budget_usd is not None for spend in found)
+        nothing = _not_found(f"There is no spend or budget of {whose}", arguments, sume)
     return Report({"spends": spends}, _table(_SPEND_COLUMNS, spends) if has_any else [nothing])
 
 
 def budget(arguments: Namespace) -> Report:
-    with _open(arguments, create=arguments.create) as sume:
+    with _open(arguments, "create", create_file=arguments.create) as sume:
         sume.ledger.set_budget(arguments.business_id, arguments.usd)
         fields = _spend(sume.ledger.spend(arguments.business_id))
     return Report({"spend": fields}, _table(_SPEND_COLUMNS, [fields]))
 
 
 def prune(arguments: Namespace) -> Report:
-    with _open(arguments) as sume:
-        found = sume.ledger.prune(arguments.older_than, dry_run=arguments.dry_run)
-    claims = [_claim(claim) for claim in found]
-    lines = [
-        *(_table(_CLAIM_COLUMNS, claims) if arguments.dry_run else []),
-        f"{'Would prune' if arguments.dry_run else 'Pruned'} {count(len(claims), 'claim')}. A "
-        "pruned call can be bought again if it is made again.",
+    dry_run = arguments.dry_run
+    with _open(arguments, "read" if dry_run else "change") as sume:
+        pruning = operations.Pruning(sume._session, arguments.older_than, dry_run)
+        claims = Spool(map(_claim, sume._session.runner.iterate(pruning)))
+    summary = [
+        f"{'Would prune' if dry_run else 'Pruned'} {count(len(claims), 'claim')}. A pruned call "
+        "can be bought again if it is made again.",
         "Open claims, uploads, budgets and what was spent all stay.",
     ]
-    return Report({"dry_run": arguments.dry_run, "claims": claims}, lines)
+    listing = _table(_CLAIM_COLUMNS, claims) if dry_run and claims else ()
+    return Report({"dry_run": dry_run, "claims": claims}, chain(listing, summary))
 
 
 def reconcile(arguments: Namespace) -> Report:
-    name = arguments.business_id
-    with _open(arguments, sends=True, key_retention=arguments.older_than) as sume:
-        # Reconciling passes over faults, so a bad key would look like nothing to do.
-        target.list_one_job(sume)
-        before = {c.key: c for c in sume.ledger.claims(business_id=name) if not c.is_settled}
-        sume.ledger.reconcile(name)
-        after = [c for c in sume.ledger.claims(business_id=name) if c.key in before]
-    accepted = [claim for claim in after if claim.state == "accepted"]
-    keys = {
-        "adopted": [claim.key for claim in accepted if before[claim.key].state == "open"],
-        "settled": [claim.key for claim in accepted if claim.is_settled],
-        "unsettled": [claim.key for claim in accepted if not claim.is_settled],
-        "open": [claim.key for claim in after if claim.state == "open"],
-    }
-    lines = table((len(keys[name]), name, meaning) for name, meaning in _RECONCILED.items())
+    keys, reason = {name: Spool() for name in _RECONCILED}, ""
+    with _open(arguments, "change", sends=True, key_retention=arguments.older_than) as sume:
+        target.list_one_job(sume)  # a bad API key fails the command, and not each claim
+        session, ledger = sume._session, sume._session.ledger
+        pages, now = operations.unsettled_claims(session, arguments.business_id), ledger.now()
+        while (page := session.runner.run(pages.more())) is not None:
+            due = [claim for claim in page if claim.state != "open" or ledger.is_old(claim, now)]
+            report = session.runner.run(recovery.reconcile(session, due))
+            keys["adopted"].extend(report.adopted)
+            keys["unreachable"].extend(report.unreachable)
+            reason = next(iter(report.unreachable.values()), reason)
+            for key, claim in ledger.find_many(claim.key for claim in page).items():
+                if claim.state == "accepted":
+                    keys["settled" if claim.is_settled else "unsettled"].extend([key])
+                elif claim.state == "open":
+                    keys["open"].extend([key])
+    if not keys["unreachable"]:
+        del keys["unreachable"]
+    lines = table((len(keys[name]), name, _RECONCILED[name]) for name in keys)
+    if reason:
+        lines.append(f"One of the errors: {reason}")
     if keys["open"]:
         lines.append("To see what is open, run `sume-client ledger list --state open`.")
     return Report(keys, lines)
 
 
+@contextmanager
 def _open(
-    arguments: Namespace, *, sends: bool = False, create: bool = False, **options: Any
-) -> Sume:
-    """An empty ledger would say that nothing was bought, so a slip must not open one."""
-    store = target.store(arguments)
-    if store.label == "memory://":
-        raise InputError(
-            "A memory:// ledger lives inside its own process, so there is none here. Name a "
-            "durable one with --ledger or SUME_LEDGER_URL."
-        )
-    if not create and (path := target.missing_ledger(store)):
-        raise InputError(
-            f"There is no ledger at {path}. Check --ledger or SUME_LEDGER_URL: an absolute path "
-            "has four slashes, sqlite:////. A first paid call creates a ledger, and so does "
-            "`ledger budget --create`."
-        )
+    arguments: Namespace,
+    purpose: Literal["read", "change", "create"],
+    *,
+    sends: bool = False,
+    create_file: bool = False,
+    **options: Any,
+) -> Iterator[Sume]:
+    """An empty ledger would say that nothing was bought, so a typing error must not create one."""
+    with closing(target.store(arguments)) as store:
+        if store.label == "memory://":
+            raise InputError(
+                "A memory:// ledger exists only inside its own process. Name a durable one with "
+                "--ledger or SUME_LEDGER_URL."
+            )
+        if not create_file and (path := target.missing_file(store)):
+            raise InputError(
+                f"There is no ledger at {path}. Check --ledger or SUME_LEDGER_URL: an absolute "
+                "path has four slashes, sqlite:////. A first paid call creates a ledger, and so "
+                "does `ledger budget --create`."
+            )
     key = target.api_key("this command asks Sume") if sends else target.records_key(arguments)
-    return target.connect(arguments, key, **options)
+    with target.connect(arguments, key, **options) as sume, ExitStack() as stack:
+        if purpose != "create":
+            stack.enter_context(target.leaving_ledger_as_it_is(sume, may_upgrade=purpose != "read"))
+        yield sume
 
 
 def _key(arguments: Namespace) -> str:
@@ -164,19 +206,22 @@ def _key(arguments: Namespace) -> str:
     return given[0]
 
 
-def _nothing(what: str, arguments: Namespace, sume: Sume) -> str:
-    """Say where we looked, for the usual cause is that the records are somewhere else."""
+def _not_found(what: str, arguments: Namespace, sume: Sume) -> str:
+    """Say where we looked, because the usual cause is that the records are somewhere else."""
     namespace = arguments.namespace
     owner = "this API key" if namespace is None else f"the namespace {namespace!r}"
     return f"{what} in {target.store(arguments).label}, for {sume.base_url} and {owner}."
 
 
-def _table(columns: dict[str, str], records: Sequence[dict[str, Any]]) -> list[str]:
-    rows = [[record[field] for field in columns.values()] for record in records]
-    return table([list(columns), *rows]) if rows else []
+def _table(columns: dict[str, str], records: Iterable[dict[str, Any]]) -> Iterator[str]:
+    def cell(field: str, value: object) -> object:
+        return f"${value}" if field.endswith("_usd") and value is not None else value
+
+    rows = ([cell(field, record[field]) for field in columns.values()] for record in records)
+    return long_table(chain([list(columns)], rows))
 
 
-# These names are promised to scripts, so they are spelled out and not taken from the records.
+# Users' scripts depend on these names, so they are written out and not taken from the records.
 
 
 def _claim(claim: Claim) -> dict[str, Any]:
@@ -191,10 +236,15 @@ def _claim(claim: Claim) -> dict[str, Any]:
         "open_since": timestamp(claim.open_since),
         "job_id": claim.job_id,
         "job_status": claim.job_status,
-        "status_url": recorded(claim).status_url,
+        "status_url": from_claim(claim).status_url,
         "reserved_usd": claim.reserved_usd,
         "cost_usd": claim.cost_usd,
     }
+
+
+def _claim_in_full(claim: Claim) -> dict[str, Any]:
+    more = {"model": claim.model, "tags": claim.tags, "settled_at": timestamp(claim.settled_at)}
+    return _claim(claim) | more
 
 
 def _spend(spend: Spend) -> dict[str, Any]:

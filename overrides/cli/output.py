@@ -1,12 +1,16 @@
-"""All printing. Stored text and Sume's text are made harmless here, and secrets are taken out."""
+"""All printing. It escapes control characters in stored text, and removes secrets from errors."""
 
 from __future__ import annotations
 
+import csv
+import io
 import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple, TextIO
@@ -18,19 +22,56 @@ from ..transport.settings import tidy
 _SECRETS = re.compile(r"(?<=://)[^\s/@]*:\S*(?=@)|(?<=password=)[^\s&]+|sume_live_\w+", re.I)
 
 
+class Spool:
+    """A list of JSON values that moves to a temporary file when it grows, to save memory."""
+
+    def __init__(self, items: Iterable[object] = ()) -> None:
+        self._file = tempfile.SpooledTemporaryFile(2**20)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._length = 0
+        self.extend(items)
+
+    def extend(self, items: Iterable[object]) -> None:
+        for item in items:
+            self._file.write(json.dumps(item, default=_money).encode() + b"\n")
+            self._length += 1
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Any]:
+        self._file.seek(0)
+        for line in self._file:
+            yield json.loads(line)
+
+
 class Report(NamedTuple):
-    """What a command found, for programs and for people."""
+    """What a command found: `data` for programs, whose values may be spools, and `lines` to read."""
 
     data: dict[str, Any]
-    lines: Sequence[str]
+    lines: Iterable[str]
     ok: bool = True
 
 
 def show(report: Report, *, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(report.data, indent=2, default=_money))
+        sys.stdout.writelines(_json_pieces(report.data))
     else:
         say(report.lines, sys.stdout)
+
+
+def show_json_lines(records: Iterable[dict[str, Any]]) -> None:
+    for record in records:
+        print(json.dumps(record, default=_money))
+
+
+def show_csv(columns: Sequence[str], records: Iterable[dict[str, Any]]) -> None:
+    """Print CSV in UTF-8, whatever the terminal's encoding."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_csv_cell(record[column]) for column in columns] for record in records)
 
 
 def show_error(error: SumeError, *, as_json: bool) -> None:
@@ -43,7 +84,7 @@ def show_error(error: SumeError, *, as_json: bool) -> None:
 
 def explain(error: BaseException) -> str:
     message, key = str(error), tidy(os.environ.get("SUME_API_KEY", ""))
-    if len(key) >= 8:  # a shorter stand-in is no secret, and would match ordinary words
+    if len(key) >= 8:  # a shorter value is a placeholder, and would match ordinary words
         message = message.replace(key, "***")
     return _SECRETS.sub("***", message)
 
@@ -55,9 +96,18 @@ def say(lines: Iterable[str], stream: TextIO) -> None:
 
 
 def table(rows: Iterable[Sequence[object]]) -> list[str]:
-    cells = [[_cell(value) for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return list(long_table(rows))
+
+
+def long_table(rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    """Line up the columns of any number of rows."""
+    spool, widths = Spool(), list[int]()
+    for row in rows:
+        cells = [_cell(value) for value in row]
+        widths = list(map(max, map(len, cells), widths or [0] * len(cells)))
+        spool.extend([cells])
+    for cells in spool:
+        yield "  ".join(map(str.ljust, cells, widths)).rstrip()
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -66,6 +116,33 @@ def timestamp(seconds: float | None) -> str | None:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _json_pieces(data: dict[str, Any]) -> Iterator[str]:
+    """Yield the text of `json.dumps(data, indent=2)`, one item of a spool at a time."""
+
+    def dump(value: object, indent: str) -> str:
+        return json.dumps(value, indent=2, default=_money).replace("\n", "\n" + indent)
+
+    for position, (name, value) in enumerate(data.items()):
+        yield f"{',' if position else '{'}\n  {json.dumps(name)}: "
+        if not isinstance(value, Spool):
+            yield dump(value, "  ")
+            continue
+        for number, item in enumerate(value):
+            yield f"{',' if number else '['}\n    {dump(item, '    ')}"
+        yield "\n  ]" if value else "[]"
+    yield "\n}\n"
+
+
+def _csv_cell(value: object) -> str:
+    if isinstance(value, Decimal):
+        return _money(value)
+    if isinstance(value, dict):
+        value = json.dumps(value, ensure_ascii=False)
+    text = "" if value is None else _printable(str(value))
+    # A spreadsheet would run it as a formula. The last four are the full-width forms.
+    return f"'{text}" if re.match(r" *[=+@\-\uff1d\uff0b\uff20\uff0d]", text) else text
 
 
 def _cell(value: object) -> str:
@@ -79,5 +156,7 @@ def _money(usd: Decimal) -> str:
 
 
 def _printable(text: str) -> str:
-    """Spell out whatever could move the cursor, recolour the terminal or reorder the line."""
+    """Escape whatever could move the cursor, recolour the terminal or reorder the line."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,4 +1,4 @@
-"""The commands and their options, which are a promise to users' scripts."""
+"""The commands and their options, which users' scripts depend on."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from typing import Any, NoReturn, get_args
 from sume_client import __version__
 
 from ..errors import InputError
-from ..ledger.records import State
+from ..ledger.records import ClaimState
 from . import ledger
 from .demo import demo
 from .doctor import doctor
 from .live import live
 from .output import Report
-from .values import dollars, dollars_or_none, duration, word
+from .values import dollars, dollars_or_none, duration, moment, tag, word
 
 _SETTINGS = {
-    "--base-url": ("URL", "else SUME_API_BASE_URL, else Sume's own"),
-    "--ledger": ("URL", "else SUME_LEDGER_URL, else the file in your state directory"),
-    "--namespace": ("NAME", "the namespace= of the program whose records these are"),
+    "--base-url": ("URL", "default: SUME_API_BASE_URL, or Sume's API"),
+    "--ledger": ("URL", "default: SUME_LEDGER_URL, or the file in your state directory"),
+    "--namespace": ("NAME", "the namespace= of the program that made the calls"),
 }
 
 
@@ -41,13 +41,11 @@ class _Parser(ArgumentParser):
 
 def parse(argv: Sequence[str]) -> Namespace | None:
     """Return the arguments, or `None` once the help or the version has been printed."""
-    parser = _Parser(
-        prog="sume-client", description="Check a Sume client and look after its ledger."
-    )
+    parser = _Parser(prog="sume-client", description="Check a Sume client and manage its ledger.")
     parser.add_argument("--version", action="version", version=f"sume-client {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     _add(commands, "doctor", doctor, "Check the key, the base URL and the ledger. It is free.")
-    _add_ledger(_add(commands, "ledger", None, "Read and mend the record of paid calls."))
+    _add_ledger(_add(commands, "ledger", None, "Read and repair the record of paid calls."))
     _add(commands, "demo", demo, "Replay an agent against a simulated Sume.", settings=[])
 
     about = "Test what the client assumes about Sume. It is free without --max-usd."
@@ -69,23 +67,37 @@ def _add_ledger(parser: ArgumentParser) -> None:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     command = _add(commands, "list", ledger.list_claims, "List the claims, oldest first.")
-    command.add_argument("--state", type=word, choices=get_args(State), help="only these")
-    command.add_argument("--business-id", metavar="ID", help="only this one's")
+    command.add_argument("--state", type=word, choices=get_args(ClaimState), help="only this state")
+    command.add_argument("--business-id", metavar="ID", help="only this business id")
+    command.add_argument(
+        "--tag",
+        type=tag,
+        action="append",
+        metavar="NAME=VALUE",
+        help="only with this tag; repeatable",
+    )
+    command.add_argument(
+        "--since", type=moment, metavar="DATE", help="only from this time on (UTC)"
+    )
+    command.add_argument("--until", type=moment, metavar="DATE", help="only before this time (UTC)")
+    command.add_argument(
+        "--format", type=word, choices=("table", "csv", "jsonl"), help="default: table"
+    )
 
     _add_key(_add(commands, "show", ledger.show, "Show one claim, by its key or its job's id."))
 
-    command = _add(commands, "resolve", ledger.resolve, "Say what came of an open claim.")
+    command = _add(commands, "resolve", ledger.resolve, "Record the outcome of an open claim.")
     _add_key(command)
     outcome = command.add_mutually_exclusive_group(required=True)
     outcome.add_argument("--job", metavar="ID", help="it bought this job or run")
     outcome.add_argument(
-        "--nothing-bought", action="store_true", help="be sure: the call will be sent as a new one"
+        "--nothing-bought", action="store_true", help="the same call will then be sent as a new one"
     )
     command.add_argument("--status-url", metavar="URL", help="with --job, if that is a run")
 
     about = "Ask Sume about open claims and unsettled jobs. It is free."
     command = _add(commands, "reconcile", ledger.reconcile, about)
-    command.add_argument("--business-id", metavar="ID", help="only this one's")
+    command.add_argument("--business-id", metavar="ID", help="only this business id")
     command.add_argument(
         "--older-than",
         type=duration,
@@ -100,7 +112,7 @@ def _add_ledger(parser: ArgumentParser) -> None:
     command = _add(commands, "budget", ledger.budget, "Set one business id's budget.")
     command.add_argument("business_id", metavar="BUSINESS_ID")
     command.add_argument(
-        "usd", type=dollars_or_none, metavar="USD", help="such as 2.50, or none to take it away"
+        "usd", type=dollars_or_none, metavar="USD", help="such as 2.50, or none to remove it"
     )
     command.add_argument("--create", action="store_true", help="create a missing SQLite ledger")
 

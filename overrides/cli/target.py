@@ -1,28 +1,31 @@
-"""Which Sume and which records a command is about."""
+"""Makes the client and opens the ledger that a command works on."""
 
 from __future__ import annotations
 
-import os
-import sqlite3
+import tempfile
 from argparse import Namespace
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
+from ..ledger.layout import VERSION
+from ..ledger.sqlite import SqliteStore
 from ..ledger.store import Store
+from ..ledger.upgrade import copy_old_ledger
 from ..ledger.urls import open_store
 from ..transport.settings import setting
 
 if TYPE_CHECKING:
     from sume_client import Sume
 
-#: A client wants a key even where it sends nothing.
+#: A placeholder, since a client needs a key even if it sends nothing.
 NO_KEY = "none"
 _TIMEOUT = 20
 
 
 def api_key(needed: str) -> str:
-    """Return the key, or say why it is `needed`. It is no option, which `ps` would show."""
+    """Return the key, or say why it is `needed`. There is no option for it: `ps` would show it."""
     key = setting(None, "api_key", "SUME_API_KEY")
     if key is None:
         raise InputError(f"SUME_API_KEY is not set, and {needed}.")
@@ -33,7 +36,7 @@ def records_key(arguments: Namespace) -> str:
     """Return a key that is enough to find the records, though perhaps not to send anything."""
     if arguments.namespace is not None:
         return NO_KEY
-    return api_key("records are filed under the key. Set it, or pass the program's --namespace")
+    return api_key("records are stored by API key. Set it, or pass the program's --namespace")
 
 
 def connect(arguments: Namespace, key: str, **options: Any) -> Sume:
@@ -43,25 +46,36 @@ def connect(arguments: Namespace, key: str, **options: Any) -> Sume:
     return Sume(api_key=key, **{"timeout": _TIMEOUT, **settings, **options})
 
 
-def store(arguments: Namespace) -> Store[Any]:
+def store(arguments: Namespace) -> Store:
     """Return the store that a client would use, unopened."""
     return open_store(setting(arguments.ledger, "--ledger", "SUME_LEDGER_URL"))
 
 
-def missing_ledger(store: Store[Any]) -> str | None:
-    """Return the path of a SQLite ledger that opening would create, in a new file or another's."""
-    path = store.label.removeprefix("sqlite:///")
-    if path == store.label:
-        return None
-    if not os.path.exists(path):
-        return path
-    try:
-        with closing(sqlite3.connect(path)) as file:
-            return None if file.execute("PRAGMA table_info(sume_ledger)").fetchall() else path
-    except sqlite3.Error:
-        return None  # the store will say what is wrong with it
+def missing_file(store: Store) -> str | None:
+    """Return the path of a SQLite ledger if there is no file, or the file is another database."""
+    return store.path if isinstance(store, SqliteStore) and not store.stored_version() else None
+
+
+@contextmanager
+def leaving_ledger_as_it_is(sume: Sume, *, may_upgrade: bool = False) -> Iterator[None]:
+    """
+    Keep a command from creating the ledger, or from upgrading it, which would stop the workers
+    of the previous release. The client reads an empty stand-in or a temporary copy instead.
+    """
+    ledger = sume._session.ledger
+    version = ledger.store.stored_version()
+    with ExitStack() as stack:
+        if version is None:
+            stack.callback(ledger.store.close)
+            ledger.store = open_store("memory://")
+        elif version < VERSION and not may_upgrade:
+            source = stack.enter_context(closing(ledger.store))
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="sume-"))
+            ledger.store = stack.enter_context(closing(open_store(f"sqlite:///{folder}/copy.db")))
+            copy_old_ledger(source, ledger.scope, ledger.store)
+        yield
 
 
 def list_one_job(sume: Sume) -> Any:
-    """The one request that every kind of key may make, so it tells whether a key is good."""
+    """Every kind of key may make this request, so it shows whether a key works."""
     return sume.request("GET", "/v1/jobs", params={"limit": 1})

@@ -1,17 +1,17 @@
-"""Values as people type them."""
+"""Reads the values of options, in the forms that people type."""
 
 from __future__ import annotations
 
 import re
 from argparse import ArgumentTypeError
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 from ..money import MAX_USD, read_micros, to_usd
 from ..transport.settings import tidy
 
 _NUMBER = r"([0-9]+\.?[0-9]*|\.[0-9]+)"
-# No `m`: whoever meant six months would prune all but the last six minutes.
+# No `m`: someone who meant six months would prune all but the last six minutes.
 _UNITS = {
     **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], "seconds"),
     **dict.fromkeys(["min", "mins", "minute", "minutes"], "minutes"),
@@ -36,7 +36,24 @@ def duration(text: str) -> timedelta:
     try:
         return timedelta(**{_UNITS[match[2]]: float(match[1])})
     except OverflowError:
-        raise ArgumentTypeError(f"{text!r} is too long a time") from None
+        raise ArgumentTypeError(f"{text!r} is too long") from None
+
+
+def moment(text: str) -> datetime:
+    try:
+        given = datetime.fromisoformat(tidy(text).upper())
+    except ValueError:
+        raise ArgumentTypeError(
+            f"{text!r} is not a date or time such as 2026-11-01 or 2026-11-01T09:30+09:00"
+        ) from None
+    return given.replace(tzinfo=given.tzinfo or UTC)
+
+
+def tag(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"{text!r} is not NAME=VALUE, such as tenant=acme")
+    return tidy(name), tidy(value)
 
 
 def dollars(text: str) -> Decimal:

@@ -1,47 +1,98 @@
-"""`sume.ledger`: budgets, and what an operator needs."""
+"""`sume.ledger`: budgets, reports, and the repairs that an operator may need."""
 
 from __future__ import annotations
 
-from datetime import timedelta
+from collections.abc import AsyncIterator, Iterator, Mapping
+from datetime import date, timedelta
+from typing import NoReturn, Self
 
-from ..ledger.records import Claim, Spend, State
-from ..paid import ledger_operations
+from ..errors import InputError
+from ..ledger.budgets import Budget
+from ..ledger.records import Claim, ClaimState, Spend
+from ..paid import ledger_operations as operations
+from ..paid.recovery import ReconcileReport
 from ..public import public
 from ..runtime.call import Usd
 from ..session import Session
 
 
+class _SharedNotCopied:
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError(
+            "sume.ledger cannot be pickled, because it holds connections and the API key. Make a "
+            "client with the same ledger URL in the other process."
+        )
+
+
 @public()
-class Ledger:
-    """The records of this client's base URL and namespace."""
+class Ledger(_SharedNotCopied):
+    """The record of paid calls for this client's base URL and namespace."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._run = session.runner.run
+        self._runner = session.runner
 
     def set_budget(self, business_id: str, usd: Usd | None) -> None:
-        """Give one business id a budget of its own, for every worker. `None` takes it away."""
-        self._run(ledger_operations.set_budget(self._session, business_id, usd))
+        """Give one business id its own budget, for every worker. `None` removes it."""
+        self._runner.run(operations.set_budget(self._session, business_id, usd))
 
-    def spend(self, business_id: str) -> Spend:
-        """Return what the ledger holds for one business id. Nothing is sent."""
-        return self._run(ledger_operations.spend(self._session, business_id))
+    def spend(self, business_id: str | Budget, *, at: date | float | None = None) -> Spend:
+        """
+        Return the totals of a business id or of a `Budget`. Nothing is sent to Sume.
+
+        For a `Budget` they cover the current period, or the period that holds the time `at`. A
+        time with no zone is read in the budget's zone.
+        """
+        return self._runner.run(operations.spend(self._session, business_id, at))
 
     def spends(self) -> list[Spend]:
         """Return `spend` for every business id."""
-        return self._run(self._session.use_ledger(lambda ledger: ledger.spends()))
+        return self._runner.run(operations.collect(operations.spends(self._session)))
 
-    def claims(self, *, state: State | None = None, business_id: str | None = None) -> list[Claim]:
-        """Return the claims, oldest first."""
-        return self._run(ledger_operations.claims(self._session, state, business_id))
+    def claims(
+        self,
+        *,
+        state: ClaimState | None = None,
+        business_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: date | float | None = None,
+        until: date | float | None = None,
+    ) -> list[Claim]:
+        """Return what `iter_claims` yields, as a list."""
+        wanted = operations.read_filter(state, business_id, tags, since, until)
+        return self._runner.run(operations.collect(operations.claims(self._session, wanted)))
+
+    def iter_claims(
+        self,
+        *,
+        state: ClaimState | None = None,
+        business_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: date | float | None = None,
+        until: date | float | None = None,
+    ) -> Iterator[Claim]:
+        """
+        Yield the claims that match every filter, oldest first, reading one page at a time.
+
+        A claim must have all of `tags`. It must have been made at `since` or later, and before
+        `until`. A date, or a datetime with no zone, is read as UTC.
+        """
+        wanted = operations.read_filter(state, business_id, tags, since, until)
+        return self._runner.iterate(operations.claims(self._session, wanted))
 
     def find(self, key: str) -> Claim | None:
         """Return the claim with this idempotency key or job id."""
-        return self._run(ledger_operations.find(self._session, key))
+        return self._runner.run(operations.find(self._session, key))
 
-    def reconcile(self, business_id: str | None = None) -> None:
-        """Ask Sume about old open claims and unsettled jobs, and record the answers. It is free."""
-        self._run(ledger_operations.refresh(self._session, business_id))
+    def reconcile(self, business_id: str | None = None) -> ReconcileReport:
+        """Ask Sume about open claims and unsettled jobs, and record the answers. It is free."""
+        return self._runner.run(operations.reconcile_all(self._session, business_id))
 
     def resolve(
         self,
@@ -52,50 +103,90 @@ class Ledger:
         nothing_bought: bool = False,
     ) -> Claim:
         """
-        Close an open claim: it bought `job_id`, or nothing. A run needs its `status_url` too.
+        Close a claim whose outcome is unknown: say that it bought `job_id`, or nothing.
 
-        After `nothing_bought` the same call is sent as a new one, so be sure.
+        A run needs its `status_url` too. After `nothing_bought` the same call is sent as a new
+        one, so a wrong answer pays twice.
         """
-        return self._run(
-            ledger_operations.resolve(self._session, key, job_id, status_url, nothing_bought)
+        return self._runner.run(
+            operations.resolve(self._session, key, job_id, status_url, nothing_bought)
         )
 
     def prune(self, older_than: timedelta, *, dry_run: bool = False) -> list[Claim]:
         """
         Delete old claims and return them. A pruned call is bought again if it is made again.
 
-        Open claims, uploads, budgets and what was spent all stay.
+        Open claims, uploads, budgets and totals stay. To prune very many claims without holding
+        them all in memory, use `sume-client ledger prune`.
         """
-        return self._run(ledger_operations.prune(self._session, older_than, dry_run))
+        return self._runner.run(
+            operations.collect(operations.Pruning(self._session, older_than, dry_run))
+        )
 
 
 @public()
-class AsyncLedger:
-    """The methods of `Ledger`, awaited."""
+class AsyncLedger(_SharedNotCopied):
+    """The record of paid calls for this client's base URL and namespace."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._run = session.async_runner.run
+        self._runner = session.async_runner
 
     async def set_budget(self, business_id: str, usd: Usd | None) -> None:
-        await self._run(ledger_operations.set_budget(self._session, business_id, usd))
+        """Give one business id its own budget, for every worker. `None` removes it."""
+        await self._runner.run(operations.set_budget(self._session, business_id, usd))
 
-    async def spend(self, business_id: str) -> Spend:
-        return await self._run(ledger_operations.spend(self._session, business_id))
+    async def spend(self, business_id: str | Budget, *, at: date | float | None = None) -> Spend:
+        """
+        Return the totals of a business id or of a `Budget`. Nothing is sent to Sume.
+
+        For a `Budget` they cover the current period, or the period that holds the time `at`. A
+        time with no zone is read in the budget's zone.
+        """
+        return await self._runner.run(operations.spend(self._session, business_id, at))
 
     async def spends(self) -> list[Spend]:
-        return await self._run(self._session.use_ledger(lambda ledger: ledger.spends()))
+        """Return `spend` for every business id."""
+        return await self._runner.run(operations.collect(operations.spends(self._session)))
 
     async def claims(
-        self, *, state: State | None = None, business_id: str | None = None
+        self,
+        *,
+        state: ClaimState | None = None,
+        business_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: date | float | None = None,
+        until: date | float | None = None,
     ) -> list[Claim]:
-        return await self._run(ledger_operations.claims(self._session, state, business_id))
+        """Return what `iter_claims` yields, as a list."""
+        wanted = operations.read_filter(state, business_id, tags, since, until)
+        return await self._runner.run(operations.collect(operations.claims(self._session, wanted)))
+
+    def iter_claims(
+        self,
+        *,
+        state: ClaimState | None = None,
+        business_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: date | float | None = None,
+        until: date | float | None = None,
+    ) -> AsyncIterator[Claim]:
+        """
+        Yield the claims that match every filter, oldest first, reading one page at a time.
+
+        A claim must have all of `tags`. It must have been made at `since` or later, and before
+        `until`. A date, or a datetime with no zone, is read as UTC.
+        """
+        wanted = operations.read_filter(state, business_id, tags, since, until)
+        return self._runner.iterate(operations.claims(self._session, wanted))
 
     async def find(self, key: str) -> Claim | None:
-        return await self._run(ledger_operations.find(self._session, key))
+        """Return the claim with this idempotency key or job id."""
+        return await self._runner.run(operations.find(self._session, key))
 
-    async def reconcile(self, business_id: str | None = None) -> None:
-        await self._run(ledger_operations.refresh(self._session, business_id))
+    async def reconcile(self, business_id: str | None = None) -> ReconcileReport:
+        """Ask Sume about open claims and unsettled jobs, and record the answers. It is free."""
+        return await self._runner.run(operations.reconcile_all(self._session, business_id))
 
     async def resolve(
         self,
@@ -105,8 +196,23 @@ class AsyncLedger:
         status_url: str | None = None,
         nothing_bought: bool = False,
     ) -> Claim:
-        flow = ledger_operations.resolve(self._session, key, job_id, status_url, nothing_bought)
-        return await self._run(flow)
+        """
+        Close a claim whose outcome is unknown: say that it bought `job_id`, or nothing.
+
+        A run needs its `status_url` too. After `nothing_bought` the same call is sent as a new
+        one, so a wrong answer pays twice.
+        """
+        return await self._runner.run(
+            operations.resolve(self._session, key, job_id, status_url, nothing_bought)
+        )
 
     async def prune(self, older_than: timedelta, *, dry_run: bool = False) -> list[Claim]:
-        return await self._run(ledger_operations.prune(self._session, older_than, dry_run))
+        """
+        Delete old claims and return them. A pruned call is bought again if it is made again.
+
+        Open claims, uploads, budgets and totals stay. To prune very many claims without holding
+        them all in memory, use `sume-client ledger prune`.
+        """
+        return await self._runner.run(
+            operations.collect(operations.Pruning(self._session, older_than, dry_run))
+        )

@@ -1,1 +1,1 @@
-"""Our own memory of what was bought: one state machine above small stores."""
+"""The client's own record of what was bought: one state machine above four small stores."""

@@ -47,7 +47,7 @@ def period_of(budget: Budget, now: float) -> tuple[datetime, datetime] | None:
     """Return the start and the end of the period that holds `now`, if the budget has periods."""
     if budget.per is None:
         return None
-    local = datetime.fromtimestamp(now, _zone(budget.tz))
+    local = datetime.fromtimestamp(now, time_zone(budget.tz))
     start = local.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
     if budget.per == "day":
         return start, start + timedelta(days=1)
@@ -102,7 +102,7 @@ def _read_zone(given: object) -> str:
     name = tidy(str(given))  # the text of a ZoneInfo is its name
     name = "UTC" if name.upper() == "UTC" else name
     try:
-        _zone(name)
+        time_zone(name)
     except (KeyError, ValueError, OSError):
         raise InputError(
             f"A budget's tz must be an IANA time zone such as 'Asia/Seoul', in that letter case, "
@@ -112,7 +112,7 @@ def _read_zone(given: object) -> str:
 
 
 @cache
-def _zone(name: str) -> tzinfo:
+def time_zone(name: str) -> tzinfo:
     if name == "UTC":
         return UTC
     from zoneinfo import ZoneInfo

@@ -1,19 +1,103 @@
-"""Small JSON documents that other features keep in the ledger."""
+"""Small JSON documents that other features keep in the ledger, each under a kind and a name."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from .layout import Document, index_id
+from .reader import PAGE_SIZE, LedgerReader
 from .records import Claim
-from .store import Document
+from .store import T
+from .transaction import Transaction
 
 
 @dataclass
 class DocumentUpdate:
-    """What a change sees and what it writes. Writing `None` deletes a document."""
+    """What a change sees and what it writes."""
 
+    #: The store's clock.
     now: float
     found: dict[str, Document]
+    #: Reads claims by key. If one of them changes before the commit, the change is run again.
     claims: Callable[[Iterable[str]], dict[str, Claim]]
+    #: Writing `None` deletes a document.
     written: dict[str, Document | None] = field(default_factory=dict)
+
+
+class LedgerDocuments(LedgerReader):
+    def update_documents(
+        self, kind: str, names: Iterable[str], change: Callable[[DocumentUpdate], T]
+    ) -> T:
+        """Change documents atomically. `change` may be run again, even after it took effect."""
+
+        def run(transaction: Transaction) -> T:
+            found = dict(map(_unwrap, transaction.found.values()))
+            update = DocumentUpdate(transaction.now, found, lambda k: self._claims(transaction, k))
+            result = change(update)
+            written = {self._document_name(kind, name): name for name in update.written}
+            transaction.read(written)
+            for record_name, name in written.items():
+                old, value = transaction.found.get(record_name), update.written[name]
+                if value is not None:
+                    transaction.written[record_name] = {
+                        **(old or {}),
+                        "kind": kind,
+                        "name": name,
+                        "value": json.dumps(value),
+                        "claim_keys": list(value["claim_keys"]) if "claim_keys" in value else None,
+                        "updated_at": transaction.now,
+                    }
+                elif old is not None:
+                    transaction.written[record_name] = None
+            return result
+
+        return self.store.update([self._document_name(kind, name) for name in names], run)
+
+    def get_documents(self, kind: str, names: Iterable[str]) -> dict[str, Document]:
+        return self.update_documents(kind, names, lambda update: update.found)
+
+    def iter_documents(self, kind: str) -> Iterator[tuple[str, Document]]:
+        """Yield the name and the content of each document of a kind, in no useful order."""
+        index, cursor = index_id(self.scope, "documents", kind), ""
+        while True:
+            rows = self.store.page(index, PAGE_SIZE, cursor)
+            own = (row for row in rows if self._is_own(row.name, f"document/{kind}"))
+            yield from (_unwrap(row.record) for row in own)
+            if len(rows) < PAGE_SIZE:
+                return
+            cursor = rows[-1].entry
+
+    def prune_documents(self, until: float, cursor: str, size: int) -> str | None:
+        """
+        Among the next documents that have "claim_keys", delete those whose claims are all gone.
+        One written after `until` stays, since its claim may be about to be made. Return the cursor.
+        """
+        rows = self.store.page(index_id(self.scope, "documents of claims"), size, cursor)
+
+        def change(transaction: Transaction) -> None:
+            keys = {
+                name: record["claim_keys"]
+                for name, record in transaction.found.items()
+                if record["claim_keys"] is not None and record["updated_at"] < until
+            }
+            claims = self._claims(transaction, (key for some in keys.values() for key in some))
+            transaction.written = {name: None for name in keys if not claims.keys() & keys[name]}
+
+        self.store.update([row.name for row in rows if self._is_own(row.name, "document")], change)
+        return rows[-1].entry if len(rows) == size else None
+
+    def _claims(self, transaction: Transaction, keys: Iterable[str]) -> dict[str, Claim]:
+        keys = list(keys)
+        transaction.read(self._claim_names(keys))
+        return self._pick_claims(keys, transaction.found)
+
+    def _document_name(self, kind: str, name: str) -> str:
+        digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
+        return f"{self.scope}/document/{kind}/{digest}"
+
+
+def _unwrap(record: Document) -> tuple[str, Document]:
+    return record["name"], json.loads(record["value"])

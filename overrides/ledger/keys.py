@@ -4,7 +4,7 @@ Idempotency keys. Their format is stored data: a change would buy every old call
     key    = prefix ":" digest
     digest = hex SHA-256 of RFC 8785 [1, method, path, query, business id, take], LF, the body
 
-An intent's later keys, for when Sume holds a refusal against one, end in `.1`, `.2` and so on.
+If Sume keeps replaying a refusal for a key, the call's next keys end in `.1`, `.2` and so on.
 """
 
 from __future__ import annotations
@@ -55,5 +55,5 @@ def read_own_key(given: object) -> str:
 
 
 def has_own_key(claim: Claim) -> bool:
-    """Whether the caller chose the key, which then says nothing about the request."""
+    """Whether the caller chose the key. Such a key does not identify the request."""
     return claim.key != make_key(claim.business_id, claim.digest)

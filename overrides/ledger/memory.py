@@ -2,49 +2,86 @@
 
 from __future__ import annotations
 
+import threading
 import time
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
-from .store import VERSION, Document, Row, Rows, Store, T
+from .layout import TIME_DIGITS, Document, index_changes
+from .store import Store, T
+from .transaction import Stored, Totals, Transaction
 
-Table: TypeAlias = dict[str, Row]
 
-
-class MemoryStore(Store[Table]):
+class MemoryStore(Store):
     blocks = False
 
-    def __init__(self) -> None:
-        super().__init__("memory://")
-        self._table: Table = {}
+    def __init__(self, timeout: float) -> None:
+        self._lock = threading.RLock()
+        self._records: dict[str, Document] = {}
+        self._totals: dict[str, Totals] = {}
+        self._indexes: dict[int, list[str]] = {}
+        # Indexing waits until an index is read, which keeps a paid call cheap. This holds the
+        # records that have changed, as they were when they were last indexed.
+        self._unindexed: dict[str, Document | None] = {}
+        super().__init__("memory://", timeout)
 
-    def _connect(self) -> Table:
-        return self._table
+    def _run(self, work: Callable[[], T], *, set_up: bool = True, tries: int = 2) -> T:
+        with self._lock:  # so no commit meets a conflict
+            return work()
 
-    def _prepare(self, table: Table) -> int:
-        return VERSION
+    def _decode(self, name: str, row: Stored) -> Document:
+        record: Document = row
+        return record
 
-    def _disconnect(self, table: Table) -> None:
-        """The records stay."""
+    def _read(self, names: Sequence[str]) -> tuple[float, dict[str, Stored]]:
+        return time.time(), self._records
 
-    def _update(self, table: Table, names: Sequence[str], change: Callable[[Rows], T]) -> T:
-        rows = Rows(time.time(), {name: table[name].document for name in names if name in table})
-        result = change(rows)
-        for name, row in rows.written.items():
-            if row is None:
-                del table[name]
-            else:
-                table[name] = row
-        return result
+    def _commit(self, transaction: Transaction) -> bool:
+        if transaction.limits:
+            transaction.check_limits(self._totals)
+        for account, added in transaction.additions.items():
+            reserved, settled = self._totals.get(account, (0, 0))
+            self._totals[account] = Totals(reserved + added.reserved, settled + added.settled)
+        for name, record in transaction.written.items():
+            self._unindexed.setdefault(name, self._records.pop(name, None))
+            if record is not None:
+                self._records[name] = record
+        return True
 
-    def _get(self, table: Table, name: str) -> Document | None:
-        return table[name].document if name in table else None
+    def _read_totals(self, accounts: Sequence[str]) -> dict[str, Totals]:
+        return {account: self._totals[account] for account in accounts if account in self._totals}
 
-    def _tagged(self, table: Table, tag: str) -> list[Document]:
-        return [row.document for row in table.values() if row.tag == tag]
+    def _read_page(
+        self, index: int, size: int, after: str, before: str
+    ) -> Sequence[tuple[str, Stored]]:
+        entries = self._entries(index)
+        start = bisect_right(entries, after)
+        page = entries[start : min(start + size, bisect_left(entries, before))]
+        return [(entry, self._records[entry[TIME_DIGITS:]]) for entry in page]
 
-    def _scan(self, table: Table, prefix: str) -> list[Document]:
-        return [row.document for name, row in table.items() if name.startswith(prefix)]
+    def _count(self, index: int) -> int:
+        return len(self._entries(index))
 
-    def _weaknesses(self, table: Table) -> list[str]:
+    def _entries(self, index: int) -> list[str]:
+        for name, old in self._unindexed.items():
+            removed, added = index_changes(name, old, self._records.get(name))
+            for other, entry in removed:
+                del self._indexes[other][bisect_left(self._indexes[other], entry)]
+                if not self._indexes[other]:
+                    del self._indexes[other]
+            for other, entry in added:
+                insort(self._indexes.setdefault(other, []), entry)
+        self._unindexed.clear()
+        return self._indexes.get(index, [])
+
+    def _describe_location(self) -> str:
+        return "this process's memory"
+
+    def _find_weaknesses(self) -> list[str]:
         return ["It is in memory, so it is lost with the process. Use a sqlite:/// ledger."]
+
+    def _before_fork(self) -> None:
+        self._lock.acquire()
+
+    def _after_fork(self, *, in_child: bool) -> None:
+        self._lock.release()

@@ -1,11 +1,11 @@
-"""Who is sending under a claim, and whether it is worth waiting for them."""
+"""Names each send of a claim, and tells whether its worker is still worth waiting for."""
 
 from __future__ import annotations
 
 import os
 import socket
 
-#: How many seconds another worker's send is waited for. A submit can take ten.
+#: How many seconds to wait for another worker's send. A submit can take ten.
 PATIENCE = 12.0
 
 _HOST = socket.gethostname()
@@ -16,7 +16,7 @@ def new_sender() -> str:
 
 
 def is_working(sender: str, age: float) -> bool:
-    """A wrong answer costs only time: the other worker's key is the one that would be resent."""
+    """A wrong guess costs only time, because a resend uses the same idempotency key."""
     if not -PATIENCE < age < PATIENCE:  # negative if the clock was set back
         return False
     host, pid, _ = sender.rsplit(" ", 2)

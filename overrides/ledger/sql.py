@@ -1,84 +1,156 @@
-"""What the SQLite and PostgreSQL stores share: one table, and the statements on it."""
+"""What the SQLite and PostgreSQL stores share: the tables, the queries and the upgrade."""
 
 from __future__ import annotations
 
 import abc
-import json
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Protocol
 
-from .store import VERSION, Connection, Document, Rows, Store, T
+from .layout import TIME_DIGITS, VERSION
+from .store import OldRecord, Store, T
+from .transaction import Stored, Totals, Transaction
+from .upgrade import BATCH, convert
+
+#: While this table exists, it holds the format 1 records that have not been upgraded yet.
+OLD_TABLE = "sume_ledger_format_1"
+
+_PAGE = f"""
+    SELECT entry, (SELECT record FROM sume_ledger WHERE name = substr(entry, {TIME_DIGITS + 1}))
+    FROM sume_ledger_index WHERE index_id = ? AND entry > ? AND entry < ? ORDER BY entry LIMIT ?
+"""
 
 
-class SqlStore(Store[Connection]):
-    #: The column type for names, which must sort by their bytes.
-    name_type: ClassVar[str]
-
-    @abc.abstractmethod
-    def _run(self, connection: Connection, statement: str, *values: object) -> list[Any]:
+class Query(Protocol):
+    def __call__(self, statement: str, /, *values: object) -> list[Any]:
         """Run a statement whose placeholders are `?`, and return its rows."""
 
-    @abc.abstractmethod
-    def _locked(
-        self, connection: Connection, names: Sequence[str]
-    ) -> AbstractContextManager[float]:
-        """Hold a transaction in which nobody else changes `names`. Gives the store's clock."""
+
+class SqlStore(Store):
+    #: The column type for names, which must sort by their bytes.
+    name_type: ClassVar[str]
+    #: What follows CREATE TABLE for a table that is little more than its primary key.
+    key_table_options: ClassVar[str] = ""
 
     @abc.abstractmethod
-    def _has_schema(self, connection: Connection) -> bool: ...
+    def _query(self, statement: str, /, *values: object) -> list[Any]:
+        """Run one statement as its own transaction."""
 
-    def _prepare(self, connection: Connection) -> int:
-        with self._locked(connection, ["schema"]):
-            # Asked first, so that a worker needs no right to create tables once they exist.
-            if not self._has_schema(connection):
-                for statement in (
-                    f"CREATE TABLE sume_ledger (name {self.name_type} PRIMARY KEY, tag TEXT,"
-                    " document TEXT NOT NULL)",
-                    "CREATE INDEX sume_ledger_tag ON sume_ledger (tag) WHERE tag IS NOT NULL",
-                    "CREATE TABLE sume_ledger_version (version INTEGER NOT NULL)",
-                    f"INSERT INTO sume_ledger_version VALUES ({VERSION})",
-                ):
-                    self._run(connection, statement)
-            [(version,)] = self._run(connection, "SELECT version FROM sume_ledger_version")
-            return int(version)
+    @abc.abstractmethod
+    def _change_schema(self, work: Callable[[Query], T], *, keep: bool = True) -> T:
+        """Run `work` in a transaction that excludes other workers' schema changes."""
 
-    def _update(
-        self, connection: Connection, names: Sequence[str], change: Callable[[Rows], T]
-    ) -> T:
-        with self._locked(connection, names) as now:
-            marks = ", ".join("?" * len(names))
-            query = f"SELECT name, tag, document FROM sume_ledger WHERE name IN ({marks})"
-            stored = self._run(connection, query, *names)
-            tags = {name: tag for name, tag, _ in stored}
-            rows = Rows(now, {name: json.loads(document) for name, _, document in stored})
-            result = change(rows)
-            for name, row in rows.written.items():
-                if row is None:
-                    self._run(connection, "DELETE FROM sume_ledger WHERE name = ?", name)
-                    continue
-                # Setting a tag that has not changed would still write a page of its index.
-                retag = "" if tags.get(name) == row.tag else ", tag = excluded.tag"
-                self._run(
-                    connection,
-                    "INSERT INTO sume_ledger VALUES (?, ?, ?) ON CONFLICT (name)"
-                    f" DO UPDATE SET document = excluded.document{retag}",
-                    name,
-                    row.tag,
-                    json.dumps(row.document),
-                )
-            return result
+    @abc.abstractmethod
+    def _tables(self, query: Query) -> set[str]:
+        """Name the ledger's tables that exist."""
 
-    def _get(self, connection: Connection, name: str) -> Document | None:
-        return next(iter(self._select(connection, "name = ?", name)), None)
+    @abc.abstractmethod
+    def _write(self, query: Query, transaction: Transaction) -> bool:
+        """Do the work of `_commit` inside an open transaction."""
 
-    def _tagged(self, connection: Connection, tag: str) -> list[Document]:
-        return self._select(connection, "tag = ?", tag)
+    def _read_totals(self, accounts: Sequence[str]) -> dict[str, Totals]:
+        return read_totals(self._query, accounts)
 
-    def _scan(self, connection: Connection, prefix: str) -> list[Document]:
-        past = prefix[:-1] + chr(ord(prefix[-1]) + 1)
-        return self._select(connection, "name >= ? AND name < ?", prefix, past)
+    def _read_page(
+        self, index: int, size: int, after: str, before: str
+    ) -> Sequence[tuple[str, Stored]]:
+        return self._query(_PAGE, index, after, before, size)
 
-    def _select(self, connection: Connection, where: str, *values: str) -> list[Document]:
-        found = self._run(connection, f"SELECT document FROM sume_ledger WHERE {where}", *values)
-        return [json.loads(document) for (document,) in found]
+    def _count(self, index: int) -> int:
+        [(count,)] = self._query("SELECT count(*) FROM sume_ledger_index WHERE index_id = ?", index)
+        return int(count)
+
+    def _read_version(self) -> int | None:
+        return self._inspect(self._query)[0]
+
+    def _inspect(self, query: Query) -> tuple[int | None, bool]:
+        """Return the format, and whether an upgrade is unfinished."""
+        if "sume_ledger_version" not in self._tables(query):
+            return None, False
+        [(version,)] = query("SELECT version FROM sume_ledger_version")
+        self._refuse_newer(version)
+        # Asked after the version, since another worker may start the upgrade at any moment.
+        return version, OLD_TABLE in self._tables(query)
+
+    def _set_up(self) -> Iterator[None]:
+        # A ledger that is up to date is only read, so a worker needs no right to create tables.
+        if self._inspect(self._query) != (VERSION, False):
+            while self._change_schema(self._take_step):
+                yield
+
+    def _take_step(self, query: Query) -> bool:
+        """Take the next step towards the current format. Return whether more may follow."""
+        version, is_upgrading = self._inspect(query)
+        if version is None:
+            self._create_tables(query, is_upgrade=False)
+            query("CREATE TABLE sume_ledger_version (version INTEGER NOT NULL)")
+            query(f"INSERT INTO sume_ledger_version VALUES ({VERSION})")
+            return False
+        if version < VERSION:
+            # The new table has other columns. So from this commit on, every statement of an old
+            # worker fails, even on a connection that checked the version long ago.
+            query(f"ALTER TABLE sume_ledger RENAME TO {OLD_TABLE}")
+            self._create_tables(query, is_upgrade=True)
+            query(f"UPDATE sume_ledger_version SET version = {VERSION}")
+            return True
+        return is_upgrading and self._move_old_records(query)
+
+    def _create_tables(self, query: Query, *, is_upgrade: bool) -> None:
+        name, options = self.name_type, self.key_table_options
+        query(f"CREATE TABLE sume_ledger (name {name} PRIMARY KEY, record TEXT NOT NULL)")
+        query(
+            f"CREATE TABLE sume_ledger_totals (name {name} PRIMARY KEY,"
+            f" reserved_micros BIGINT NOT NULL, settled_micros BIGINT NOT NULL) {options}"
+        )
+        query(
+            f"CREATE TABLE sume_ledger_index (index_id BIGINT NOT NULL, entry {name} NOT NULL,"
+            f" PRIMARY KEY (index_id, entry)) {options}"
+        )
+
+    def _move_old_records(self, query: Query) -> bool:
+        rows = query(f"SELECT name, document FROM {OLD_TABLE} ORDER BY name LIMIT {BATCH}")
+        if not rows:
+            query(f"DROP TABLE {OLD_TABLE}")
+            return False
+        transaction = Transaction()
+        convert(map(OldRecord._make, rows), transaction, recount=self._has_wrong_totals(query))
+        self._write(query, transaction)
+        query(f"DELETE FROM {OLD_TABLE} WHERE name <= ?", rows[-1][0])
+        return True
+
+    def _has_wrong_totals(self, query: Query) -> bool:
+        return False
+
+    def _read_old(self, scope: str) -> Iterator[list[OldRecord]]:
+        statement = (
+            "SELECT name, document FROM sume_ledger WHERE name > ? AND name < ?"
+            f" ORDER BY name LIMIT {BATCH}"
+        )
+        after = f"{scope}/"
+        while rows := self._query(statement, after, f"{scope}0"):  # "0" follows "/"
+            yield list(map(OldRecord._make, rows))
+            after = rows[-1][0]
+
+    def _rehearse(self, name: str, text: str) -> str | None:
+        def work(query: Query) -> str | None:
+            self._take_step(query)
+            query("INSERT INTO sume_ledger VALUES (?, ?)", name, text)
+            return read_records(query, [name]).get(name)
+
+        return self._change_schema(work, keep=False)
+
+
+def read_records(query: Query, names: Sequence[str]) -> dict[str, str]:
+    return dict(_select(query, "name, record FROM sume_ledger", names))
+
+
+def read_totals(query: Query, accounts: Sequence[str]) -> dict[str, Totals]:
+    rows = _select(query, "name, reserved_micros, settled_micros FROM sume_ledger_totals", accounts)
+    return {name: Totals(reserved, settled) for name, reserved, settled in rows}
+
+
+def _select(query: Query, what: str, names: Sequence[str]) -> list[Any]:
+    rows = []
+    for start in range(0, len(names), 900):  # some builds of SQLite take only 999 values
+        some = names[start : start + 900]
+        rows += query(f"SELECT {what} WHERE name IN ({', '.join('?' * len(some))})", *some)
+    return rows

@@ -2,75 +2,164 @@
 
 from __future__ import annotations
 
-import json
 import os
+import random
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from .sql import SqlStore
-from .store import TIMEOUT
+from .deadline import time_left
+from .sql import Query, SqlStore, read_records, read_totals
+from .store import T
+from .transaction import Stored, Transaction
 
-# Closing any descriptor of a file drops the process's locks on it, so no thread may open the
+# Closing any descriptor of a file drops the process's locks on it. So no thread may open the
 # database while another is still creating it.
 _creating = threading.Lock()
 
+_SAVE = """
+    INSERT INTO sume_ledger VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET record = excluded.record
+"""
+_ADD = """
+    INSERT INTO sume_ledger_totals VALUES (?, ?, ?) ON CONFLICT (name)
+    DO UPDATE SET reserved_micros = reserved_micros + excluded.reserved_micros,
+                  settled_micros = settled_micros + excluded.settled_micros
+"""
 
-class SqliteStore(SqlStore[sqlite3.Connection]):
+
+class SqliteStore(SqlStore):
     name_type = "TEXT"
-    faults = (sqlite3.Error, OSError, json.JSONDecodeError)
+    key_table_options = "WITHOUT ROWID"
+    driver_errors = (sqlite3.Error,)
     remedy = (
-        "Check that the disk has room and that the file and its folder can be written. Restore a "
-        "damaged ledger and do not delete it: an empty one lets old calls be bought again."
+        "Check that the disk has room, that the file and its folder can be written and that no "
+        "program keeps the file locked. To use another ledger, set SUME_LEDGER_URL or pass ledger=. "
+        "Restore a damaged ledger and do not delete it: an empty one lets old calls be bought again."
     )
 
-    def __init__(self, path: str) -> None:
-        self._path = os.path.abspath(os.path.expanduser(path))
-        super().__init__(f"sqlite:///{self._path}")
+    def __init__(self, path: str, timeout: float) -> None:
+        path = os.path.expanduser(path)
+        if not os.path.isabs(path):
+            # Fixed now, or a later chdir would open a second ledger. This reads no disk, but
+            # detectors of blocking calls report `abspath` and `getcwd` all the same.
+            path = os.path.join(os.fsdecode(os.getcwdb()), path)
+        self.path = os.path.normpath(path)
+        self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        super().__init__(f"sqlite:///{self.path}", timeout)
+
+    def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Wait for other processes here, without `_lock`, so that a `fork` never waits for them."""
+        pause = 0.001
+        while True:
+            if not self._lock.acquire(timeout=time_left()):
+                raise TimeoutError
+            try:
+                self._connection = self._connection or self._connect()
+                return work(self._connection)
+            except sqlite3.Error as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
+                    self._disconnect()
+                    raise
+            finally:
+                self._lock.release()
+            time.sleep(min(random.uniform(0, pause), time_left()))
+            pause = min(pause * 1.3, 0.02)
 
     def _connect(self) -> sqlite3.Connection:
         with _creating:
-            os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
+            os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
             with suppress(FileExistsError):
-                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
-        return sqlite3.connect(
-            self._path, timeout=TIMEOUT, isolation_level=None, check_same_thread=False
-        )
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        connection = sqlite3.connect(self.path, 0, isolation_level=None, check_same_thread=False)
+        try:
+            connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
-    def _prepare(self, connection: sqlite3.Connection) -> int:
-        deadline = time.monotonic() + TIMEOUT
-        while True:
-            try:
-                connection.execute("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError as error:
-                # Unlike other statements, this one may fail at once where it should wait.
-                busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
-                if not busy or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA fullfsync = ON")
-        return super()._prepare(connection)
+    def _disconnect(self) -> None:
+        with self._lock:
+            connection, self._connection = self._connection, None
+            if connection is not None:
+                with suppress(sqlite3.Error):
+                    connection.close()
 
-    def _disconnect(self, connection: sqlite3.Connection) -> None:
-        connection.close()
+    def _before_fork(self) -> None:
+        # With an inherited connection, the child would believe that it holds the parent's file
+        # locks, even on a new connection.
+        self._lock.acquire()
+        self._disconnect()
 
-    def _run(self, connection: sqlite3.Connection, statement: str, *values: object) -> list[Any]:
-        return connection.execute(statement, values).fetchall()
+    def _after_fork(self, *, in_child: bool) -> None:
+        super()._after_fork(in_child=in_child)
+        self._lock.release()
 
-    @contextmanager
-    def _locked(self, connection: sqlite3.Connection, names: Sequence[str]) -> Iterator[float]:
-        with connection:
+    def _query(self, statement: str, /, *values: object) -> list[Any]:
+        return self._use(lambda connection: _execute(connection, statement, *values))
+
+    def _transact(self, work: Callable[[Query], T], *, keep: bool = True) -> T:
+        def transact(connection: sqlite3.Connection) -> T:
             connection.execute("BEGIN IMMEDIATE")
-            yield time.time()
+            with connection:
+                result = work(partial(_execute, connection))
+                if not keep:
+                    connection.rollback()
+                return result
 
-    def _has_schema(self, connection: sqlite3.Connection) -> bool:
-        return bool(self._run(connection, "PRAGMA table_info(sume_ledger_version)"))
+        return self._use(transact)
 
-    def _weaknesses(self, connection: sqlite3.Connection) -> list[str]:
-        [(decision,)] = self._run(connection, "PRAGMA quick_check(1)")
-        return [] if decision == "ok" else [f"The file is damaged ({decision}). Restore it."]
+    def _change_schema(self, work: Callable[[Query], T], *, keep: bool = True) -> T:
+        return self._transact(work, keep=keep)
+
+    def _set_up(self) -> Iterator[None]:
+        self._query("PRAGMA journal_mode = WAL")
+        return super()._set_up()
+
+    def _read_version(self) -> int | None:
+        return super()._read_version() if os.path.exists(self.path) else None
+
+    def _tables(self, query: Query) -> set[str]:
+        return {name for (name,) in query("SELECT name FROM sqlite_master WHERE type = 'table'")}
+
+    def _read(self, names: Sequence[str]) -> tuple[float, dict[str, Stored]]:
+        return time.time(), read_records(self._query, names)
+
+    def _commit(self, transaction: Transaction) -> bool:
+        return self._transact(lambda query: self._write(query, transaction))
+
+    def _write(self, query: Query, transaction: Transaction) -> bool:
+        stored = read_records(query, list(transaction.expected))
+        if any(stored.get(name) != text for name, text in transaction.expected.items()):
+            return False
+        if transaction.limits:
+            transaction.check_limits(read_totals(query, list(transaction.limits)))
+        for account, added in transaction.changed_totals().items():
+            query(_ADD, account, *added)
+        for name, text in transaction.records_as_json().items():
+            if text is None:
+                query("DELETE FROM sume_ledger WHERE name = ?", name)
+            else:
+                query(_SAVE, name, text)
+        removed_entries, added_entries = transaction.index_changes()
+        for entry in removed_entries:
+            query("DELETE FROM sume_ledger_index WHERE index_id = ? AND entry = ?", *entry)
+        for entry in added_entries:
+            query("INSERT OR IGNORE INTO sume_ledger_index VALUES (?, ?)", *entry)
+        return True
+
+    def _describe_location(self) -> str:
+        return "the table sume_ledger"
+
+    def _find_weaknesses(self) -> list[str]:
+        [(result,)] = self._query("PRAGMA quick_check(1)")
+        return [] if result == "ok" else [f"The file is damaged ({result}). Restore it."]
+
+
+def _execute(connection: sqlite3.Connection, statement: str, /, *values: object) -> list[Any]:
+    return connection.execute(statement, values).fetchall()

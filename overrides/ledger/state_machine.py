@@ -1,5 +1,5 @@
 """
-The state machine. Each method is one atomic step that is harmless to repeat.
+Every change to a claim. Each method is one atomic step that is safe to repeat.
 
     (none), refused --claim--> open --accept--> accepted --settle--> accepted, with its cost
                                open --leave---> refused, if no send had an effect
@@ -9,29 +9,27 @@ from __future__ import annotations
 
 import enum
 import hashlib
-import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from ..money import read_budget, to_usd
-from .budgets import Budget, period_of
-from .documents import DocumentUpdate
-from .entry import Entry, accounts_of
-from .keys import first_key
-from .records import Account, Claim, FullBudget, Spend
+from .accounts import Account, budget_account, business_account, period_name, recount
+from .budgets import Budget
+from .documents import LedgerDocuments
+from .layout import Document
+from .records import Claim, FullBudget, changed, claim_from, record_of
 from .senders import is_working
-from .store import Document, Row, Rows, Store, T
+from .store import Store, T
+from .transaction import NoRoomError, Transaction
 
 
 class ClaimDecision(enum.Enum):
-    SEND = "the claim is the caller's, and so is the duty to report back"
+    SEND = "the caller may send it, and must record the outcome"
     RECORDED = "it has been bought"
     CONFLICT = "the key belongs to another request"
     BUSY = "another worker is sending it"
     UNKNOWN = "it may have been bought, and a resend could buy it again"
     UNPRICED = "it is new, so it needs a price"
-    OVER_BUDGET = "it is new, and does not fit"
+    OVER_BUDGET = "it is new, and a budget has no room for it"
 
 
 @dataclass
@@ -43,30 +41,21 @@ class ClaimResult:
     #: With `OVER_BUDGET`, the budget that has no room.
     full: FullBudget | None = None
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.decision, self.claim, self.now))
 
-
-class LedgerStateMachine:
-    """The records of one base URL and one namespace."""
+class LedgerStateMachine(LedgerDocuments):
+    """Reads and changes the records of one base URL and one namespace."""
 
     def __init__(
         self,
-        store: Store[Any],
+        store: Store,
         *,
         base_url: str,
         namespace: str,
         key_retention: float,
         budget_micros: int | None,
     ) -> None:
-        self.store = store
+        super().__init__(store, base_url=base_url, namespace=namespace, budget_micros=budget_micros)
         self.key_retention = key_retention
-        self.budget_micros = budget_micros
-        scope = hashlib.sha256(f"{base_url}\n{namespace}".encode()).hexdigest()[:24]
-        self._scope = scope
-        self._claims = f"{scope}/claim/"
-        self._accounts = f"{scope}/account/"
-        self._uploads = f"{scope}/upload/"
 
     def claim(
         self,
@@ -77,22 +66,26 @@ class LedgerStateMachine:
         resendable: bool,
         budgets: Sequence[Budget] = (),
     ) -> ClaimResult:
-        """Decide whether one send may go out, and reserve its money if so."""
-        wanted = self._with_periods(wanted, budgets)
-        full: FullBudget | None = None
+        """
+        Decide whether one send may go out. If the call is new, reserve `hold_micros` in all its
+        budgets, or in none. Without `hold_micros`, a new call is only looked up.
+        """
+        accounts: list[Account] = []
+        now = 0.0
 
-        def change(entry: Entry) -> tuple[ClaimDecision, Claim]:
-            nonlocal full
-            found, now = entry.claim, entry.now
+        def change(transaction: Transaction, found: Claim | None) -> tuple[ClaimDecision, Claim]:
+            nonlocal now, accounts
+            now = transaction.now
             if found is None or found.state == "refused":
                 if hold_micros is None:
                     return ClaimDecision.UNPRICED, wanted
-                if full := self._find_full(entry, wanted, budgets, hold_micros):
-                    return ClaimDecision.OVER_BUDGET, wanted
-                new = replace(
-                    wanted, created_at=now, hold_micros=hold_micros, senders={sender: now}
-                )
-                return ClaimDecision.SEND, entry.save(new)
+                accounts = self._accounts(transaction, wanted, budgets)
+                for account in accounts:
+                    if account.limit_micros is not None:
+                        transaction.limits[account.name] = account.limit_micros
+                new = _new_claim(wanted, found, now, hold_micros, budgets)
+                new.senders = {sender: now}
+                return ClaimDecision.SEND, self._save(transaction, found, new)
             if found.digest != wanted.digest:
                 return ClaimDecision.CONFLICT, found
             if found.state == "accepted":
@@ -101,138 +94,54 @@ class LedgerStateMachine:
                 return ClaimDecision.SEND, found
             if _is_busy(found, now):
                 return ClaimDecision.BUSY, found
-            # Sume may keep keys apart by API key, so a rotated key cannot count on a replay.
+            # Sume may keep idempotency keys apart by API key, so a new API key must not resend.
             if not resendable or self.is_old(found, now) or found.fingerprint != wanted.fingerprint:
                 return ClaimDecision.UNKNOWN, found
-            return ClaimDecision.SEND, entry.save(
-                replace(found, senders={**found.senders, sender: now})
-            )
+            resent = changed(found, senders={**found.senders, sender: now})
+            return ClaimDecision.SEND, self._save(transaction, found, resent)
 
-        return self._change(wanted, lambda entry: ClaimResult(*change(entry), entry.now, full))
+        try:
+            return ClaimResult(*self._change(wanted, change, expires=True), now)
+        except NoRoomError as error:
+            totals = error.totals
+        full = next(
+            account.as_full(totals[account.name])
+            for account in accounts
+            if account.name in totals
+            and not totals[account.name].has_room(hold_micros or 0, account.limit_micros)
+        )
+        return ClaimResult(ClaimDecision.OVER_BUDGET, wanted, now, full)
 
     def leave(self, claim: Claim, sender: str, *, had_no_effect: bool) -> Claim:
-        """Report a send that brought no receipt."""
+        """Record a send that brought no receipt."""
 
-        def change(entry: Entry) -> Claim:
-            found = entry.claim or claim
-            if entry.claim is None or sender not in found.senders:
-                return found
+        def change(transaction: Transaction, found: Claim | None) -> Claim:
+            if found is None or sender not in found.senders:
+                return found or claim
             senders = dict(found.senders)
             began = senders.pop(sender)
             since = found.unknown_since
             if not had_no_effect:
                 since = min(began, since or began)
-            left = replace(found, senders=senders, unknown_since=since)
+            left = changed(found, senders=senders, unknown_since=since)
             if left.open_since is None:
                 left.state = "refused"
-            return entry.save(left)
+            return self._save(transaction, found, left)
 
         return self._change(claim, change)
 
     def accept(self, claim: Claim, job_id: str, reply: str) -> Claim:
-        """Record a receipt, whatever had become of its claim. The first that names a job stands."""
+        """Record a receipt, even if the claim was closed or pruned. The first job id is kept."""
 
-        def change(entry: Entry) -> Claim:
-            found = entry.claim
-            if found and (found.job_id or found.digest != claim.digest):
+        def change(transaction: Transaction, found: Claim | None) -> Claim:
+            if found is None:
+                return self._save(transaction, None, _accepted(claim, job_id, reply))
+            if found.job_id or found.digest != claim.digest or (found.is_nameless and not job_id):
                 return found
-            facts: dict[str, Any] = {"job_id": job_id, "reply": reply, "unknown_since": None}
-            return entry.save(replace(claim, state="accepted", senders={}, **facts))
+            accepted = changed(_accepted(found, job_id, reply), sent_key=claim.sent_key)
+            return self._save(transaction, found, accepted)
 
         return self._change(claim, change)
-
-    def abandon(self, claim: Claim) -> Claim:
-        """Take an operator's word that nothing was bought, unless the claim has moved on."""
-
-        def change(entry: Entry) -> Claim:
-            if entry.claim != claim or _is_busy(claim, entry.now):
-                return entry.claim or claim
-            return entry.save(replace(claim, state="refused", senders={}, unknown_since=None))
-
-        return self._change(claim, change)
-
-    def settle(self, key: str, job_id: str, status: str, cost_micros: int | None) -> None:
-        """Record how a job ended and, once Sume knows it, what it cost."""
-
-        def change(entry: Entry) -> None:
-            found = entry.claim
-            if found and found.job_id == job_id and not found.is_settled:
-                at = None if cost_micros is None else entry.now
-                entry.save(
-                    replace(found, job_status=status, cost_micros=cost_micros, settled_at=at)
-                )
-
-        claim = self.find(key)
-        if claim and (claim.job_status, claim.cost_micros) != (status, cost_micros):
-            self._change(claim, change)
-
-    def forget(self, claim: Claim) -> bool:
-        """Delete a claim, unless it has moved on."""
-
-        def change(entry: Entry) -> bool:
-            if entry.claim == claim:
-                entry.delete(claim)
-            return entry.claim == claim
-
-        return self._change(claim, change)
-
-    def is_old(self, claim: Claim, now: float) -> bool:
-        since = claim.open_since
-        return since is not None and now - since >= self.key_retention
-
-    def now(self) -> float:
-        return self.store.update([self._claims], lambda rows: rows.now)
-
-    def find(self, key: str) -> Claim | None:
-        """Return the claim that any key of its sequence names. A caller's own may look like one."""
-        found = self.store.get(self._claims + key)
-        if not found and first_key(key) != key:
-            found = self.store.get(self._claims + first_key(key))
-        return Claim(**found) if found else None
-
-    def claims(self) -> list[Claim]:
-        found = (Claim(**document) for document in self.store.scan(self._claims))
-        return sorted(found, key=lambda claim: claim.created_at)
-
-    def unsettled(self, budget: FullBudget | str, limit: int = 200) -> list[Claim]:
-        """Return the oldest claims that still hold money in a budget, or of a business id."""
-        name = self._accounts + budget if isinstance(budget, str) else budget.account
-        held = [claim for claim in self.claims() if not claim.is_settled]
-        return [claim for claim in held if name in accounts_of(self._scope, claim)][:limit]
-
-    def set_budget(self, business_id: str, micros: int | None) -> None:
-        name = self._accounts + business_id
-
-        def change(rows: Rows) -> None:
-            account = Account(**rows.found.get(name, {"business_id": business_id}))
-            rows.written[name] = Row(vars(replace(account, budget_micros=micros)))
-
-        self.store.update([name], change)
-
-    def spend(self, business_id: str) -> Spend:
-        found = self.store.get(self._accounts + business_id)
-        return self._spend(Account(**found or {"business_id": business_id}))
-
-    def spends(self) -> list[Spend]:
-        found = (self._spend(Account(**document)) for document in self.store.scan(self._accounts))
-        return sorted(found, key=lambda spend: spend.business_id)
-
-    def uploaded(self, digest: str) -> str | None:
-        found = self.store.get(self._uploads + digest)
-        return found["url"] if found else None
-
-    def remember_upload(self, digest: str, url: str, *, instead_of: str | None) -> str:
-        """Return the content's URL: this one, unless another worker's came first."""
-        name = self._uploads + digest
-
-        def change(rows: Rows) -> str:
-            current: str | None = rows.found.get(name, {}).get("url")
-            if current and current != instead_of:
-                return current
-            rows.written[name] = Row({"url": url, "created_at": rows.now})
-            return url
-
-        return self.store.update([name], change)
 
     def adopt(
         self,
@@ -243,108 +152,164 @@ class LedgerStateMachine:
         hold_micros: int,
         budgets: Sequence[Budget] = (),
     ) -> Claim:
-        """Record an earlier purchase, and count it in its budgets even past their limits."""
-        wanted = self._with_periods(wanted, budgets)
-        is_counted = self.find_by_job(job_id) is not None
+        """
+        Record an earlier purchase, and count it in its budgets even past their limits. A claim
+        that names a job, or is another request's, is returned unchanged.
+        """
+        is_known_job = self.find_by_job(job_id) is not None
+        # The index cannot stop two workers that adopt one job at once. This record can.
+        digest = hashlib.sha256(job_id.encode(errors="surrogatepass")).hexdigest()
+        marker = f"{self.scope}/adopted/{digest}"
 
-        def change(entry: Entry) -> Claim:
-            found = entry.claim
+        def change(transaction: Transaction, found: Claim | None) -> Claim:
             if found is None or found.state == "refused":
-                found = replace(wanted, created_at=entry.now, hold_micros=hold_micros)
+                claim = _new_claim(wanted, found, transaction.now, hold_micros, budgets)
             elif found.job_id or found.digest != wanted.digest:
                 return found
-            if is_counted:
-                found = replace(found, hold_micros=0, cost_micros=0, settled_at=entry.now)
-            facts: dict[str, Any] = {"job_id": job_id, "reply": reply, "unknown_since": None}
-            return entry.save(replace(found, state="accepted", senders={}, **facts))
+            else:
+                claim = found
+            if is_known_job or marker in transaction.found:  # its cost is counted already
+                claim = changed(claim, hold_micros=0, cost_micros=0, settled_at=transaction.now)
+            else:
+                transaction.written[marker] = {"key": claim.key}
+            return self._save(transaction, found, _accepted(claim, job_id, reply))
 
-        return self._change(wanted, change)
+        return self._change(wanted, change, marker)
 
-    def find_by_job(self, job_id: str) -> Claim | None:
-        return next((claim for claim in self.claims() if claim.job_id == job_id), None)
+    def abandon(self, claim: Claim) -> Claim:
+        """Record an operator's word that nothing was bought, unless the claim has changed."""
 
-    def find_many(self, keys: Iterable[str]) -> dict[str, Claim]:
-        return {key: claim for key in keys if (claim := self.find(key))}
+        def change(transaction: Transaction, found: Claim | None) -> Claim:
+            if found != claim or _is_busy(claim, transaction.now):
+                return found or claim
+            refused = changed(claim, state="refused", senders={}, unknown_since=None, reply=None)
+            refused.job_id = refused.cost_micros = refused.settled_at = None
+            return self._save(transaction, found, refused)
 
-    def update_documents(
-        self, kind: str, names: Iterable[str], change: Callable[[DocumentUpdate], T]
+        return self._change(claim, change)
+
+    def settle(self, key: str, job_id: str, status: str, cost_micros: int | None) -> None:
+        """Record how a job ended and, once Sume knows it, what it cost."""
+
+        def change(transaction: Transaction) -> None:
+            found = self._claims(transaction, [key]).get(key)
+            if found is None or found.job_id != job_id or found.is_settled:
+                return
+            at = None if cost_micros is None else transaction.now
+            settled = changed(found, job_status=status, cost_micros=cost_micros, settled_at=at)
+            if settled != found:
+                self._save(transaction, found, settled)
+
+        self.store.update(self._claim_names([key]), change)
+
+    def forget(self, claims: Sequence[Claim]) -> list[Claim]:
+        """Delete the claims that have not changed, and return them. Their money stays counted."""
+        named = {self._claim_name(claim.key): claim for claim in claims}
+
+        def change(transaction: Transaction) -> list[Claim]:
+            for name, record in transaction.found.items():
+                claim = named[name]
+                if claim_from(record) == claim:
+                    transaction.written[name] = None
+                    if not claim.is_settled:  # its cost will never be known, so the hold is spent
+                        spent = changed(claim, cost_micros=claim.hold_micros)
+                        recount(transaction, self.scope, claim, spent)
+            return [named[name] for name in transaction.written]
+
+        return self.store.update(list(named), change) if named else []
+
+    def is_old(self, claim: Claim, now: float) -> bool:
+        """Whether Sume may have forgotten the key of an open claim."""
+        since = claim.open_since
+        return since is not None and now - since >= self.key_retention
+
+    def set_budget(self, business_id: str, micros: int | None) -> None:
+        name = f"{self.scope}/account/{business_id}"
+
+        def change(transaction: Transaction) -> None:
+            record = transaction.found.get(name, {"business_id": business_id})
+            transaction.written[name] = {**record, "budget_micros": micros}
+
+        self.store.update([name], change)
+
+    def update_upload(self, digest: str, change: Callable[[Document | None], Document]) -> Document:
+        """Atomically replace an upload's record with the result of `change`, which may run again."""
+        name = f"{self.scope}/upload/{digest}"
+
+        def run(transaction: Transaction) -> Document:
+            old = transaction.found.get(name)
+            record = {"created_at": transaction.now, **(old or {}), **change(old)}
+            transaction.written[name] = record
+            return record
+
+        return self.store.update([name], run)
+
+    def remember_upload(self, digest: str, url: str, *, instead_of: str | None) -> str:
+        """Return the content's URL: this one, unless another worker's came first."""
+        name = f"{self.scope}/upload/{digest}"
+
+        def change(transaction: Transaction) -> str:
+            record = transaction.found.get(name, {})
+            current: str | None = record.get("url")
+            if current and current != instead_of:
+                return current
+            transaction.written[name] = {**record, "url": url, "created_at": transaction.now}
+            return url
+
+        return self.store.update([name], change)
+
+    def _change(
+        self,
+        claim: Claim,
+        change: Callable[[Transaction, Claim | None], T],
+        *other_names: str,
+        expires: bool = False,
     ) -> T:
-        prefix, wanted = f"{self._scope}/document/{kind}/", sorted(set(names))
+        name = self._claim_name(claim.key)
+        account = [f"{self.scope}/account/{claim.business_id}"] if claim.business_id else []
 
-        def run(rows: Rows) -> T:
-            found = {d["name"]: json.loads(d["value"]) for d in rows.found.values()}
-            update = DocumentUpdate(rows.now, found, self.find_many)
-            result = change(update)
-            for name, value in update.written.items():
-                if value is not None:
-                    rows.written[prefix + name] = Row({"name": name, "value": json.dumps(value)})
-                elif prefix + name in rows.found:
-                    rows.written[prefix + name] = None
+        def run(transaction: Transaction) -> T:
+            record = transaction.found.get(name)
+            result = change(transaction, claim_from(record) if record else None)
+            if transaction.written and account and account[0] not in transaction.found:
+                transaction.written[account[0]] = {"business_id": claim.business_id}
             return result
 
-        return self.store.update([prefix + name for name in wanted] or [prefix], run)
+        return self.store.update([name, *account, *other_names], run, expires=expires)
 
-    def get_documents(self, kind: str, names: Iterable[str]) -> dict[str, Document]:
-        return self.update_documents(kind, names, lambda update: update.found)
+    def _save(self, transaction: Transaction, old: Claim | None, new: Claim) -> Claim:
+        recount(transaction, self.scope, old, new)
+        transaction.written[self._claim_name(new.key)] = record_of(new)
+        return new
 
-    def iter_documents(self, kind: str) -> Iterator[tuple[str, Document]]:
-        for found in self.store.scan(f"{self._scope}/document/{kind}/"):
-            yield found["name"], json.loads(found["value"])
+    def _accounts(
+        self, transaction: Transaction, claim: Claim, budgets: Sequence[Budget]
+    ) -> list[Account]:
+        accounts = [budget_account(self.scope, budget, transaction.now) for budget in budgets]
+        if not claim.business_id:
+            return accounts
+        record = transaction.found.get(f"{self.scope}/account/{claim.business_id}")
+        own = business_account(self.scope, claim.business_id, record, self.budget_micros)
+        return [own, *accounts]
 
-    def _with_periods(self, claim: Claim, budgets: Sequence[Budget]) -> Claim:
-        if not budgets:
-            return claim
-        now = self.now()
-        return replace(claim, budget_periods=[_period_name(budget, now) for budget in budgets])
 
-    def _change(self, claim: Claim, change: Callable[[Entry], T]) -> T:
-        names = [self._claims + claim.key, *sorted(accounts_of(self._scope, claim))]
-        return self.store.update(names, lambda rows: change(Entry(rows, self._scope, claim.key)))
+def _new_claim(
+    wanted: Claim, refused: Claim | None, now: float, hold_micros: int, budgets: Sequence[Budget]
+) -> Claim:
+    return changed(
+        wanted,
+        created_at=now,
+        hold_micros=hold_micros,
+        budget_periods=[period_name(budget, now) for budget in budgets],
+        unknown_fields=refused.unknown_fields if refused else {},
+    )
 
-    def _budget(self, account: Account) -> int | None:
-        return self.budget_micros if account.budget_micros is None else account.budget_micros
 
-    def _find_full(
-        self, entry: Entry, claim: Claim, budgets: Sequence[Budget], micros: int
-    ) -> FullBudget | None:
-        own: list[Budget | None] = [None] if claim.business_id else []
-        for name, budget in zip(accounts_of(self._scope, claim), [*own, *budgets], strict=False):
-            account = entry.account(name)
-            limit = read_budget(budget.limit_usd) if budget else self._budget(account)
-            total = account.settled_micros + account.reserved_micros
-            if limit is not None and total + micros > limit:
-                period = period_of(budget, entry.now) if budget else None
-                return FullBudget(
-                    name=budget.name if budget else account.business_id,
-                    is_business_id=budget is None,
-                    limit_usd=to_usd(limit),
-                    settled_usd=to_usd(account.settled_micros),
-                    reserved_usd=to_usd(account.reserved_micros),
-                    remaining_usd=to_usd(max(limit - total, 0)),
-                    resets_at=period[1] if period else None,
-                    account=name,
-                )
-        return None
-
-    def _spend(self, account: Account) -> Spend:
-        budget = self._budget(account)
-        total = account.settled_micros + account.reserved_micros
-        return Spend(
-            business_id=account.business_id,
-            budget_usd=None if budget is None else to_usd(budget),
-            settled_usd=to_usd(account.settled_micros),
-            reserved_usd=to_usd(account.reserved_micros),
-            total_usd=to_usd(total),
-            remaining_usd=None if budget is None else to_usd(max(budget - total, 0)),
-        )
+def _accepted(claim: Claim, job_id: str, reply: str) -> Claim:
+    return changed(
+        claim, state="accepted", senders={}, unknown_since=None, job_id=job_id, reply=reply
+    )
 
 
 def _is_busy(claim: Claim, now: float) -> bool:
     return any(is_working(sender, now - began) for sender, began in claim.senders.items())
-
-
-def _period_name(budget: Budget, now: float) -> str:
-    period = period_of(budget, now)
-    return (
-        f"{budget.per}/{period[0].isoformat()}/{budget.name}" if period else f"ever/{budget.name}"
-    )

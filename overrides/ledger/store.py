@@ -1,170 +1,240 @@
-"""What a store does: it keeps JSON documents by name, and changes a few of them atomically."""
+"""What every store does: it keeps JSON records, totals and indexes, and changes them atomically."""
 
 from __future__ import annotations
 
 import abc
+import json
 import os
 import threading
-import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar, NamedTuple, TypeVar
 
 from ..errors import LedgerError
-
-#: The format of the tables and of the documents in them.
-VERSION = 1
-#: How many seconds a store waits for a lock or a server.
-TIMEOUT = 30
+from .deadline import is_out_of_time, start_deadline, time_left
+from .forks import ForkAware
+from .layout import END, TIME_DIGITS, VERSION, Document
+from .transaction import Stored, Totals, Transaction
 
 T = TypeVar("T")
-Connection = TypeVar("Connection")
-Document: TypeAlias = dict[str, Any]
 
 
-class Row(NamedTuple):
-    document: Document
-    #: Rows with one tag can be found together, without a scan.
-    tag: str | None = None
+class Listed(NamedTuple):
+    """A record that was found through an index."""
+
+    entry: str
+    record: Document
+
+    @property
+    def name(self) -> str:
+        return self.entry[TIME_DIGITS:]
 
 
-class Rows:
-    """What a change sees: the store's clock and the documents it named. `None` deletes one."""
+class OldRecord(NamedTuple):
+    """A record of format 1."""
 
-    def __init__(self, now: float, found: dict[str, Document]) -> None:
-        self.now = now
-        self.found = found
-        self.written: dict[str, Row | None] = {}
+    name: str
+    text: str
 
 
-class Store(abc.ABC, Generic[Connection]):
-    """One lazy connection, shared by threads and never carried across a `fork`."""
+class Store(ForkAware, abc.ABC):
+    """Threads can share it. It connects, and creates or upgrades the ledger, on first use."""
 
     #: Whether its work must be kept off an event loop.
     blocks: ClassVar[bool] = True
     #: What the driver raises.
-    faults: ClassVar[tuple[type[Exception], ...]] = ()
+    driver_errors: ClassVar[tuple[type[Exception], ...]] = ()
     remedy: ClassVar[str] = "Check that the server is up and that the URL is right."
 
-    def __init__(self, label: str, secrets: Sequence[str] = ()) -> None:
-        #: The URL, less its credentials.
+    def __init__(self, label: str, timeout: float, secrets: Sequence[str] = ()) -> None:
+        #: The URL without its credentials.
         self.label = label
-        self.timeout: float = TIMEOUT
+        #: How many seconds one operation may take.
+        self.timeout = timeout
         self._secrets = secrets
-        self._lock = threading.RLock()
-        self._connection: Connection | None = None
-        with _registry_lock:
-            _stores.add(self)
+        self._is_ready = False
+        self._setup_lock = threading.Lock()
+        super().__init__()
 
-    def update(self, names: Sequence[str], change: Callable[[Rows], T]) -> T:
+    def update(
+        self, names: Sequence[str], change: Callable[[Transaction], T], *, expires: bool = False
+    ) -> T:
         """
-        Run `change` with nobody else changing `names`, and make what it wrote durable.
+        Read `names`, run `change`, and commit what it wrote: two round trips, or one if it only
+        reads. `change` runs again after a conflict, and may run again after it took effect.
 
-        It may be run more than once, even after it took effect. Name a claim before its account,
-        for locks are taken in this order.
+        With `expires`, a server that was frozen drops the commit once the caller has given up.
         """
-        return self._use(lambda connection: self._update(connection, names, change))
 
-    def get(self, name: str) -> Document | None:
-        return self._use(lambda connection: self._get(connection, name))
+        def work() -> T:
+            while True:
+                transaction = Transaction(self._fetch)
+                transaction.now = self._fetch(transaction, names)
+                result = change(transaction)
+                if not transaction.written:
+                    return result
+                if expires and self.blocks:
+                    transaction.expires_at = transaction.now + time_left()
+                if self._commit(transaction):
+                    return result
 
-    def tagged(self, tag: str) -> list[Document]:
-        return self._use(lambda connection: self._tagged(connection, tag))
+        return self._run(work)
 
-    def scan(self, prefix: str) -> list[Document]:
-        return self._use(lambda connection: self._scan(connection, prefix))
+    def get(self, names: Sequence[str]) -> dict[str, Document]:
+        return self.update(names, lambda transaction: transaction.found)
+
+    def totals(self, accounts: Sequence[str]) -> dict[str, Totals]:
+        found = self._run(lambda: self._read_totals(accounts)) if accounts else {}
+        return {account: found.get(account, Totals()) for account in accounts}
+
+    def page(self, index: int, size: int, after: str = "", before: str = END) -> list[Listed]:
+        """Return the first `size` records of an index that lie between two entries."""
+        rows = self._run(lambda: self._read_page(index, size, after, before))
+        return [Listed(entry, self._decode(entry[TIME_DIGITS:], row)) for entry, row in rows]
+
+    def count(self, index: int) -> int:
+        return self._run(lambda: self._count(index))
+
+    def catch_up(self, *, thorough: bool) -> None:
+        """Index what workers of the previous release have written since the upgrade."""
+
+    def stored_version(self) -> int | None:
+        """Return the ledger's format, or `None` if there is no ledger. It changes nothing."""
+        return self._run(self._read_version, set_up=False)
+
+    def old_records(self, scope: str) -> Iterator[list[OldRecord]]:
+        """Read one scope of a format 1 ledger, in batches, without upgrading it."""
+        batches = self._read_old(scope)
+        while (batch := self._run(lambda: next(batches, None), set_up=False, tries=1)) is not None:
+            yield batch
+
+    def check_writing(self) -> str:
+        """Write a record and read it back, leaving nothing behind. Say where the ledger is."""
+        name, record = f"doctor/account/{os.urandom(8).hex()}", {"written_at": time.time()}
+        if (self.stored_version() or 0) < VERSION:
+            text = self._run(lambda: self._rehearse(name, json.dumps(record)), set_up=False)
+            found = text and json.loads(text)
+        else:
+            self.update([name], lambda transaction: transaction.written.update({name: record}))
+            found = self.get([name]).get(name)
+            self.totals([name])
+            self.update([name], lambda transaction: transaction.written.update({name: None}))
+        if found != record:
+            raise LedgerError(
+                f"The ledger {self.label} did not return a record that was just written to it. "
+                "Make sure that the URL leads to one primary server."
+            )
+        return self._run(self._describe_location, set_up=False)
 
     def weaknesses(self) -> list[str]:
         """Say how the store, as it is set up, could lose a record."""
-        return self._use(self._weaknesses)
+        return self._run(self._find_weaknesses, set_up=False)
 
     def close(self) -> None:
-        with self._lock:
-            connection, self._connection = self._connection, None
-            if connection is not None:
-                with suppress(*self.faults):
-                    self._disconnect(connection)
+        """Close the connections. The next use opens new ones."""
+        self._is_ready = False
+        self._disconnect()
 
-    def _use(self, work: Callable[[Connection], T]) -> T:
-        with self._lock:
-            if self._connection is not None:
-                try:
-                    return work(self._connection)
-                except self.faults:
-                    self.close()  # the server may have restarted since it was last used
+    def _run(self, work: Callable[[], T], *, set_up: bool = True, tries: int = 2) -> T:
+        """Run `work` within the timeout. It gets a second try, in case the server restarted."""
+        start_deadline(self.timeout)
+        for _ in range(tries):
             try:
-                self._connection = self._connect()
-                self._check_version(self._prepare(self._connection))
-                return work(self._connection)
-            except self.faults as fault:
-                self.close()
-                reason = " ".join(str(fault).split())
-            except BaseException:
-                self.close()  # the next use must check the version again
-                raise
+                if set_up and not self._is_ready:
+                    self._make_ready()
+                return work()
+            except (OSError, *self.driver_errors) as error:
+                self._is_ready = False
+                reason = " ".join(str(error).split()).rstrip(".")
+            if is_out_of_time():
+                reason = f"it did not answer within the ledger_timeout of {self.timeout:g} s"
+                break
         for secret in self._secrets:
             reason = reason.replace(secret, "***")
-        # Raised out here, so that the driver's error, which may quote the URL, is not attached.
+        # Raised outside `except`, so that the driver's error, which may quote the URL, is not kept.
         raise LedgerError(f"The ledger {self.label} cannot be used: {reason}. {self.remedy}")
 
-    def _check_version(self, version: int) -> None:
-        if version > VERSION:
+    def _make_ready(self) -> None:
+        lock = self._setup_lock
+        if not lock.acquire(timeout=time_left()):
+            raise TimeoutError
+        try:
+            if not self._is_ready:
+                for _ in self._set_up():
+                    time.sleep(0.001)  # lets a waiting fork or thread take its turn
+                    start_deadline(self.timeout)  # a long upgrade is fine while it makes progress
+                self._is_ready = True
+        finally:
+            lock.release()
+
+    def _refuse_newer(self, version: int | None) -> None:
+        if version is not None and version > VERSION:
             raise LedgerError(
                 f"The ledger {self.label} has format {version}, and this release reads up to "
                 f"{VERSION}. Upgrade sume-typed-client."
             )
 
-    @abc.abstractmethod
-    def _connect(self) -> Connection: ...
+    def _fetch(self, transaction: Transaction, names: Sequence[str]) -> float:
+        now, rows = self._read(names)
+        for name in names:
+            row = transaction.expected[name] = rows.get(name)
+            if row is not None:
+                transaction.found[name] = self._decode(name, row)
+        return now
+
+    def _decode(self, name: str, row: Stored) -> Document:
+        try:
+            record = json.loads(row)
+        except (TypeError, ValueError):
+            record = None
+        if not isinstance(record, dict) or "unreadable" in record:
+            raise LedgerError(f"The record {name} in {self.label} is damaged. Restore it.")
+        return record
+
+    def _after_fork(self, *, in_child: bool) -> None:
+        if in_child:
+            self._setup_lock = threading.Lock()
 
     @abc.abstractmethod
-    def _prepare(self, connection: Connection) -> int:
-        """Create the schema if there is none, safely beside other workers. Return its version."""
+    def _read(self, names: Sequence[str]) -> tuple[float, dict[str, Stored]]:
+        """Return the store's clock and the records that exist."""
 
     @abc.abstractmethod
-    def _disconnect(self, connection: Connection) -> None: ...
+    def _commit(self, transaction: Transaction) -> bool:
+        """Write all of it, or return `False` after a conflict, or raise `NoRoomError`."""
 
     @abc.abstractmethod
-    def _update(
-        self, connection: Connection, names: Sequence[str], change: Callable[[Rows], T]
-    ) -> T: ...
+    def _read_totals(self, accounts: Sequence[str]) -> dict[str, Totals]: ...
 
     @abc.abstractmethod
-    def _get(self, connection: Connection, name: str) -> Document | None: ...
+    def _read_page(
+        self, index: int, size: int, after: str, before: str
+    ) -> Sequence[tuple[str, Stored]]: ...
 
     @abc.abstractmethod
-    def _tagged(self, connection: Connection, tag: str) -> list[Document]: ...
+    def _count(self, index: int) -> int: ...
 
     @abc.abstractmethod
-    def _scan(self, connection: Connection, prefix: str) -> list[Document]: ...
+    def _describe_location(self) -> str: ...
 
     @abc.abstractmethod
-    def _weaknesses(self, connection: Connection) -> list[str]: ...
+    def _find_weaknesses(self) -> list[str]: ...
 
+    # Only a store that outlives its process needs the rest.
 
-# A child must not inherit a connection. With a server, two processes would talk on one socket.
-# With SQLite, the child would believe that it holds its parent's file locks, even on a new
-# connection. So every store is closed, and held shut, for the moment of the fork.
-_stores: weakref.WeakSet[Store[Any]] = weakref.WeakSet()
-_registry_lock = threading.RLock()
-_held: list[Store[Any]] = []
+    def _set_up(self) -> Iterator[None]:
+        """Create or upgrade the ledger, safely beside other workers. Yield after each step."""
+        return iter(())
 
+    def _read_version(self) -> int | None:
+        return VERSION
 
-def _before_fork() -> None:
-    _registry_lock.acquire()
-    for store in list(_stores):
-        store._lock.acquire()
-        _held.append(store)
-        store.close()
+    def _read_old(self, scope: str) -> Iterator[list[OldRecord]]:
+        return iter(())
 
+    def _rehearse(self, name: str, text: str) -> str | None:
+        """Write and read a record where the ledger is missing or old, and undo it all."""
+        return None
 
-def _after_fork() -> None:
-    while _held:
-        _held.pop()._lock.release()
-    _registry_lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
-    )
+    def _disconnect(self) -> None:
+        pass

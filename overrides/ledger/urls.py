@@ -1,10 +1,9 @@
-"""From a ledger URL to its store. Nothing connects until it is first used."""
+"""From a ledger URL to its store. This reads no disk and no network: the first use does."""
 
 from __future__ import annotations
 
 import os
 import re
-from typing import Any
 from urllib.parse import unquote
 
 from ..errors import InputError
@@ -12,50 +11,55 @@ from .store import Store
 
 _HOST = re.compile(r"(\[[^\]]*\]|[\w.%-]*)(:\d*)?")
 
+# What follows a "+" may ask for encryption or another kind of server, so only known ones pass.
+# SQLAlchemy's URLs name a Python driver there, which makes no difference to us.
+_SCHEMES = {
+    "memory": r"memory",
+    "sqlite": r"sqlite(\+(pysqlite|aiosqlite))?",
+    "postgresql": r"postgres(ql)?(\+(psycopg\w*|asyncpg|aiopg|pg8000|pygresql))?",
+    "redis": r"redis",
+    "rediss": r"rediss|rediss?\+(ssl|tls)",
+    "unix": r"unix|redis\+(unix|socket)",
+}
 
-def open_store(url: str | None, timeout: float = 30) -> Store[Any]:
-    store = _open(url)
-    store.timeout = timeout
-    return store
 
-
-def _open(url: str | None) -> Store[Any]:
+def open_store(url: str | None, timeout: float = 30) -> Store:
     if url is None:
         import platformdirs
 
         folder = platformdirs.user_state_dir("sume-typed-client", appauthor=False)
         url = "sqlite:///" + os.path.join(folder, "ledger.db")
-    scheme, separator, rest = url.partition("://")
-    # SQLAlchemy's URLs name a driver too: postgresql+psycopg://.
-    match scheme := (scheme.lower().partition("+")[0] if separator else ""):
+    given, separator, rest = url.partition("://")
+    schemes = (name for name, form in _SCHEMES.items() if re.fullmatch(form, given.lower()))
+    match scheme := next(schemes, "") if separator else "":
         case "memory":
             from .memory import MemoryStore
 
-            return MemoryStore()
+            return MemoryStore(timeout)
         case "sqlite":
             from .sqlite import SqliteStore
 
-            return SqliteStore(_sqlite_path(rest))
-        case "postgres" | "postgresql":
+            return SqliteStore(_sqlite_path(rest), timeout)
+        case "postgresql":
             try:
                 from .postgres import PostgresStore
             except ImportError as error:
-                raise _needs("postgres") from error
-            return PostgresStore(*_server("postgresql", rest))
-        case "redis" | "rediss":
+                raise _missing_driver("postgres") from error
+            return PostgresStore(*_read_server_url(scheme, rest), timeout)
+        case "redis" | "rediss" | "unix":
             try:
                 from .redis import RedisStore
             except ImportError as error:
-                raise _needs("redis") from error
-            return RedisStore(*_server(scheme, rest))
+                raise _missing_driver("redis") from error
+            return RedisStore(*_read_server_url(scheme, rest), timeout)
     raise InputError(
-        "The ledger must be a URL: sqlite:///ledger.db, postgresql://host/database, redis://host "
-        "or memory://."
+        "The ledger must be a URL: sqlite:///ledger.db, postgresql://host/database, redis://host, "
+        "rediss://host for Redis with TLS, unix:///path for a Redis socket, or memory://."
     )
 
 
 def _sqlite_path(rest: str) -> str:
-    if not rest.startswith("/") or rest in ("/", "/:memory:") or "?" in rest:
+    if not rest.startswith("/") or rest in ("/", "/:memory:") or re.search(r"[?\x00]", rest):
         raise InputError(
             "A SQLite ledger is sqlite:///relative/path.db or sqlite:////absolute/path.db, with "
             "no options. For one that is not kept, use memory://."
@@ -63,9 +67,11 @@ def _sqlite_path(rest: str) -> str:
     return rest[1:]
 
 
-def _server(scheme: str, rest: str) -> tuple[str, str, list[str]]:
-    """Return the URL, a form of it that may be shown, and the passwords in it."""
-    credentials, _, address = rest.rpartition("@")
+def _read_server_url(scheme: str, rest: str) -> tuple[str, str, list[str]]:
+    """Return the URL for the driver, a form of it that may be shown, and the passwords in it."""
+    before_options, *options = re.split(r"(?=\?\w+=)", rest, maxsplit=1)
+    query = "".join(options).replace("@", "%40")
+    credentials, _, address = before_options.rpartition("@")
     if re.search(r"[/?#@\s]", credentials):
         # A driver would split it elsewhere, and quote a piece of the password as the host.
         raise InputError(
@@ -73,13 +79,18 @@ def _server(scheme: str, rest: str) -> tuple[str, str, list[str]]:
         )
     place = address.partition("?")[0]
     hosts, _, database = place.partition("/")
+    # The messages quote nothing, because what is out of place may be a password.
+    if scheme == "unix" and (hosts or not database):
+        raise InputError("The URL of a Redis socket must look like unix:///run/redis.sock?db=0.")
     if not all(map(_HOST.fullmatch, hosts.split(","))) or re.search(r"[=&;]", database):
-        # What is out of place may be a password, so it is not quoted.
-        raise InputError(f"The ledger URL must look like {scheme}://user:password@host:port/name.")
-    passwords = [credentials.partition(":")[2], *re.findall(r"(?i)password=([^&]*)", address)]
+        raise InputError(
+            f"The ledger URL must look like {scheme}://user:password@host:port/name. "
+            "Percent-encode any of / ? # @ in the password."
+        )
+    passwords = [credentials.partition(":")[2], *re.findall(r"(?i)password=([^&]*)", query)]
     secrets = [form for password in passwords for form in (password, unquote(password)) if form]
-    return f"{scheme}://{rest}", f"{scheme}://{place}", secrets
+    return f"{scheme}://{before_options}{query}", f"{scheme}://{place}", secrets
 
 
-def _needs(extra: str) -> InputError:
+def _missing_driver(extra: str) -> InputError:
     return InputError(f"This ledger needs a driver. Install sume-typed-client[{extra}].")

@@ -2,19 +2,91 @@
 
 from __future__ import annotations
 
-from datetime import timedelta
-from typing import Any, get_args
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import Any, Generic, get_args
 
 from ..errors import InputError
 from ..jobs import routes
-from ..ledger.records import Claim, Spend, State
+from ..ledger.budgets import Budget, read_tags, time_zone
+from ..ledger.reader import ClaimFilter, Page
+from ..ledger.records import Claim, ClaimState, Spend
 from ..ledger.state_machine import LedgerStateMachine
 from ..money import read_budget
 from ..runtime.call import Call, Usd, dig
 from ..session import Session
-from ..transport.flow import Flow
+from ..transport.flow import Flow, Sleep, Source, T
 from ..transport.settings import read_name, read_seconds
-from .recovery import adopt, reconcile
+from .recovery import ReconcileReport, adopt, reconcile
+
+#: How many records `prune` deletes at once. Paid calls on SQLite wait while it does.
+PRUNE_BATCH = 25
+
+
+class LedgerPages(Generic[T]):
+    """Reads a listing one page at a time. No lock or connection is held between pages."""
+
+    def __init__(
+        self,
+        session: Session,
+        read: Callable[[LedgerStateMachine, str], Page[T]],
+        *,
+        is_lookup: bool = False,
+    ) -> None:
+        self._session = session
+        self._read = read
+        self._is_lookup = is_lookup
+        self._cursor: str | None = ""
+
+    def more(self) -> Flow[list[T] | None]:
+        if (cursor := self._cursor) is None:
+            return None
+        if not cursor:
+            yield from _catch_up(self._session, thorough=not self._is_lookup)
+        page = yield from self._session.use_ledger(lambda ledger: self._read(ledger, cursor))
+        self._cursor = page.cursor
+        return page.items
+
+
+class Pruning:
+    """Deletes old claims in small batches, then the documents that only they needed."""
+
+    def __init__(self, session: Session, older_than: timedelta, dry_run: bool) -> None:
+        self._session = session
+        self._age = read_seconds(older_than, "older_than", zero=True)
+        self._dry_run = dry_run
+        self._until: float | None = None
+        self._claims = LedgerPages(session, self._prune_page)
+
+    def more(self) -> Flow[list[Claim] | None]:
+        began = time.monotonic()
+        pruned = yield from self._claims.more()
+        if pruned is None and not self._dry_run:
+            yield from collect(LedgerPages(self._session, self._prune_documents))
+        elif pruned and not self._dry_run:
+            # Without a pause, it would take the lock again before a waiting paid call could.
+            yield Sleep(min(time.monotonic() - began, 0.05))
+        return pruned
+
+    def _prune_page(self, ledger: LedgerStateMachine, cursor: str) -> Page[Claim]:
+        if self._until is None:
+            self._until = math.nextafter(ledger.now() - self._age, math.inf)
+        page = ledger.page_of_claims(ClaimFilter(until=self._until), cursor, PRUNE_BATCH)
+        closed = [claim for claim in page.items if claim.state != "open"]
+        return Page(closed if self._dry_run else ledger.forget(closed), page.cursor)
+
+    def _prune_documents(self, ledger: LedgerStateMachine, cursor: str) -> Page[None]:
+        return Page([], ledger.prune_documents(self._until or 0, cursor, PRUNE_BATCH))
+
+
+def collect(source: Source[T]) -> Flow[list[T]]:
+    found: list[T] = []
+    while (items := (yield from source.more())) is not None:
+        found += items
+    return found
 
 
 def set_budget(session: Session, business_id: str, usd: Usd | None) -> Flow[None]:
@@ -22,30 +94,68 @@ def set_budget(session: Session, business_id: str, usd: Usd | None) -> Flow[None
     return session.use_ledger(lambda ledger: ledger.set_budget(name, micros))
 
 
-def spend(session: Session, business_id: str) -> Flow[Spend]:
-    return session.use_ledger(lambda ledger: ledger.spend(read_name(business_id, "business_id")))
+def spend(session: Session, of: str | Budget, at: date | float | None) -> Flow[Spend]:
+    if isinstance(of, Budget):
+        seconds = None if at is None else _read_time(at, "at", time_zone(of.tz))
+        return session.use_ledger(lambda ledger: ledger.spend(of, seconds))
+    if at is not None:
+        raise InputError("at= chooses the period of a Budget. A business id has no periods.")
+    return session.use_ledger(lambda ledger: ledger.spend(read_name(of, "business_id")))
 
 
-def claims(session: Session, state: State | None, business_id: str | None) -> Flow[list[Claim]]:
-    if state not in (None, *get_args(State)):
-        raise InputError(f"state must be one of {', '.join(get_args(State))}, not {state!r}.")
-    name = None if business_id is None else read_name(business_id, "business_id")
-    found = yield from session.use_ledger(LedgerStateMachine.claims)
-    return [c for c in found if state in (None, c.state) and name in (None, c.business_id)]
+def spends(session: Session) -> LedgerPages[Spend]:
+    return LedgerPages(session, LedgerStateMachine.page_of_spends)
+
+
+def read_filter(
+    state: ClaimState | None = None,
+    business_id: str | None = None,
+    tags: Mapping[str, object] | None = None,
+    since: date | float | None = None,
+    until: date | float | None = None,
+) -> ClaimFilter:
+    if state not in (None, *get_args(ClaimState)):
+        raise InputError(f"state must be one of {', '.join(get_args(ClaimState))}, not {state!r}.")
+    return ClaimFilter(
+        state=state,
+        business_id=None if business_id is None else read_name(business_id, "business_id"),
+        tags=read_tags(tags),
+        since=0 if since is None else _read_time(since, "since", UTC),
+        until=math.inf if until is None else _read_time(until, "until", UTC),
+    )
+
+
+def claims(session: Session, wanted: ClaimFilter) -> LedgerPages[Claim]:
+    return LedgerPages(
+        session,
+        lambda ledger, cursor: ledger.page_of_claims(wanted, cursor),
+        is_lookup=wanted not in (ClaimFilter(), ClaimFilter(only_unsettled=True)),
+    )
+
+
+def unsettled_claims(session: Session, business_id: str | None) -> LedgerPages[Claim]:
+    return claims(session, replace(read_filter(business_id=business_id), only_unsettled=True))
 
 
 def find(session: Session, key: str) -> Flow[Claim | None]:
     name = read_name(key, "key")
-    if claim := (yield from session.use_ledger(lambda ledger: ledger.find(name))):
-        return claim
-    return next(
-        (c for c in (yield from session.use_ledger(LedgerStateMachine.claims)) if c.job_id == name),
-        None,
+    claim = yield from session.use_ledger(
+        lambda ledger: ledger.find(name) or ledger.find_by_job(name)
     )
+    if claim is None:
+        yield from _catch_up(session, thorough=False)
+        claim = yield from session.use_ledger(lambda ledger: ledger.find_by_job(name))
+    return claim
 
 
-def refresh(session: Session, business_id: str | None) -> Flow[None]:
-    yield from reconcile(session, (yield from claims(session, None, business_id)))
+def reconcile_all(session: Session, business_id: str | None) -> Flow[ReconcileReport]:
+    report, pages = ReconcileReport(), unsettled_claims(session, business_id)
+    while (page := (yield from pages.more())) is not None:
+        part = yield from reconcile(session, page)
+        report.settled += part.settled
+        report.adopted += part.adopted
+        report.unreachable |= part.unreachable
+    return report
 
 
 def resolve(
@@ -62,7 +172,7 @@ def resolve(
     if claim.state != "open" and not claim.is_nameless:
         raise InputError(f"The claim is already {claim.state}, so there is nothing to resolve.")
     if job_id is not None:
-        data = yield from _identify(session, claim, read_name(job_id, "job_id"), status_url)
+        data = yield from _receipt_data(session, claim, read_name(job_id, "job_id"), status_url)
         return (yield from adopt(session, claim, data))
     resolved = yield from session.use_ledger(lambda ledger: ledger.abandon(claim))
     if resolved.state != "refused":
@@ -70,13 +180,13 @@ def resolve(
     return resolved
 
 
-def _identify(
+def _receipt_data(
     session: Session, claim: Claim, job_id: str, status_url: str | None
 ) -> Flow[dict[str, Any]]:
-    """Give the `data` of a receipt. A mistyped id would be the call's answer for ever."""
+    """Check the job and give the `data` of a receipt. The call will always return this job."""
     if status_url is not None:
         if session.api.locate(status_url.strip()) is None:
-            raise InputError("The status_url must be https. Copy the run's own.")
+            raise InputError("The status_url must be https. Copy it from the run.")
         return {"id": job_id, "status_url": status_url.strip()}
     job = dig((yield from session.api.json(Call(routes.JOB, [job_id]))), "data", "job")
     if (key := dig(job, "idempotency_key")) not in (None, claim.sent_key):
@@ -84,12 +194,17 @@ def _identify(
     return {"job": job or {"id": job_id}}
 
 
-def prune(session: Session, older_than: timedelta, dry_run: bool) -> Flow[list[Claim]]:
-    age = read_seconds(older_than, "older_than", zero=True)
+def _catch_up(session: Session, *, thorough: bool) -> Flow[None]:
+    return session.use_ledger(lambda ledger: ledger.store.catch_up(thorough=thorough))
 
-    def work(ledger: LedgerStateMachine) -> list[Claim]:
-        now = ledger.now()
-        old = [c for c in ledger.claims() if c.state != "open" and now - c.created_at >= age]
-        return [claim for claim in old if dry_run or ledger.forget(claim)]
 
-    return session.use_ledger(work)
+def _read_time(given: object, name: str, zone: tzinfo) -> float:
+    """A date, or a datetime with no time zone, is read in `zone`."""
+    seconds = given
+    if isinstance(given, datetime):
+        seconds = given.replace(tzinfo=given.tzinfo or zone).timestamp()
+    elif isinstance(given, date):
+        seconds = datetime(given.year, given.month, given.day, tzinfo=zone).timestamp()
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or math.isnan(seconds):
+        raise InputError(f"{name} must be a datetime, a date or Unix seconds, not {given!r:.80}.")
+    return min(max(seconds, 0), 10**10)  # datetime.min and datetime.max mean "no limit"

@@ -25,7 +25,7 @@ ORDER = {"business_id": "order-42"}
 def restore(url):
     script = (FORMATS / "ledger-1.sql").read_text(encoding="utf-8")
     if url.startswith("postgres"):
-        with psycopg.connect(url) as connection:
+        with psycopg.connect(url, client_encoding="UTF8") as connection:
             connection.execute(script.replace("name TEXT", 'name TEXT COLLATE "C"'))
     elif url.startswith("sqlite"):
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:

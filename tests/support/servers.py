@@ -133,6 +133,7 @@ class Redis(Server):
 
     def _command(self):
         options = f"--bind 127.0.0.1 --port {self.port} --databases 1024"
+        options += f" --unixsocket {self.folder}/redis.sock"
         return [self._program, *f"{options} --appendonly yes --appendfsync always".split()]
 
     def _answers(self):

@@ -1,0 +1,44 @@
+"""Reaches into a ledger's storage, as another release or an administrator would."""
+
+import sqlite3
+from contextlib import closing
+
+import psycopg
+import redis
+
+
+def run_sql(url, statement, *values):
+    if url.startswith("sqlite"):
+        connection = sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)
+    else:
+        connection = psycopg.connect(url, autocommit=True, client_encoding="UTF8")
+        statement = statement.replace("?", "%s")
+    with closing(connection):
+        cursor = connection.execute(statement, *[values] * bool(values))
+        return cursor.fetchall() if cursor.description else []
+
+
+def run_redis(url, *command):
+    with redis.Redis.from_url(url, decode_responses=True) as server:
+        return server.execute_command(*command)
+
+
+def stored_version(url):
+    if url.startswith("redis"):
+        return int(run_redis(url, "GET", "sume:version"))
+    return run_sql(url, "SELECT version FROM sume_ledger_version")[0][0]
+
+
+def records(url):
+    """Return the text of every record, by name."""
+    if not url.startswith("redis"):
+        return dict(run_sql(url, "SELECT name, record FROM sume_ledger"))
+    keys = run_redis(url, "KEYS", "sume:row:*")
+    return {key.removeprefix("sume:row:"): run_redis(url, "GET", key) for key in keys}
+
+
+def overwrite(url, name, text):
+    if url.startswith("redis"):
+        run_redis(url, "SET", f"sume:row:{name}", text)
+    else:
+        run_sql(url, "UPDATE sume_ledger SET record = ? WHERE name = ?", text, name)

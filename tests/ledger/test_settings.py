@@ -1,0 +1,197 @@
+"""Any encoding, role, schema or URL either works or is refused before anything is sent."""
+
+import itertools
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from sume_client import Budget, BudgetExceededError, InputError, LedgerError
+from sume_client.overrides.cli import main
+from tests.ledger.raw import run_redis, run_sql
+from tests.ledger.test_formats import WHOSE, restore
+from tests.support.orders import teaser
+
+NUMBERS = itertools.count()
+
+
+def new_database(postgres, encoding="UTF8"):
+    name = f"settings{next(NUMBERS)}"
+    statement = f"CREATE DATABASE {name} ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0"
+    run_sql(postgres.url(), statement)
+    return f"postgresql://sume@127.0.0.1:{postgres.port}/{name}"
+
+
+def new_role(url):
+    """Make a role with a schema of its own name. Return its name and its URL."""
+    name = f"worker{next(NUMBERS)}"
+    run_sql(url, f"CREATE ROLE {name} LOGIN; CREATE SCHEMA AUTHORIZATION {name}")
+    return name, url.replace("sume@", f"{name}@")
+
+
+@pytest.fixture
+def doctor(capsys):
+    def doctor(url):
+        main(["doctor", "--ledger", url, "--namespace", "shop"])
+        lines = capsys.readouterr().out.splitlines()
+        return next(line for line in lines if line.split()[1] == "ledger")
+
+    return doctor
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+def test_c20_any_encoding_works(fake, connect, postgres, encoding):
+    """One of five $2 runs fits a $3 budget, under names that the encoding cannot hold."""
+    url, name = new_database(postgres, encoding), "주문-1\x7f"
+    sume = connect(ledger=url, budget_usd=3, budgets=[Budget(name, 9)], tags={name: name})
+    for take in [*range(5), 0]:
+        with suppress(BudgetExceededError):
+            teaser(sume, business_id=name, take=take)
+    assert len(fake.submits) == len(sume.ledger.claims(business_id=name, tags={name: name})) == 1
+    assert [(spend.business_id, spend.total_usd) for spend in sume.ledger.spends()] == [(name, 2)]
+    assert sume.ledger.find(name) is None
+
+
+def test_an_upgrade_repairs_the_totals_of_a_sql_ascii_database(fake, postgres):
+    """The release lost them there, so they are added up from the claims."""
+    url = new_database(postgres, "SQL_ASCII")
+    restore(url)
+    run_sql(url, "UPDATE sume_ledger SET document = replace(document, ': 4000000', ': 0')")
+    with fake.client(ledger=url, **WHOSE) as sume:
+        assert sume.ledger.spend("order-42").reserved_usd == 4
+
+
+def test_c21_two_roles_do_not_get_two_ledgers(fake, connect, postgres, doctor):
+    """The second role is refused, by `doctor` too, until it follows the advice."""
+    url = new_database(postgres)
+    (first, first_url), (second, second_url) = new_role(url), new_role(url)
+    receipt = teaser(connect(ledger=first_url))
+    assert f"the table {first}.sume_ledger" in doctor(first_url)
+    option = f"?options=-csearch_path%3D{first}"
+    with pytest.raises(LedgerError, match="two ledgers") as caught:
+        teaser(connect(ledger=second_url))
+    assert option in str(caught.value) and doctor(second_url).startswith("failed")
+    run_sql(url, f"GRANT USAGE ON SCHEMA {first} TO {second}")
+    run_sql(url, f"GRANT ALL ON ALL TABLES IN SCHEMA {first} TO {second}")
+    assert (teaser(connect(ledger=second_url + option)).id, len(fake.submits)) == (receipt.id, 1)
+
+
+def test_a_role_that_could_use_the_old_tables_can_use_the_new(fake, postgres):
+    """It cannot run the upgrade itself. Once the owner has, it needs no new grant."""
+    url = postgres.url()
+    restore(url)
+    role, role_url = new_role(url)
+    schema = url.rpartition("%3D")[2]
+    run_sql(url, f"GRANT USAGE ON SCHEMA {schema} TO {role}")
+    run_sql(url, f"GRANT SELECT, INSERT, UPDATE ON ALL TABLES IN SCHEMA {schema} TO {role}")
+    with fake.client(ledger=role_url) as worker, fake.client(ledger=url) as owner:
+        with pytest.raises(LedgerError, match="must be owner"):
+            teaser(worker)
+        owner.ledger.claims()
+        teaser(worker, business_id="a").wait()
+        assert owner.ledger.spend("a").settled_usd == 2
+
+
+def test_server_defaults_do_not_weaken_a_budget(fake, postgres):
+    """The URL sets a stricter isolation level, and has an @ in an option."""
+    url = postgres.url() + "%20-cdefault_transaction_isolation%3Dserializable&application_name=a@b"
+    with fake.client(ledger=url, budget_usd=6) as sume, ThreadPoolExecutor(8) as threads:
+        calls = [threads.submit(teaser, sume, business_id="a", take=take) for take in range(8)]
+        errors = [type(call.exception()) for call in calls]
+        assert run_sql(
+            postgres.url(), "SELECT 1 FROM pg_stat_activity WHERE application_name='a@b'"
+        )
+    assert (len(fake.charges), errors.count(BudgetExceededError)) == (3, 5)
+
+
+def test_a_wrong_role_is_reported_with_its_cause(fake, postgres):
+    """The call does not wait for the timeout."""
+    with pytest.raises(LedgerError, match='role "nobody" does not exist'):
+        teaser(fake.client(ledger=postgres.url().replace("sume@", "nobody@")))
+
+
+def test_doctor_fails_on_a_read_only_server(fake, connect, postgres, redis, doctor):
+    """Claims can still be read there."""
+    postgres_url, redis_url = postgres.url(), redis.url()
+    for url in postgres_url, redis_url:
+        teaser(connect(ledger=url))
+    read_only = postgres_url + "%20-cdefault_transaction_read_only%3Don"
+    assert len(connect(ledger=read_only).ledger.claims()) == 1
+    assert doctor(read_only).startswith("failed")
+    with socket.create_server(("127.0.0.1", 0)) as silent_primary:
+        run_redis(redis_url, "REPLICAOF", *silent_primary.getsockname())
+        try:
+            assert len(connect(ledger=redis_url).ledger.claims()) == 1
+            assert doctor(redis_url).startswith("failed")
+        finally:
+            silent_primary.close()
+            run_redis(redis_url, "REPLICAOF", "NO", "ONE")
+
+
+def test_a_full_redis_can_still_be_read(fake, connect, redis):
+    """A repeat is answered, and a new call is refused."""
+    url = redis.url()
+    receipt = teaser(connect(ledger=url), business_id="a")
+    run_redis(url, "CONFIG SET", "maxmemory", 1)
+    try:
+        sume = connect(ledger=url)
+        assert teaser(sume, business_id="a").id == sume.ledger.claims()[0].job_id == receipt.id
+        with pytest.raises(LedgerError, match="maxmemory"):
+            teaser(sume, business_id="a", take=1)
+        assert (sume.ledger.spend("a").total_usd, len(fake.submits)) == (2, 1)
+    finally:
+        run_redis(url, "CONFIG SET", "maxmemory", 0)
+
+
+@pytest.mark.parametrize("scheme", ["rediss", "redis+ssl", "Redis+TLS"])
+def test_a_tls_scheme_sends_no_plain_text(fake, scheme):
+    """The first bytes are a TLS handshake."""
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(1) as threads:
+        url = f"{scheme}://me:hunter2@127.0.0.1:{server.getsockname()[1]}"
+        call = threads.submit(teaser, fake.client(ledger=url))
+        server.settimeout(20)
+        with server.accept()[0] as connection:
+            server.close()
+            assert connection.recv(2) == b"\x16\x03"
+    assert isinstance(call.exception(), LedgerError)
+
+
+def test_a_redis_socket(fake, redis):
+    """Both ways to write its URL lead to the same ledger as TCP does."""
+    url = redis.url()
+    for scheme in "unix", "redis+unix":
+        socket_url = f"{scheme}://{redis.folder}/redis.sock?db={url.rpartition('/')[2]}"
+        for ledger in url, socket_url:
+            with fake.client(ledger=ledger) as sume:
+                teaser(sume)
+    assert len(fake.submits) == 1
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["redis+sentinel://a", "postgresql+ssl://a", "sqlite+pysqlcipher:///a", "unix://redis.sock"],
+)
+def test_a_scheme_that_would_not_be_honoured_is_refused(fake, url):
+    """It is not quietly read as a plain one."""
+    with pytest.raises(InputError, match="unix:///"):
+        fake.client(ledger=url)
+
+
+def test_an_unwritable_default_ledger_names_the_variable(fake, monkeypatch, tmp_path):
+    """This is the usual first error in a serverless function."""
+    (tmp_path / "file").touch()
+    monkeypatch.delenv("SUME_LEDGER_URL")
+    monkeypatch.setattr("platformdirs.user_state_dir", lambda *_, **__: f"{tmp_path}/file/state")
+    with pytest.raises(LedgerError, match="SUME_LEDGER_URL"):
+        teaser(fake.client(ledger=None))
+
+
+def test_a_relative_path_is_fixed_when_the_client_is_made(fake, monkeypatch, tmp_path):
+    """A later change of directory does not open a second ledger."""
+    monkeypatch.chdir(tmp_path)
+    with fake.client(ledger="sqlite:///state/ledger.db") as sume:
+        (tmp_path / "other").mkdir()
+        monkeypatch.chdir("other")
+        teaser(sume)
+    assert list(tmp_path.rglob("*.db")) == [tmp_path / "state" / "ledger.db"]
