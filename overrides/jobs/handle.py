@@ -53,20 +53,27 @@ class JobHandle:
         }
 
 
-def read_success(operation: Operation, response: httpx.Response) -> Any:
-    """Return the JSON to keep for a paid call's 2xx reply, or `UNSET` if it is not a receipt."""
+def read_success(response: httpx.Response) -> Any:
+    """Return the JSON to keep for a paid call's 2xx reply, or `UNSET` if it cannot be read."""
     body = read_json(response.content)
-    if dig(body, "error") and dig(body, "data") is None and not dig(body, "status"):
-        return UNSET  # a gateway's error, under the wrong status code
-    content_type = response.headers.get("content-type", "").strip().lower()
-    if operation.makes_job and not content_type.startswith(("audio/", "image/", "video/")):
-        return body if _read_id(body) else UNSET
     if body is not None or response.status_code == 204:
         return body
-    if not content_type or re.search("json|html|text/plain", content_type):
+    content_type = response.headers.get("content-type", "")
+    if not content_type or re.search("json|html|text/plain", content_type, re.IGNORECASE):
         return UNSET  # cut short, or a proxy's page
     # The reply is the product itself, such as audio. It was paid for, so the ledger keeps it too.
     return {"content_type": content_type, "base64": base64.b64encode(response.content).decode()}
+
+
+def is_receipt(operation: Operation, body: Any) -> bool:
+    """Whether what `read_success` returned shows that Sume accepted the call."""
+    if body is UNSET:
+        return False
+    if _read_id(body):
+        return True
+    if operation.makes_job:  # a media file is no gateway's page, whatever the document says
+        return bool(re.match("(?i)(audio|image|video)/", str(dig(body, "content_type"))))
+    return not dig(body, "error") or dig(body, "data") is not None
 
 
 def from_claim(claim: Claim) -> JobHandle:
@@ -95,6 +102,8 @@ def _places(reply: Any) -> list[dict[str, Any]]:
 
 
 def _read_id(reply: Any) -> str:
+    if dig(reply, "error") and dig(reply, "data") is None and "status" not in reply:
+        return ""  # an error under the wrong status code; its id is not a job's
     for place in _places(reply):
         for found in place.get("id"), place.get("job_id"):
             if as_text(found) or type(found) is int:

@@ -20,11 +20,10 @@ from ..errors import (
     SpendLimitError,
     SumeError,
 )
-from ..jobs.handle import JobHandle, from_claim, read_success
+from ..jobs.handle import JobHandle, from_claim, is_receipt, read_success
 from ..ledger.keys import has_own_key, later_key
 from ..ledger.records import Claim
 from ..ledger.state_machine import ClaimDecision, ClaimResult
-from ..runtime.call import UNSET
 from ..session import Session
 from ..transport.api import logger
 from ..transport.failures import SendFailure, unreadable
@@ -130,7 +129,7 @@ class _Purchase:
 
         # Record the receipt, or whether the failed send may have bought something.
         if isinstance(reply, httpx.Response):
-            if (body := read_success(self._operation, reply)) is not UNSET:
+            if is_receipt(self._operation, body := read_success(reply)):
                 return (yield from sender.record_receipt(body))
             reply = unreadable(self._operation, reply, "with a body that is not a receipt")
         elif self._is_our_own_conflict(reply):
@@ -171,11 +170,15 @@ class _Purchase:
         """Act on the ledger's decision. Gives the receipt, or `None` to try again, or raises."""
         session, claim = self._session, result.claim
         match result.decision:
-            case ClaimDecision.RECORDED if claim.job_id or not self._operation.makes_job:
+            case ClaimDecision.RECORDED:
+                handle = from_claim(claim)
+                if not (handle.id or is_receipt(self._operation, handle.raw)):
+                    # Release 0.1.0 recorded any 2xx reply as accepted.
+                    return from_claim((yield from recover(session, claim)))
                 age = time.time() - claim.created_at
                 logger.info("%s key=%s was bought %.0f s ago", self._operation, claim.key, age)
-                return from_claim(claim)
-            case ClaimDecision.RECORDED | ClaimDecision.UNKNOWN:
+                return handle
+            case ClaimDecision.UNKNOWN:
                 return from_claim((yield from recover(session, claim)))
             case ClaimDecision.CONFLICT:
                 raise key_conflict_error(claim)

@@ -5,7 +5,7 @@ import inspect
 import threading
 from collections.abc import AsyncIterator
 
-from sume_client import AsyncLedger, AsyncReceipt
+from sume_client import AsyncLedger, AsyncReceipt, AsyncSume
 
 
 class Loop:
@@ -49,6 +49,10 @@ class Awaited:
         if isinstance(value, AsyncIterator):
             return iter(lambda: self._loop.run(anext(value, None)), None)
         is_resource = hasattr(value, "_client")
-        if is_resource or callable(value) or isinstance(value, AsyncReceipt | AsyncLedger):
+        if (
+            is_resource
+            or callable(value)
+            or isinstance(value, AsyncReceipt | AsyncLedger | AsyncSume)
+        ):
             return Awaited(value, self._loop)
         return value

@@ -1,0 +1,98 @@
+"""Fields that are sent, but do not make a call a new purchase."""
+
+import pytest
+
+from sume_client import IdempotencyConflictError, InputError, OutcomeUnknownError
+from tests.support.orders import teaser, video
+
+IGNORE = {"ignore_in_key": {"webhook_url", "metadata"}}
+VARIANTS = [
+    {"webhook_url": "https://shop.test/a"},
+    {"webhook_url": "https://shop.test/b"},
+    {"webhook_url": "https://shop.test/b", "metadata": {"deploy": 2}},
+    {"metadata": {"deploy": 3}},
+    {},
+]
+
+
+@pytest.mark.parametrize("ledger", ["kept", "empty each time"])
+def test_c29_one_order_with_five_values(fake, connect, ledger):
+    """From an empty ledger, Sume's conflict names the job."""
+    sume = connect(**IGNORE)
+    clients = [sume if ledger == "kept" else connect(**IGNORE) for _ in VARIANTS]
+    receipts = [video(client, **fields) for client, fields in zip(clients, VARIANTS, strict=True)]
+    [charge] = fake.charges
+    assert [receipt.wait().id for receipt in receipts] == [charge.id] * 5
+    assert [receipt.idempotency_hit for receipt in receipts] == [False, True, True, True, True]
+    assert fake.submits[0].json["webhook_url"] == "https://shop.test/a"
+
+
+def test_by_default_each_value_is_a_purchase(fake, sume):
+    """Programs may tell orders apart by these fields."""
+    assert len({video(sume, **fields).id for fields in VARIANTS}) == len(fake.charges) == 5
+
+
+def test_other_fields_still_count(fake, connect):
+    """And so does a nested field of the same name."""
+    sume = connect(**IGNORE)
+    for fields in ({}, {"prompt": "A mug"}, {"model_params": {"metadata": 1}}):
+        video(sume, **VARIANTS[0], **fields)
+    assert len(fake.charges) == 3
+
+
+def test_a_lost_reply_is_retried_with_another_value(fake, connect):
+    """The order is counted once."""
+    sume = connect(**IGNORE, max_retries=0)
+    fake.faults.drop()
+    with pytest.raises(OutcomeUnknownError):
+        video(sume, **VARIANTS[0], business_id="order")
+    assert video(sume, **VARIANTS[1], business_id="order").id == fake.charges[0].id
+    assert sume.ledger.spend("order").total_usd == fake.charges[0].usd
+
+
+@pytest.mark.parametrize("reply_was_lost", [False, True])
+def test_a_claim_from_before_the_option_is_found(fake, connect, durable_ledger, reply_was_lost):
+    """By the same values first. After that, any value finds it, and it counts once."""
+    before = connect(ledger=durable_ledger, max_retries=0)
+    if reply_was_lost:
+        fake.faults.drop()
+        with pytest.raises(OutcomeUnknownError):
+            video(before, **VARIANTS[0], business_id="order")
+    else:
+        video(before, **VARIANTS[0], business_id="order")
+    sume = connect(ledger=durable_ledger, **IGNORE)
+    receipts = [video(sume, **fields, business_id="order") for fields in VARIANTS]
+    [charge] = fake.charges
+    assert receipts[-1].wait().id == charge.id
+    spend = sume.ledger.spend("order")
+    assert (spend.total_usd, spend.settled_usd) == (charge.usd, charge.usd)
+
+
+def test_a_conflict_that_names_no_job(fake, connect):
+    """The order was made before, so the claim stays open and `reconcile` finds its job."""
+    fake.conflict_names = "nothing"
+    first = video(connect(**IGNORE), **VARIANTS[0])
+    sume = connect(**IGNORE)
+    with pytest.raises(OutcomeUnknownError):
+        video(sume, **VARIANTS[1])
+    sume.ledger.reconcile()
+    assert (video(sume, **VARIANTS[1]).id, len(fake.charges)) == (first.id, 1)
+
+
+def test_a_conflict_under_your_own_key_is_still_an_error(fake, connect):
+    """That key may belong to any request."""
+    video(connect(), idempotency_key="mine", prompt="A mug")
+    with pytest.raises(IdempotencyConflictError):
+        video(connect(**IGNORE), idempotency_key="mine", **VARIANTS[0])
+
+
+def test_a_call_without_those_fields_keeps_its_key(connect):
+    """So turning the option on changes nothing for it."""
+    assert teaser(connect(**IGNORE)).idempotency_key == teaser(connect()).idempotency_key
+
+
+@pytest.mark.parametrize("names", ["webhook_url", None, [""], [None]])
+def test_what_is_no_set_of_names_is_refused(connect, names):
+    """One string would be read as its letters."""
+    with pytest.raises(InputError, match="ignore_in_key"):
+        connect(ignore_in_key=names)
