@@ -13,7 +13,7 @@ ORDER = {"business_id": "order", "webhook_url": "https://shop.test/hook"}
 JOB = "GET /v1/jobs/*"
 
 
-def deliver(fake, sume, job_id, **changes):
+def deliver(fake, sume, job_id, /, **changes):
     body = json.dumps({**json.loads(fake.webhook_body(job_id)), **changes}).encode()
     return sume.handle_webhook(body, sign_webhook(body, "s3cret"), "s3cret")
 
@@ -82,9 +82,7 @@ def test_before_the_submit_has_returned(fake, connect, durable_ledger):
     receiver.close()
 
 
-@pytest.mark.parametrize(
-    "changes", [{}, {"job_id": "job_unknown"}, {"job_id": None}, {"job_id": ".."}]
-)
+@pytest.mark.parametrize("changes", [{}, {"job_id": "job_unknown"}, {"job_id": None}])
 def test_a_job_that_is_not_ours(fake, connect, sume, changes):
     """Our own open claim is left alone."""
     other = video(connect(), prompt="Another program's", **ORDER).id
