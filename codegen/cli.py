@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from codegen.errors import Refusal, Unreachable
-from codegen.pipeline import regenerate
+from codegen.pipeline import generate_only, regenerate
 from codegen.spec import source
 from codegen.tree import Tree
 
@@ -17,7 +17,10 @@ _SHOWN = 20
 
 
 def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
-    options = _parser().parse_args(argv)
+    parser, tree = _parser(), tree or Tree()
+    options = parser.parse_args(argv)
+    if options.normalized and options.remove:
+        parser.error("--remove cannot be used with --normalized; use it with --offline")
     started = time.monotonic()
 
     def progress(step: str) -> None:
@@ -25,7 +28,12 @@ def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
 
     try:
         document = _choose_source(options, progress)
-        outcome = regenerate(tree or Tree(), document, check=options.check, progress=progress)
+        if options.normalized:
+            outcome = generate_only(tree, check=options.check, progress=progress)
+        else:
+            outcome = regenerate(
+                tree, document, remove=options.remove, check=options.check, progress=progress
+            )
     except Refusal as refusal:
         _say(f"error: {refusal} Nothing was changed.")
         return 1
@@ -34,7 +42,7 @@ def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
         return 130
 
     _publish(outcome.report, options.report)
-    if document is None and not options.offline:
+    if document is None and not (options.offline or options.normalized):
         _say("WARNING: this client is from the snapshot, NOT from Sume's live document.")
     if options.check and outcome.changed:
         _say(f"error: {len(outcome.changed)} files are out of date. Run again without --check.")
@@ -47,7 +55,7 @@ def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
 def _choose_source(
     options: argparse.Namespace, progress: Callable[[str], None]
 ) -> source.Source | None:
-    if options.offline:
+    if options.offline or options.normalized:
         return None
     progress("Fetching the document")
     if options.spec is not None:
@@ -82,6 +90,19 @@ def _parser() -> argparse.ArgumentParser:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--spec", metavar="PATH_OR_URL", help="use this JSON or YAML document")
     where.add_argument("--offline", action="store_true", help="use the committed snapshot")
+    where.add_argument(
+        "--normalized",
+        action="store_true",
+        help="run only the generating step, on codegen/openapi.normalized.json as it is",
+    )
+    parser.add_argument(
+        "--remove",
+        metavar="NAME",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="stop keeping what the drift report lists as kept; * matches any text",
+    )
     parser.add_argument(
         "--check", action="store_true", help="write nothing, and fail if anything would change"
     )

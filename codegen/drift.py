@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from codegen.api.guard import names_a_job
 from codegen.api.routes import Guard, Route
@@ -23,29 +23,37 @@ from codegen.api.shapes import (
 from codegen.emit.text import code_span, markdown
 from codegen.names.catalogue import Catalogue
 from codegen.names.methods import Method
+from codegen.normalized.keep import Kept
+from codegen.spec.overlay import key_of
 
 
-def report(old: Catalogue, new: Catalogue) -> str:
+def report(old: Catalogue, new: Catalogue, kept: Sequence[Kept] = ()) -> str:
     before = {method.key: method for method in old.methods}
     after = {method.key: method for method in new.methods}
     added = [method for key, method in after.items() if key not in before]
     removed = [method for key, method in before.items() if key not in after]
-    kept = [(before[key], method) for key, method in after.items() if key in before]
+    in_both = [(before[key], method) for key, method in after.items() if key in before]
     fields = _FieldChanges()
-    for was, now in kept:
+    for was, now in in_both:
         fields.compare(was, now)
-    retired = sorted(set(new.retired) - set(old.retired))
+    # The overlay's rule for a kept method still applies.
+    kept_names = {each.name for each in kept}
+    kept_routes = {key for key, entry in new.lock.methods.items() if entry.name in kept_names}
 
     sections = {
-        "Changes in what is paid or capped": [*_money(kept, added, removed)],
+        "Changes in what is paid or capped": [*_money(in_both, added, removed)],
+        "Kept for released programs, until you pass the name to `--remove`": [
+            f"{code_span(name)}: {what}" for name, what in kept
+        ],
         "Routes removed": [_title(method) for method in removed],
         "Routes added": [_title(method) for method in added],
         "Fields removed": fields.removed,
         "Fields retyped": fields.retyped,
         "Fields added": fields.added,
-        "Models that are gone, and now stand for `Any`": [code_span(name) for name in retired],
         "Overlay entries that are no longer needed": [
-            f"{code_span(place)}: {markdown(reason)}" for place, reason in new.api.needless
+            f"{code_span(place)}: {markdown(reason)}"
+            for place, reason in new.api.needless
+            if key_of(place) not in kept_routes
         ],
         "Typed loosely, or read in part": [
             f"{code_span(place)}: {markdown(reason)}" for place, reason in new.api.notes
@@ -69,9 +77,9 @@ def _title(method: Method) -> str:
 
 
 def _money(
-    kept: list[tuple[Method, Method]], added: list[Method], removed: list[Method]
+    in_both: list[tuple[Method, Method]], added: list[Method], removed: list[Method]
 ) -> Iterator[str]:
-    for was, now in kept:
+    for was, now in in_both:
         if (before := _terms(was.route.guard)) != (after := _terms(now.route.guard)):
             yield f"{_title(now)} was {before}, and is now {after}{_why(now.route)}"
     for method in added:
@@ -79,7 +87,7 @@ def _money(
             yield f"{_title(method)} is new and {_terms(method.route.guard)}{_why(method.route)}"
     for method in removed:
         if method.route.guard.paid:
-            yield f"{_title(method)} was paid, and is gone."
+            yield f"{_title(method)} was paid, and is no longer in the document."
 
 
 def _terms(guard: Guard) -> str:

@@ -1,23 +1,32 @@
-"""overlay → normalise → name → generate → verify in staging → swap → report"""
+"""The steps of a run, in order. Only the last one, the swap, changes the project's files."""
 
 from __future__ import annotations
 
 import hashlib
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from codegen import drift, staging, swap
 from codegen.api.reader import read_api
-from codegen.api.routes import CAP_FIELD, Api
-from codegen.emit import package
+from codegen.api.routes import Api
+from codegen.emit.exports import REFERENCE, render_reference, write_public_modules
+from codegen.emit.generator import Generator
 from codegen.errors import Refusal
-from codegen.names.catalogue import Catalogue, name_api
+from codegen.names.catalogue import name_api
+from codegen.normalized import layout
+from codegen.normalized.export import export
+from codegen.normalized.keep import keep_published
 from codegen.spec import document
+from codegen.spec.document import CAP_FIELD
 from codegen.spec.overlay import Overlay, key_of
 from codegen.spec.source import Source
 from codegen.tree import LOCK, SNAPSHOT, Tree
+
+Progress: TypeAlias = Callable[[str], object]
+#: The content of each file, by its path from the project's root.
+Files: TypeAlias = dict[str, bytes]
 
 
 class Outcome(NamedTuple):
@@ -30,48 +39,79 @@ def regenerate(
     tree: Tree,
     source: Source | None,
     *,
+    remove: Sequence[str] = (),
     check: bool = False,
-    progress: Callable[[str], object] = lambda step: None,
+    progress: Progress = lambda step: None,
 ) -> Outcome:
-    """Generate from `source`, or from the snapshot. Until the swap, nothing in the tree changes."""
+    """Run every step, starting from `source`, or from the snapshot if it is `None`."""
+    inputs, report = _normalize(tree, source, remove, progress)
+    files = inputs | _generate(tree, inputs[layout.FILE], progress)
+    return Outcome(report, _install(tree, files, check, progress))
+
+
+def generate_only(
+    tree: Tree, *, check: bool = False, progress: Progress = lambda step: None
+) -> Outcome:
+    """Generate from the committed normalized document, exactly as it is."""
+    files = _generate(tree, tree.read(layout.FILE), progress)
+    return Outcome("", _install(tree, files, check, progress))
+
+
+def _normalize(
+    tree: Tree, source: Source | None, remove: Sequence[str], progress: Progress
+) -> tuple[Files, str]:
+    """Return the new snapshot, lock and normalized document, and the drift report."""
     overlay, lock = tree.overlay(), tree.lock()
     progress("Reading the document")
-    old = tree.snapshot()
-    spec = document.load(source.content) if source else old
-    snapshot = document.dump(spec)
-    if source and spec != old:
+    old_spec = tree.snapshot()
+    spec = document.load(source.content) if source else old_spec
+    snapshot = document.dump(spec).encode()
+    if source and spec != old_spec:
         lock = lock.model_copy(update={"source": source.origin})
 
-    progress(f"Normalising {len(spec['paths'])} paths")
+    progress(f"Normalizing {len(spec['paths'])} paths")
     api = read_api(spec, overlay)
     _check_needs(api, overlay)
 
     progress(f"Naming {len(api.routes)} operations and their models")
     catalogue = name_api(api, lock)
-    previous = catalogue if spec == old else name_api(read_api(old, overlay), lock)
-    report = drift.report(previous, catalogue)
+    normalized = export(catalogue, hashlib.sha256(snapshot).hexdigest())
+    kept = keep_published(normalized, layout.load(tree.read(layout.FILE)), overlay, remove)
 
-    files = _build(tree, catalogue, snapshot, progress)
-    changed = swap.differences(files, tree.root)
-    if changed and not check:
-        progress("Swapping it in")
-        swap.swap(files, tree.root)
-    return Outcome(report, changed)
+    previous = catalogue if spec == old_spec else name_api(read_api(old_spec, overlay), lock)
+    files = {
+        SNAPSHOT: snapshot,
+        LOCK: catalogue.lock.dump().encode(),
+        layout.FILE: document.dump(normalized).encode(),
+    }
+    return files, drift.report(previous, catalogue, kept)
 
 
-def _build(
-    tree: Tree, catalogue: Catalogue, snapshot: str, progress: Callable[[str], object]
-) -> dict[str, bytes]:
-    progress(f"Generating {len(catalogue.methods)} methods and {len(catalogue.models)} models")
-    digest = hashlib.sha256(snapshot.encode()).hexdigest()
-    texts = package.render(catalogue, package.Inputs(tree.version(), tree.exports(), digest))
+def _generate(tree: Tree, normalized: bytes, progress: Progress) -> Files:
+    """Write the package in a temporary folder, check it there, and return its files."""
+    exports = tree.exports()
     with tempfile.TemporaryDirectory(prefix="sume-staging-") as scratch:
         folder = Path(scratch).resolve()
-        progress(f"Formatting {len(texts)} files")
-        files = staging.stage(texts, tree, folder)
+        (source := folder / "openapi.normalized.json").write_bytes(normalized)
+        generator = Generator(source, folder)
+        progress(f"Generating {len(generator.methods)} methods and {len(generator.models)} models")
+        generator.write_package()
+        write_public_modules(generator, exports, tree.version())
+        reference = render_reference(generator, exports, tree.root / "overrides")
+
+        progress("Formatting the package")
+        files = staging.format_package(tree, folder)
         progress("Importing every module in staging")
-        staging.verify(folder, [method.dotted for method in catalogue.methods])
-    return {**files, SNAPSHOT: snapshot.encode(), LOCK: catalogue.lock.dump().encode()}
+        staging.verify(folder, [method.dotted for method in generator.methods])
+    return {**files, REFERENCE: reference.encode()}
+
+
+def _install(tree: Tree, files: Files, check: bool, progress: Progress) -> list[str]:
+    changed = swap.differences(files, tree.root)
+    if changed and not check:
+        progress("Replacing the generated files")
+        swap.swap(files, tree.root)
+    return changed
 
 
 def _check_needs(api: Api, overlay: Overlay) -> None:

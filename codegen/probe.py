@@ -1,5 +1,5 @@
 """
-A script that proves the package in the current folder. Its input is the methods' dotted names.
+A script that checks the package in the current folder. It reads the methods' names from stdin.
 
 It runs in its own interpreter, and imports nothing from `codegen`.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, get_type_hints
 
 
-def faults(package: Path, methods: list[str]) -> Iterator[str]:
+def problems(package: Path, methods: list[str]) -> Iterator[str]:
     client = import_module(package.name)
     if Path(str(client.__file__)).parent != package:
         yield "another sume_client was imported instead of the staged one"
@@ -24,15 +24,13 @@ def faults(package: Path, methods: list[str]) -> Iterator[str]:
         try:
             import_module(name)
         except Exception as error:
-            # The pipeline does not need the extra, and this face says so when it is missing.
+            # The pipeline does not need the extra, so it may not be installed.
             if not (name.endswith(".langgraph") and "`langgraph` extra" in str(error)):
                 yield f"{name} does not import: {error!r}"
     for name in client.models.__all__:
-        model = getattr(client.models, name)
-        if model is not Any:
-            get_type_hints(model)
+        get_type_hints(getattr(client.models, name))
     for cls in (client.Sume, client.AsyncSume):
-        yield from _method_faults(cls, methods)
+        yield from _method_problems(cls, methods)
 
 
 def _modules(package: Path) -> Iterator[str]:
@@ -42,7 +40,7 @@ def _modules(package: Path) -> Iterator[str]:
             yield ".".join(parts).removesuffix(".__init__")
 
 
-def _method_faults(cls: Any, methods: list[str]) -> Iterator[str]:
+def _method_problems(cls: Any, methods: list[str]) -> Iterator[str]:
     (base,) = cls.__bases__
     # With its settings given, it reads no variable and opens no ledger. It never connects.
     settings = {"api_key": "sume_live_probe", "base_url": "http://127.0.0.1", "ledger": "memory://"}
@@ -55,4 +53,4 @@ def _method_faults(cls: Any, methods: list[str]) -> Iterator[str]:
 
 if __name__ == "__main__":
     sys.path.insert(0, str(Path.cwd()))
-    sys.exit(next(faults(Path.cwd() / "sume_client", json.load(sys.stdin)), None))
+    sys.exit(next(problems(Path.cwd() / "sume_client", json.load(sys.stdin)), None))

@@ -1,4 +1,4 @@
-"""Building the package in a scratch folder, and proving it there."""
+"""Formats and checks the new package in a temporary folder, before it replaces the old one."""
 
 from __future__ import annotations
 
@@ -6,32 +6,31 @@ import json
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
-from codegen.emit.package import PACKAGE
+from codegen.emit.generator import PACKAGE
 from codegen.errors import Refusal
 from codegen.tree import Tree
 
-#: What a document's own text can cause: a long URL, a curly quote, a key called `l` or `list`.
-_EXCUSED = "E501,E741,E743,RUF001,RUF002,UP013"
+#: Lint rules that a document's own text can break: a long URL, a curly quote, a key called `l`.
+_RULES_FOR_NOQA = "E501,E741,E743,RUF001,RUF002,UP013"
 
 
-def stage(files: Mapping[str, str], tree: Tree, folder: Path) -> dict[str, bytes]:
-    """Write and format the files, and return them as they are to be committed."""
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(text.encode())
-    # With the project's settings and layout, ruff gives what it would give in the project.
+def format_package(tree: Tree, folder: Path) -> dict[str, bytes]:
+    """Format the package in `folder`, and return its files as they will be committed."""
+    paths = sorted(path for path in (folder / PACKAGE).rglob("*") if path.is_file())
+    # Ruff needs the project's settings and layout to give the same result as in the project.
     (folder / "pyproject.toml").write_bytes(tree.read("pyproject.toml"))
-    # Copied, because `sume_client/overrides` is no symlink in some clones.
+    # Copied, because `sume_client/overrides` is not a symlink in some clones.
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(tree.root / "overrides", folder / PACKAGE / "overrides", ignore=ignore)
 
-    _ruff(folder, "check", "--fix-only", "--select=F401,I,RUF022")
+    # Without these two options, ruff leaves the unused imports of an `__init__.py`.
+    in_init_files = ["--unsafe-fixes", "--config=lint.ignore-init-module-imports=false"]
+    _ruff(folder, "check", "--fix-only", "--select=F401,I,RUF022", *in_init_files)
     _ruff(folder, "format", "--config=format.line-ending='lf'")
-    _excuse(folder)
-    return {name: (folder / name).read_bytes() for name in files}
+    _add_noqa_headers(folder)
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def verify(folder: Path, methods: list[str]) -> None:
@@ -40,9 +39,11 @@ def verify(folder: Path, methods: list[str]) -> None:
     _run("The new client does not work", ["-I", "-B", str(probe)], folder, json.dumps(methods))
 
 
-def _excuse(folder: Path) -> None:
-    """Excuse whole files, because a `noqa` on a line can change how that line is formatted."""
-    found = _ruff(folder, "check", "--exit-zero", "--output-format=json", f"--select={_EXCUSED}")
+def _add_noqa_headers(folder: Path) -> None:
+    """Silence rules for whole files, because a `noqa` on a line can change its formatting."""
+    found = _ruff(
+        folder, "check", "--exit-zero", "--output-format=json", f"--select={_RULES_FOR_NOQA}"
+    )
     codes: dict[Path, set[str]] = {}
     for finding in json.loads(found):
         codes.setdefault(Path(finding["filename"]), set()).add(finding["code"])
@@ -53,7 +54,7 @@ def _excuse(folder: Path) -> None:
 
 def _ruff(folder: Path, *arguments: str) -> bytes:
     common = ["--no-cache", "--no-respect-gitignore", f"--exclude={PACKAGE}/overrides", PACKAGE]
-    return _run("Ruff refused the new client", ["-m", "ruff", *arguments, *common], folder)
+    return _run("Ruff failed on the new client", ["-m", "ruff", *arguments, *common], folder)
 
 
 def _run(failure: str, arguments: list[str], folder: Path, stdin: str = "") -> bytes:

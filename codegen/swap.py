@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from codegen.emit.package import PACKAGE
+from codegen.emit.generator import PACKAGE
 from codegen.errors import Refusal
 
 _LINK = "overrides"

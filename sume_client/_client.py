@@ -8,143 +8,173 @@ from typing import TYPE_CHECKING
 
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
+from sume_client.overrides.public import public
 
 if TYPE_CHECKING:
-    from sume_client.resources._agent import AgentResource, AsyncAgentResource
-    from sume_client.resources._balance import AsyncBalanceResource, BalanceResource
-    from sume_client.resources._files import AsyncFilesResource, FilesResource
-    from sume_client.resources._health import AsyncHealthResource, HealthResource
-    from sume_client.resources._image_router import AsyncImageRouterResource, ImageRouterResource
-    from sume_client.resources._jobs import AsyncJobsResource, JobsResource
-    from sume_client.resources._me import AsyncMeResource, MeResource
-    from sume_client.resources._open import AsyncOpenResource, OpenResource
-    from sume_client.resources._sume import AsyncSumeResource, SumeResource
-    from sume_client.resources._video_router import AsyncVideoRouterResource, VideoRouterResource
+    from sume_client._api.agent import AgentResource, AsyncAgentResource
+    from sume_client._api.balance import AsyncBalanceResource, BalanceResource
+    from sume_client._api.files import AsyncFilesResource, FilesResource
+    from sume_client._api.health import AsyncHealthResource, HealthResource
+    from sume_client._api.image_router import AsyncImageRouterResource, ImageRouterResource
+    from sume_client._api.jobs import AsyncJobsResource, JobsResource
+    from sume_client._api.me import AsyncMeResource, MeResource
+    from sume_client._api.open_ import AsyncOpenResource, OpenResource
+    from sume_client._api.sume import (
+        AsyncSumeRemixLiteResource,
+        AsyncSumeRemixResource,
+        AsyncSumeResource,
+        SumeRemixLiteResource,
+        SumeRemixResource,
+        SumeResource,
+    )
+    from sume_client._api.video_router import AsyncVideoRouterResource, VideoRouterResource
 
 
+@public()
 class Sume(SyncClient):
     """Sume's API. Every paid call needs a spend cap, and gets an idempotency key."""
 
     @cached_property
     def agent(self) -> AgentResource:
-        from sume_client.resources._agent import AgentResource
+        from sume_client._api.agent import AgentResource
 
         return AgentResource(self)
 
     @cached_property
     def balance(self) -> BalanceResource:
-        from sume_client.resources._balance import BalanceResource
+        from sume_client._api.balance import BalanceResource
 
         return BalanceResource(self)
 
     @cached_property
     def files(self) -> FilesResource:
-        from sume_client.resources._files import FilesResource
+        from sume_client._api.files import FilesResource
 
         return FilesResource(self)
 
     @cached_property
     def health(self) -> HealthResource:
-        from sume_client.resources._health import HealthResource
+        from sume_client._api.health import HealthResource
 
         return HealthResource(self)
 
     @cached_property
     def image_router(self) -> ImageRouterResource:
-        from sume_client.resources._image_router import ImageRouterResource
+        from sume_client._api.image_router import ImageRouterResource
 
         return ImageRouterResource(self)
 
     @cached_property
     def jobs(self) -> JobsResource:
-        from sume_client.resources._jobs import JobsResource
+        from sume_client._api.jobs import JobsResource
 
         return JobsResource(self)
 
     @cached_property
     def me(self) -> MeResource:
-        from sume_client.resources._me import MeResource
+        from sume_client._api.me import MeResource
 
         return MeResource(self)
 
     @cached_property
     def open(self) -> OpenResource:
-        from sume_client.resources._open import OpenResource
+        from sume_client._api.open_ import OpenResource
 
         return OpenResource(self)
 
     @cached_property
     def sume(self) -> SumeResource:
-        from sume_client.resources._sume import SumeResource
+        from sume_client._api.sume import SumeResource
 
         return SumeResource(self)
 
     @cached_property
     def video_router(self) -> VideoRouterResource:
-        from sume_client.resources._video_router import VideoRouterResource
+        from sume_client._api.video_router import VideoRouterResource
 
         return VideoRouterResource(self)
 
+    @property
+    def remix(self) -> SumeRemixResource:
+        """A shorter name for `sume.sume.remix`."""
+        return self.sume.remix
 
+    @property
+    def remix_lite(self) -> SumeRemixLiteResource:
+        """A shorter name for `sume.sume.remix_lite`."""
+        return self.sume.remix_lite
+
+
+@public()
 class AsyncSume(AsyncClient):
     """Sume's API, for asyncio. Every paid call needs a spend cap, and gets an idempotency key."""
 
     @cached_property
     def agent(self) -> AsyncAgentResource:
-        from sume_client.resources._agent import AsyncAgentResource
+        from sume_client._api.agent import AsyncAgentResource
 
         return AsyncAgentResource(self)
 
     @cached_property
     def balance(self) -> AsyncBalanceResource:
-        from sume_client.resources._balance import AsyncBalanceResource
+        from sume_client._api.balance import AsyncBalanceResource
 
         return AsyncBalanceResource(self)
 
     @cached_property
     def files(self) -> AsyncFilesResource:
-        from sume_client.resources._files import AsyncFilesResource
+        from sume_client._api.files import AsyncFilesResource
 
         return AsyncFilesResource(self)
 
     @cached_property
     def health(self) -> AsyncHealthResource:
-        from sume_client.resources._health import AsyncHealthResource
+        from sume_client._api.health import AsyncHealthResource
 
         return AsyncHealthResource(self)
 
     @cached_property
     def image_router(self) -> AsyncImageRouterResource:
-        from sume_client.resources._image_router import AsyncImageRouterResource
+        from sume_client._api.image_router import AsyncImageRouterResource
 
         return AsyncImageRouterResource(self)
 
     @cached_property
     def jobs(self) -> AsyncJobsResource:
-        from sume_client.resources._jobs import AsyncJobsResource
+        from sume_client._api.jobs import AsyncJobsResource
 
         return AsyncJobsResource(self)
 
     @cached_property
     def me(self) -> AsyncMeResource:
-        from sume_client.resources._me import AsyncMeResource
+        from sume_client._api.me import AsyncMeResource
 
         return AsyncMeResource(self)
 
     @cached_property
     def open(self) -> AsyncOpenResource:
-        from sume_client.resources._open import AsyncOpenResource
+        from sume_client._api.open_ import AsyncOpenResource
 
         return AsyncOpenResource(self)
 
     @cached_property
     def sume(self) -> AsyncSumeResource:
-        from sume_client.resources._sume import AsyncSumeResource
+        from sume_client._api.sume import AsyncSumeResource
 
         return AsyncSumeResource(self)
 
     @cached_property
     def video_router(self) -> AsyncVideoRouterResource:
-        from sume_client.resources._video_router import AsyncVideoRouterResource
+        from sume_client._api.video_router import AsyncVideoRouterResource
 
         return AsyncVideoRouterResource(self)
+
+    @property
+    def remix(self) -> AsyncSumeRemixResource:
+        """A shorter name for `sume.sume.remix`."""
+        return self.sume.remix
+
+    @property
+    def remix_lite(self) -> AsyncSumeRemixLiteResource:
+        """A shorter name for `sume.sume.remix_lite`."""
+        return self.sume.remix_lite

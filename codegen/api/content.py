@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from codegen.api.context import Context
-from codegen.api.routes import CAP_FIELD, Argument, Body, Reply
+from codegen.api.routes import Argument, Body, Reply, Response
 from codegen.api.shapes import (
     ANY,
     FILE,
@@ -18,7 +18,7 @@ from codegen.api.shapes import (
     union,
     variants,
 )
-from codegen.spec.document import Json, mapping, prose
+from codegen.spec.document import CAP_FIELD, Json, mapping, prose
 
 _JSON = "application/json"
 _FORMS = ("multipart/form-data", "application/x-www-form-urlencoded")
@@ -82,11 +82,31 @@ def read_reply(context: Context, method: str, responses: dict[str, Json], place:
 
 
 def read_error(context: Context, responses: dict[str, Json], place: str) -> Shape:
-    for status, response in responses.items():
-        media_type, media = pick(mapping(response.get("content")))
-        if status.startswith(("4", "5", "DEFAULT")) and is_json(media_type):
-            return context.outputs.shape(media.get("schema"), place)
-    return ANY
+    """Only the first error that has a JSON body gets a model."""
+    schemas = list(_error_schemas(responses).values())
+    return context.outputs.shape(schemas[0], place) if schemas else ANY
+
+
+def list_responses(responses: dict[str, Json]) -> tuple[Response, ...]:
+    schemas = _error_schemas(responses)
+    modelled = list(schemas.values())[:1]
+    return tuple(
+        Response(
+            status.replace("DEFAULT", "default"),
+            prose(response.get("description")),
+            has_error_model=status in schemas and schemas[status] in modelled,
+        )
+        for status, response in responses.items()
+    )
+
+
+def _error_schemas(responses: dict[str, Json]) -> dict[str, Any]:
+    picked = {status: pick(mapping(each.get("content"))) for status, each in responses.items()}
+    return {
+        status: media.get("schema")
+        for status, (media_type, media) in picked.items()
+        if status.startswith(("4", "5", "DEFAULT")) and is_json(media_type)
+    }
 
 
 def pick(content: Json) -> tuple[str, Json]:

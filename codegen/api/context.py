@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from codegen.api.normalise import Normaliser
+from codegen.api.normalize import Normalizer
 from codegen.api.routes import Note
 from codegen.spec.document import Json, resolve
 
@@ -13,8 +13,8 @@ class Context:
     def __init__(self, document: Json) -> None:
         self.document = document
         self.notes: list[Note] = []
-        self.inputs = Normaliser(document, self.notes, is_input=True)
-        self.outputs = Normaliser(document, self.notes, is_input=False)
+        self.inputs = Normalizer(document, self.notes, is_input=True)
+        self.outputs = Normalizer(document, self.notes, is_input=False)
 
     def note(self, place: str, reason: str) -> None:
         self.notes.append(Note(place, reason))

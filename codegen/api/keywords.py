@@ -1,4 +1,4 @@
-"""What the parts of a schema say together, one keyword at a time. See `normalise`."""
+"""What the parts of a schema say together, one keyword at a time. See `normalize`."""
 
 from __future__ import annotations
 

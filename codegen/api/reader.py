@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from codegen.api import content, guard, parameters
 from codegen.api.context import Context
-from codegen.api.routes import CAP_FIELD, Api, Note, Route
-from codegen.spec.document import Json, from_origin, mapping, operations, prose
+from codegen.api.routes import Api, Note, Route
+from codegen.spec.document import CAP_FIELD, Json, from_origin, mapping, operations, prose
 from codegen.spec.overlay import Overlay, Rule, key_of
+
+_STATUS = re.compile(r"[1-5](\d\d|XX)|default", re.IGNORECASE | re.ASCII)
 
 
 def read_api(document: Json, overlay: Overlay) -> Api:
@@ -44,8 +47,9 @@ def _read(context: Context, method: str, path: str, operation: Json) -> Route:
         *parameters.options(context, declared, place),
     ]
     responses = {
-        status.upper(): context.follow(response, f"{place} {status}")
+        status.strip().upper(): context.follow(response, f"{place} {status}")
         for status, response in sorted(mapping(operation.get("responses")).items())
+        if _STATUS.fullmatch(status.strip())
     }
     reply = content.read_reply(context, method, responses, f"{place} reply")
     keyed = ("header", "idempotency-key") in declared
@@ -59,6 +63,7 @@ def _read(context: Context, method: str, path: str, operation: Json) -> Route:
         body=body,
         reply=reply,
         error=content.read_error(context, responses, f"{place} error"),
+        responses=content.list_responses(responses),
         pages=guard.find_pages(path, arguments, reply.shape),
         guard=guard.infer(method, path, body, reply, set(responses), keyed=keyed),
     )

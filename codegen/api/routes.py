@@ -9,8 +9,6 @@ from codegen.api.shapes import ANY, Shape
 from codegen.spec.document import route_key
 from codegen.spec.overlay import Pages
 
-CAP_FIELD = "generation_spend_cap_usd"
-
 #: `body` is one field of the body, and `content` is the whole of it.
 Location: TypeAlias = Literal["path", "body", "content", "query", "header", "cookie"]
 #: How a value is written: as `Call` would, as JSON, as fields of its own, or with a separator.
@@ -57,6 +55,13 @@ class Reply:
     media_type: str = ""
 
 
+class Response(NamedTuple):
+    status: str
+    description: str
+    #: Its body is the route's `error`.
+    has_error_model: bool = False
+
+
 @dataclass(frozen=True)
 class Guard:
     #: Why the route is paid. A free route has no reasons.
@@ -82,6 +87,7 @@ class Route:
     reply: Reply
     #: The body of a refusal. It gets a model, although a call raises instead of returning it.
     error: Shape
+    responses: tuple[Response, ...]
     pages: Pages | None
     guard: Guard
 

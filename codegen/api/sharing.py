@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, replace
 
 from codegen.api.routes import Route
-from codegen.api.shapes import Array, Map, Record, Shape, Union, records_in
+from codegen.api.shapes import (
+    Array,
+    Field,
+    Map,
+    Record,
+    Shape,
+    Union,
+    fields_of,
+    is_tag,
+    opened,
+    records_in,
+    union,
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,17 @@ class Sharing:
 
     def within(self, shape: Shape) -> list[Record]:
         return list(dict.fromkeys(self[record] for record in records_in(shape)))
+
+    def combine(self, replies: Container[Record]) -> None:
+        """Replace several shared reply records with one that has the fields of them all."""
+        members = [record for record, shared in self._shared.items() if shared in replies]
+        fields = {
+            # Tags that differ become an enum, and a reply's enum accepts new values.
+            name: field if is_tag(field.shape) else replace(field, shape=opened(field.shape))
+            for name, field in fields_of(union(members)).items()
+        }
+        description = _common_text(each.description for each in members)
+        self._shared.update(dict.fromkeys(members, Record(False, description, fields)))
 
 
 def share(routes: Iterable[Route]) -> Sharing:
@@ -88,15 +111,16 @@ def _outline(shape: Shape, kinds: dict[Record, int]) -> Hashable:
 
 
 def _merge(group: list[Record]) -> Record:
-    """Keep a description only if it is true of every use."""
+    """Make the record that stands for a group. Its texts and limits are true of every member."""
+    first, fields = group[0], {}
+    for name, field in first.fields.items():
+        members = [each.fields[name] for each in group]
+        # Tools check a request against its limits, so take the widest ones.
+        shape = union(each.shape for each in members) if first.is_input else field.shape
+        fields[name] = Field(shape, field.required, _common_text(m.description for m in members))
+    return Record(first.is_input, _common_text(each.description for each in group), fields)
 
-    def agreed(texts: Iterable[str]) -> str:
-        distinct = set(texts) - {""}
-        return distinct.pop() if len(distinct) == 1 else ""
 
-    first = group[0]
-    fields = {
-        name: replace(field, description=agreed(each.fields[name].description for each in group))
-        for name, field in first.fields.items()
-    }
-    return Record(first.is_input, agreed(each.description for each in group), fields)
+def _common_text(texts: Iterable[str]) -> str:
+    distinct = set(texts) - {""}
+    return distinct.pop() if len(distinct) == 1 else ""

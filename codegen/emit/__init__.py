@@ -1,1 +1,1 @@
-"""From named routes and models to the text of the package."""
+"""Writes the package and its reference from the normalized document."""

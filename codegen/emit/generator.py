@@ -1,9 +1,15 @@
-"""openapi-python-client: it parses the normalised document, and renders our templates."""
+"""
+Runs openapi-python-client, which walks the normalized document and writes the package.
+
+It renders `templates/` in place of its own templates. Its template API is not stable, so
+`pyproject.toml` pins its exact version.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable
-from dataclasses import dataclass
+import contextlib
+import io
+from collections.abc import Sequence
 from pathlib import Path
 
 from jinja2 import StrictUndefined
@@ -11,95 +17,116 @@ from openapi_python_client import Project
 from openapi_python_client.config import Config, ConfigFile, MetaType
 from openapi_python_client.parser import GeneratorData
 from openapi_python_client.parser.errors import GeneratorError
-from openapi_python_client.parser.properties import LiteralEnumProperty, ModelProperty
-from openapi_python_client.parser.properties.const import ConstProperty
-from openapi_python_client.parser.properties.file import FileProperty
-from openapi_python_client.parser.properties.list_property import ListProperty
-from openapi_python_client.parser.properties.protocol import PropertyProtocol
-from openapi_python_client.parser.properties.union import UnionProperty
+from openapi_python_client.parser.properties import ModelProperty
 
 from codegen.emit import text
-from codegen.emit.components import CLASS_NAME, Components
+from codegen.emit.annotations import Annotations, Spelling, model_name
+from codegen.emit.library_input import LibraryInput
+from codegen.emit.methods import MethodView
+from codegen.emit.models import ModelView
+from codegen.emit.resources import build_groups, shortcuts
+from codegen.emit.tools import argument_schemas
 from codegen.errors import Refusal
-from codegen.names.catalogue import Catalogue
+from codegen.normalized import layout
 
+PACKAGE = "sume_client"
 TEMPLATES = Path(__file__).parents[1] / "templates"
 
-
-@dataclass(frozen=True)
-class Scope:
-    """How types are spelled at one place in the output."""
-
-    mapping: str = "dict"
-    sequence: str = "list"
-    file: str = "FilePart"
-    #: Models of other modules are reached through the lazy package, with this prefix.
-    prefix: str = "_models."
-    local: Container[str] = ()
+# The library deep-copies each operation with every model that it can reach. With many linked
+# models that is slow and overflows the stack. It never changes the copied models, so share them.
+setattr(ModelProperty, "__deepcopy__", lambda model, memo: model)  # noqa: B010
 
 
 class Generator:
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._components = Components(catalogue)
-        config = Config.from_sources(
-            ConfigFile(literal_enums=True, package_name_override="sume_client"),
-            MetaType.NONE,
-            document_source="normalised",
-            file_encoding="utf-8",
-            overwrite=False,
-            output_path=Path("sume_client"),
+    """Reads nothing but the normalized document at `source`, and writes to `root/sume_client`."""
+
+    def __init__(self, source: Path, root: Path) -> None:
+        self.document = layout.load(source.read_bytes())
+        self._package = root / PACKAGE
+        library_input = LibraryInput(self.document)
+        options = ConfigFile(
+            package_name_override=PACKAGE,
+            literal_enums=True,
+            class_overrides=library_input.class_overrides,
+            use_path_prefixes_for_title_model_names=False,
+            post_hooks=[],
         )
-        data = GeneratorData.from_dict(self._components.document(), config=config)
-        if isinstance(data, GeneratorError):
-            raise _bug(data)
-        # The generator's own command passes over a warning, and drops what the warning is about.
-        if data.errors:
-            raise _bug(data.errors[0])
-        self._parsed = {str(model.class_info.name): model for model in data.models}
-        self._env = Project(openapi=data, config=config, custom_template_path=TEMPLATES).env
-        self._env.undefined = StrictUndefined
-        self._env.filters.update(
-            literal=text.literal,
-            or_unset=text.or_unset,
-            docstring=text.docstring,
-            markdown=text.markdown,
-            code_span=text.code_span,
+        config = Config.from_sources(options, MetaType.NONE, source, "utf-8", False, self._package)
+        parsed = GeneratorData.from_dict(library_input.document, config=config)
+        if isinstance(parsed, GeneratorError):
+            raise _library_failure(parsed)
+        collections = parsed.endpoint_collections_by_tag.values()
+        # The library's own command only prints a warning, and leaves out what the warning is about.
+        _fail_on([*parsed.errors, *(error for each in collections for error in each.parse_errors)])
+
+        annotations, schemas = Annotations(parsed.models), layout.models(self.document)
+        self.models = {
+            str(model.class_info.name): ModelView(name, schemas[name], model, annotations)
+            for model in parsed.models
+            if (name := model_name(model))
+        }
+        self.methods = sorted(
+            (
+                MethodView(*library_input.operations[endpoint.name], endpoint, annotations)
+                for each in collections
+                for endpoint in each.endpoints
+            ),
+            key=lambda method: method.dotted,
         )
+        self.groups = build_groups(self.methods)
+
+        self._project = Project(openapi=parsed, config=config, custom_template_path=TEMPLATES)
+        self._project.env.undefined = StrictUndefined
+        self._project.env.filters.update(text.FILTERS)
+        self._project.env.globals.update(
+            document=self.document,
+            methods={method.module: method for method in self.methods},
+            models=self.models,
+            groups=self.groups,
+            default_spelling=Spelling(),
+            shortcuts=shortcuts(self.groups),
+        )
+
+    def write_package(self) -> None:
+        # The library prints its progress, and our standard output is for the drift report.
+        with contextlib.redirect_stdout(io.StringIO()):
+            _fail_on(self._project.build())
+        self._check_every_operation_was_written()
+
+        # The library always writes some files that we do not need. Their templates are empty.
+        for path in list(self._package.rglob("*.py")):
+            if not path.stat().st_size:
+                path.unlink()
+        # Its names are fixed, and these two modules are private.
+        (self._package / "api").rename(self._package / "_api")
+        (self._package / "client.py").rename(self._package / "_client.py")
+
+        self.write("_routes.py", self.render("routes.py.jinja"))
+        self.write("_snapshot.py", self.render("snapshot.py.jinja"))
+        self.write("_arguments.json", argument_schemas(self.document))
 
     def render(self, template: str, **context: object) -> str:
-        return self._env.get_template(template).render(**context)
+        return self._project.env.get_template(template).render(**context)
 
-    def properties(self, thing: Hashable) -> dict[str, PropertyProtocol]:
-        """Return the fields of a model, or the arguments of a method, by their Python names."""
-        model = self._parsed[self._components.name(thing)]
-        parsed = [*(model.required_properties or ()), *(model.optional_properties or ())]
-        return {prop.name.get_untrusted_value(): prop for prop in parsed}
+    def write(self, name: str, content: str) -> None:
+        (self._package / name).write_bytes(content.encode())
 
-    def annotation(self, prop: PropertyProtocol, scope: Scope) -> str:
-        match prop:
-            case UnionProperty():
-                members = (self.annotation(inner, scope) for inner in prop.inner_properties)
-                return " | ".join(dict.fromkeys(members))
-            case ListProperty():
-                return f"{scope.sequence}[{self.annotation(prop.inner_property, scope)}]"
-            case LiteralEnumProperty():
-                return f"Literal[{', '.join(map(text.literal, sorted(prop.values)))}]"
-            case ConstProperty():
-                return f"Literal[{text.literal(prop.value.raw_value)}]"
-            case FileProperty():
-                return scope.file
-            case ModelProperty():
-                return self._object(self._parsed[prop.class_info.name], scope)
-        return prop.get_type_string(no_optional=True).as_unembedded_code()
-
-    def _object(self, model: ModelProperty, scope: Scope) -> str:
-        name: str | None = (model.data.model_extra or {}).get(CLASS_NAME)
-        if name is not None:
-            return name if name in scope.local else scope.prefix + name
-        values = model.additional_properties
-        return f"{scope.mapping}[str, {self.annotation(values, scope) if values else 'Any'}]"
+    def _check_every_operation_was_written(self) -> None:
+        """The library gives no warning when one operation's module overwrites another's."""
+        expected = len(list(layout.operations(self.document)))
+        written = sum(path.stem != "__init__" for path in self._package.glob("api/*/*.py"))
+        if written != expected:
+            raise Refusal(
+                f"openapi-python-client wrote {written} of {expected} operations. "
+                "This is a bug in codegen/emit/library_input.py."
+            )
 
 
-def _bug(error: GeneratorError) -> Refusal:
+def _fail_on(errors: Sequence[GeneratorError]) -> None:
+    if errors:
+        raise _library_failure(errors[0])
+
+
+def _library_failure(error: GeneratorError) -> Refusal:
     detail = text.one_line(f"{error.header} {error.detail}")
-    return Refusal(f"openapi-python-client refused the normalised document, our fault: {detail}")
+    return Refusal(f"openapi-python-client cannot use {layout.FILE}: {detail}")

@@ -2,70 +2,60 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from codegen.emit.generator import Generator, Scope
-from codegen.names import words
-from codegen.names.catalogue import Catalogue
-from codegen.names.models import Model
+from openapi_python_client.parser.properties import ModelProperty
 
-#: Well within the longest file name of any system. Models whose homes share a name share a module.
-_MAX_MODULE_NAME = 80
+from codegen.emit.annotations import Annotations, Spelling
+from codegen.emit.library_input import parsed_names
+from codegen.names import words
+from codegen.normalized import layout
+from codegen.spec.document import Json
 
 
 class FieldView(NamedTuple):
     name: str
-    wire: str
+    wire_name: str
     annotation: str
     required: bool
     description: str
 
 
-@dataclass(frozen=True)
 class ModelView:
-    model: Model
-    fields: list[FieldView]
+    def __init__(
+        self, name: str, schema: Json, parsed: ModelProperty, annotations: Annotations
+    ) -> None:
+        self.name = name
+        self.module = parsed.class_info.module_name
+        self.description: str = schema.get("description", "")
+        self.is_input: bool = layout.extension(schema).get("input", False)
+        self.aliases: list[str] = layout.extension(schema).get("aliases", [])
+        self._annotations = annotations
+        self._fields = layout.fields(schema)
+        types = {prop.name.get_untrusted_value(): prop for prop in annotations.fields(parsed)}
+        self._types = [types[each] for each in parsed_names(self._fields)]
 
-    @classmethod
-    def build(cls, model: Model, generator: Generator, scope: Scope) -> ModelView:
-        properties = generator.properties(model)
-        scope = replace(scope, mapping="Mapping") if model.record.is_input else scope
-        fields = []
-        for wire, field in model.record.fields.items():
-            prop = properties[model.fields[wire]]
-            annotation = generator.annotation(prop, scope)
-            fields.append(
-                FieldView(model.fields[wire], wire, annotation, prop.required, field.description)
+    def fields(self, model_prefix: str = "_models.") -> list[FieldView]:
+        spelling = Spelling("Mapping" if self.is_input else "dict", model_prefix=model_prefix)
+        return [
+            FieldView(
+                each.name,
+                each.wire_name,
+                self._annotations.write(prop, spelling),
+                each.required,
+                each.description,
             )
-        return cls(model, fields)
+            for each, prop in zip(self._fields, self._types, strict=True)
+        ]
 
     @property
     def wire_names(self) -> dict[str, str]:
-        return {field.name: field.wire for field in self.fields if field.name != field.wire}
+        return {each.name: each.wire_name for each in self._fields if each.name != each.wire_name}
 
     @property
-    def keys_are_names(self) -> bool:
-        """Whether a TypedDict can be written as a class. Its keys are the wire's names."""
+    def keys_are_identifiers(self) -> bool:
+        """Whether a TypedDict, whose keys are the names in the request, can use class syntax."""
         return all(
-            wire.isascii()
-            and wire.isidentifier()
-            and wire[0].islower()
-            and wire not in words.FIELDS
-            for wire in self.model.record.fields
+            key.isascii() and key.isidentifier() and key[0].islower() and key not in words.FIELDS
+            for key in (each.wire_name for each in self._fields)
         )
-
-
-def build_modules(catalogue: Catalogue, generator: Generator) -> dict[str, list[ModelView]]:
-    """Give each method's models a module, so that a call loads little more than it uses."""
-    modules: dict[str, list[Model]] = {}
-    for model in sorted(catalogue.models.values(), key=lambda each: each.name):
-        name = "_" + model.home.dotted.replace(".", "_")[:_MAX_MODULE_NAME].lower()
-        modules.setdefault(name, []).append(model)
-    return {
-        name: [
-            ModelView.build(model, generator, Scope(local={each.name for each in models}))
-            for model in models
-        ]
-        for name, models in sorted(modules.items())
-    }

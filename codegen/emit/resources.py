@@ -1,26 +1,29 @@
-"""The tree of resource classes. Each branch from the client is one module."""
+"""The tree of resource classes. A group is a resource of the client, with all that is under it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from codegen.emit.generator import Generator, Scope
+from codegen.emit.annotations import Spelling
 from codegen.emit.methods import MethodView
 from codegen.names import words
-from codegen.names.methods import Method, Path
 
 
 @dataclass
 class ResourceView:
-    path: Path
+    dotted: str
     class_name: str
+    #: The package that defines the class.
+    package: str
     children: dict[str, ResourceView] = field(default_factory=dict)
     methods: list[MethodView] = field(default_factory=list)
 
     @property
-    def dotted(self) -> str:
-        return ".".join(self.path)
+    def spelling(self) -> Spelling:
+        """A member called `list` hides the built-in type from the annotations in its class."""
+        members = {*self.children, *(method.name for method in self.methods)}
+        return Spelling(sequence="builtins.list" if "list" in members else "list")
 
     def walk(self) -> Iterator[ResourceView]:
         yield self
@@ -28,27 +31,27 @@ class ResourceView:
             yield from child.walk()
 
 
-def build_tree(methods: list[Method], generator: Generator) -> dict[str, ResourceView]:
+def build_groups(methods: list[MethodView]) -> dict[str, ResourceView]:
     """Return the resources that are attributes of the client."""
-    root = ResourceView((), "")
+    root = ResourceView("", "", "")
     taken: set[str] = set()
-    hiding_list = {
-        path[:depth]
-        for path in ((*method.resource, method.name) for method in methods)
-        for depth, member in enumerate(path)
-        if member == "list"
-    }
     for method in methods:
         resource = root
-        for name in method.resource:
+        for name in method.dotted.split(".")[:-1]:
             if name not in resource.children:
-                path = (*resource.path, name)
-                # The async twin is `Async` and this name, which `/async/jobs` must not also get.
-                stem = words.pascal(" ".join(path))
+                dotted = f"{resource.dotted}.{name}".lstrip(".")
+                # The async class is this name after `Async`, so `/async/jobs` needs another one.
+                stem = words.pascal(dotted)
                 stem = f"The{stem}" if stem.startswith("Async") else stem
                 class_name = words.claim_class(f"{stem}Resource", taken)
-                resource.children[name] = ResourceView(path, class_name)
+                resource.children[name] = ResourceView(dotted, class_name, method.package)
             resource = resource.children[name]
-        scope = Scope(sequence="builtins.list" if resource.path in hiding_list else "list")
-        resource.methods.append(MethodView.build(method, generator, scope))
+        resource.methods.append(method)
     return root.children
+
+
+def shortcuts(groups: dict[str, ResourceView]) -> dict[str, ResourceView]:
+    """Return the resources under `sume.sume` that the client also has, such as `sume.remix`."""
+    nested = groups[words.SHORTCUT_GROUP].children if words.SHORTCUT_GROUP in groups else {}
+    taken = words.CLIENT_MEMBERS.union(groups)
+    return {name: resource for name, resource in nested.items() if name not in taken}

@@ -61,6 +61,25 @@ def code_span(text: str) -> str:
     return "`" + one_line(text).replace("`", "'") + "`"
 
 
+def docstring_as_markdown(text: str) -> str:
+    """Write one of our own docstrings as Markdown. Its `Args:` become a list."""
+
+    def as_list(section: re.Match[str]) -> str:
+        items = re.sub(r"(?m)^    (\*{0,2}\w[\w, ]*):", r"- `\1`:", section[2])
+        return f"{section[1]}:\n\n" + re.sub(r"(?m)^ +", "  ", items)
+
+    text = re.sub(r"(?m)^(Args|Attributes|Raises):\n((?:    .*\n?)+)", as_list, text)
+    # The docs' tests run every block that is marked `python`, and these are only fragments.
+    return text.replace("```python", "```py")
+
+
+#: What the templates can use.
+FILTERS = {
+    function.__name__: function
+    for function in (literal, or_unset, docstring, docstring_as_markdown, markdown, code_span)
+}
+
+
 def _wrap(text: str, width: int, hanging: int = 0) -> list[str]:
     lines = textwrap.wrap(
         one_line(text), width, subsequent_indent=" " * hanging, break_on_hyphens=False

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from codegen.api.routes import Api
 from codegen.api.shapes import Record
 from codegen.api.sharing import Sharing, share
+from codegen.names.finder import keep_models_whole
 from codegen.names.lock import Lock
 from codegen.names.methods import Method, name_methods
 from codegen.names.models import Model, name_models
@@ -24,16 +25,11 @@ class Catalogue:
     def model(self, record: Record) -> Model:
         return self.models[self.sharing[record]]
 
-    @property
-    def retired(self) -> list[str]:
-        """Published names of models that the document no longer has."""
-        live = {name for model in self.models.values() for name in (model.name, *model.aliases)}
-        return sorted(set(self.lock.models) - live)
-
 
 def name_api(api: Api, lock: Lock) -> Catalogue:
     sharing = share(api.routes)
     methods, method_entries = name_methods(api.routes, lock.methods)
+    keep_models_whole(methods, sharing, lock.models)
     models, model_entries = name_models(methods, sharing, lock.models)
     lock = Lock(source=lock.source, methods=method_entries, models=model_entries)
     return Catalogue(api, methods, models, sharing, lock)

@@ -73,6 +73,9 @@ class _Namer:
         if len(self._methods) < len(names) or self._methods & self._resources:
             clash = next(n for n in names if names.count(n) > 1 or n in self._resources)
             raise Refusal(f"The names lock gives {'.'.join(clash)} two meanings.")
+        # A published shortcut, such as `sume.remix`, keeps its meaning too.
+        nested = {name[1] for name in names if name[0] == words.SHORTCUT_GROUP and len(name) > 2}
+        self._shortcuts = {(name,) for name in nested} - self._resources
         literals = [_literals(route.path) for route in routes]
         self._with_items = {_literals(route.path) for route in routes if _is_item(route.path)}
         self._uses = Counter(path[:end] for path in literals for end in range(1, len(path) + 1))
@@ -80,10 +83,11 @@ class _Namer:
     def claim(self, route: Route) -> Path:
         *segments, last = self._natural(route)
         resource: Path = ()
+        taken = self._methods | self._shortcuts
         for segment in segments:
             reserved = words.MEMBERS if resource else words.CLIENT_MEMBERS
             options = ((*resource, each) for each in words.candidates(segment, reserved))
-            resource = next(each for each in options if each not in self._methods)
+            resource = next(each for each in options if each not in taken)
             self._resources.add(resource)
         options = ((*resource, each) for each in words.candidates(last, words.MEMBERS))
         name = next(n for n in options if n not in self._methods and n not in self._resources)

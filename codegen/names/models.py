@@ -10,6 +10,7 @@ from typing import NamedTuple
 from codegen.api.shapes import Array, Record, Shape, variants
 from codegen.api.sharing import Sharing
 from codegen.names import words
+from codegen.names.finder import ModelFinder, number_variants
 from codegen.names.lock import ModelEntry, Position
 from codegen.names.methods import Method
 
@@ -46,7 +47,7 @@ def name_models(
     methods: list[Method], sharing: Sharing, locked: Mapping[str, ModelEntry]
 ) -> tuple[dict[Record, Model], dict[str, ModelEntry]]:
     """Return the models, and the lock's entries with the new ones among them."""
-    finder = _Finder(methods, sharing, locked)
+    finder = ModelFinder(methods, sharing, locked)
     published: dict[Record, list[str]] = {}
     for name in locked:
         if name in finder.records:
@@ -59,7 +60,7 @@ def name_models(
     queue = deque(_roots(methods))
     while queue:
         home, owner, step, shape, base = queue.popleft()
-        for number, record in _numbered(sharing.within(shape)).items():
+        for number, record in number_variants(sharing.within(shape)).items():
             uses.setdefault(record, []).append((owner, step, number))
             if record in models:
                 continue
@@ -73,11 +74,6 @@ def name_models(
     for record, model in models.items():
         entries |= _entries(model, uses[record], models, finder, locked)
     return models, entries
-
-
-def _numbered(records: list[Record]) -> dict[int, Record]:
-    """The variants of a union count from 1. An object that stands alone is 0."""
-    return dict(enumerate(records, start=0 if len(records) == 1 else 1))
 
 
 def _roots(methods: list[Method]) -> Iterator[_Spot]:
@@ -109,7 +105,7 @@ def _entries(
     model: Model,
     uses: list[_Use],
     models: dict[Record, Model],
-    finder: _Finder,
+    finder: ModelFinder,
     locked: Mapping[str, ModelEntry],
 ) -> dict[str, ModelEntry]:
     """Name the model's fields, and write its entry and those of its aliases."""
@@ -129,6 +125,8 @@ def _entries(
             if use in variant:
                 positions[name].append(position._replace(variant=variant[use]))
                 unclaimed.pop(use, None)
+            elif not finder.at(position):
+                positions[name].append(position)  # Upstream dropped it, and may bring it back.
     for (owner, step), index in unclaimed.items():
         label = owner if isinstance(owner, str) else models[owner].name
         positions[model.name].append(Position(label, step, index))
@@ -136,56 +134,3 @@ def _entries(
         name: ModelEntry(at=at, tags=record.tags, fields=model.fields)
         for name, at in positions.items()
     }
-
-
-class _Finder:
-    """Finds the record that each locked name stands for in this document."""
-
-    def __init__(
-        self, methods: list[Method], sharing: Sharing, locked: Mapping[str, ModelEntry]
-    ) -> None:
-        self._slots = {method.key: method.route.slots for method in methods}
-        self._sharing = sharing
-        self.records: dict[str, Record] = {}
-        # An owner is nearly always older than what it holds, so one pass finds nearly all.
-        count = -1
-        while count < len(self.records):
-            count = len(self.records)
-            for name, entry in locked.items():
-                if name not in self.records and (record := self._find(entry)):
-                    self.records[name] = record
-
-    def owner(self, position: Position) -> str | Record:
-        return self.records.get(position.owner, position.owner)
-
-    def _find(self, entry: ModelEntry) -> Record | None:
-        for position in entry.at:
-            records = _numbered(self._at(position))
-            if position.variant == 0 and 0 in records:
-                return records[0]
-            # A variant with another tag is another thing, however alike its fields are.
-            ranks = {
-                record: (_likeness(entry, record), number == position.variant)
-                for number, record in records.items()
-                if _agrees(entry, record)
-            }
-            if ranks:
-                return max(ranks, key=ranks.__getitem__)
-        return None
-
-    def _at(self, position: Position) -> list[Record]:
-        owner = self.owner(position)
-        if isinstance(owner, Record):
-            shapes = {name: each.shape for name, each in owner.fields.items()}
-        else:
-            shapes = self._slots.get(owner, {})
-        return self._sharing.within(shapes[position.step]) if position.step in shapes else []
-
-
-def _agrees(entry: ModelEntry, record: Record) -> bool:
-    return all(entry.tags.get(name, tag) == tag for name, tag in record.tags.items())
-
-
-def _likeness(entry: ModelEntry, record: Record) -> tuple[bool, float]:
-    old, new = set(entry.fields), set(record.fields)
-    return entry.tags == record.tags, len(old & new) / (len(old | new) or 1)

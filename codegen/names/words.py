@@ -10,6 +10,9 @@ from collections.abc import Collection, Container, Iterator, Mapping
 
 MAX_LENGTH = 60
 
+#: The resources under this group are also on the client: `sume.remix` is `sume.sume.remix`.
+SHORTCUT_GROUP = "sume"
+
 KEYWORDS = frozenset(keyword.kwlist)
 #: A member with one of these names would hide the type from the annotations after it.
 TYPES = frozenset({"bool", "bytes", "dict", "float", "int", "list", "str"})

@@ -13,6 +13,7 @@ from codegen.spec import syntax
 
 Json: TypeAlias = dict[str, Any]
 
+CAP_FIELD = "generation_spend_cap_usd"
 METHODS = ("get", "post", "put", "patch", "delete", "head", "options", "trace", "query")
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 

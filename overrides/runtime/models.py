@@ -80,6 +80,14 @@ class Model:
             return NotImplemented
         return type(self) is type(other) and self._present() == other._present()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # An older release may have pickled the model before it had all of today's fields.
+        for name, field in _fields(type(self)).items():
+            if field.attribute not in state:
+                value = self.additional_properties.pop(name, UNSET)
+                setattr(self, field.attribute, decode(field.options, value))
+
     def __repr__(self) -> str:
         # A repr ends up in logs, and a presigned URL is as good as a password.
         fields = ", ".join(

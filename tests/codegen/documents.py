@@ -6,6 +6,7 @@ from functools import cache
 from codegen.api.reader import read_api
 from codegen.names.catalogue import name_api
 from codegen.names.lock import Lock
+from codegen.normalized.export import export
 from codegen.spec.document import operations, route_key
 from codegen.spec.overlay import Overlay, key_of
 from codegen.tree import Tree
@@ -61,6 +62,10 @@ def catalogue(spec, after=None, overlay=None):
     """Name a document, with the lock that the catalogue `after` left, read back from its text."""
     lock = Lock.load(after.lock.dump().encode()) if after else Lock()
     return name_api(read_api(spec, overlay or Overlay()), lock)
+
+
+def normalized(spec):
+    return export(catalogue(spec), snapshot_sha256="")
 
 
 def sume_routes():

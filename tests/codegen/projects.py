@@ -9,9 +9,11 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from codegen.emit.exports import REFERENCE
+from codegen.normalized import layout
 from codegen.pipeline import regenerate
 from codegen.spec.source import Source
-from codegen.tree import Tree
+from codegen.tree import LOCK, SNAPSHOT, Tree
 
 ROOT = Tree().root
 #: Nothing listens here, so no run that a test starts can reach Sume.
@@ -19,14 +21,14 @@ NOWHERE = "http://127.0.0.1:1/openapi.json"
 
 
 class Project:
-    def __init__(self, root, *extras):
+    def __init__(self, root, *extras, source=ROOT):
         self.root = Path(root)
         self.tree = Tree(self.root)
         litter = shutil.ignore_patterns("__pycache__", ".*")
         for name in ("codegen", "overrides", "sume_client", "docs", *extras):
-            shutil.copytree(ROOT / name, self.root / name, symlinks=True, ignore=litter)
+            shutil.copytree(source / name, self.root / name, symlinks=True, ignore=litter)
         for name in ("pyproject.toml", "README.md"):
-            shutil.copy(ROOT / name, self.root)
+            shutil.copy(source / name, self.root)
 
     def regenerate(self, document):
         """Run the pipeline in this process, and return its report."""
@@ -66,7 +68,7 @@ class Project:
 
     def outputs(self):
         """Just the files that a run writes."""
-        names = ("sume_client/", "docs/reference.md", "codegen/snapshot.json", "codegen/names.lock")
+        names = ("sume_client/", REFERENCE, SNAPSHOT, LOCK, layout.FILE)
         return {name: each for name, each in self.contents().items() if name.startswith(names)}
 
     @contextmanager

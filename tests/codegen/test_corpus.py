@@ -37,7 +37,7 @@ def regenerated(spec, tmp_path_factory):
 
 
 def test_no_operation_is_lost(regenerated, document):
-    """Each is in the table, and is the `Call` of one sync and one async method."""
+    """Each is in the table, and has a `build` that one sync and one async method call."""
 
     def generic(route):
         return re.sub(r"\{.*?\}", "{}", route)
@@ -47,14 +47,15 @@ def test_no_operation_is_lost(regenerated, document):
     script = "from sume_client._routes import ROUTES; print(*ROUTES, sep='\\n')"
     table = regenerated.passes("-c", script).splitlines()
     assert sorted(map(generic, table)) == sorted(map(generic, wanted))
-    modules = (regenerated.root / "sume_client" / "resources").glob("*.py")
+    modules = (regenerated.root / "sume_client" / "_api").glob("*/*.py")
     source = "".join(path.read_text(encoding="utf-8") for path in modules)
     calls = re.findall(r'Operation\(\s*"(\w+)",\s*"([^"]+)"', source)
-    assert sorted(map(" ".join, calls)) == sorted(table * 2)
+    assert sorted(map(" ".join, calls)) == sorted(table)
+    assert source.count("import build as _build") == 2 * len(table)
 
 
 def test_every_published_name_is_kept(regenerated):
-    """No method, argument or model of the committed client is renamed or retired."""
+    """No method, argument or model of the committed client is renamed or dropped."""
     old, new = Tree().lock(), regenerated.tree.lock()
     for key, entry in old.methods.items():
         assert new.methods[key].name == entry.name

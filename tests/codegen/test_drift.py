@@ -33,7 +33,7 @@ def test_money_comes_first():
     assert "was free (not resendable), and is now paid (cap checked locally" in a
     assert "is now paid (cap sent to Sume" in b
     assert "is new and paid" in d and "declares a 402" in d and "names no job" in d
-    assert c == "`POST /c` (`c.create`) was paid, and is gone."
+    assert c == "`POST /c` (`c.create`) was paid, and is no longer in the document."
 
 
 def test_routes_and_fields():

@@ -8,8 +8,10 @@ from typing import Literal, get_args, get_type_hints
 
 import httpx
 import jsonschema
+import openapi_spec_validator
 import pytest
 
+from codegen.normalized import layout
 from codegen.spec.document import operations
 from tests.codegen.awkward import CLASHING, HOSTILE, awkward
 from tests.codegen.projects import Project
@@ -71,6 +73,11 @@ def test_the_output_is_clean(generated):
     generated.project.passes("-m", "ruff", "check", "sume_client")
     generated.project.passes("-m", "ruff", "format", "--check", "sume_client")
     generated.project.passes("-m", "mypy", "--strict", "-p", "sume_client")
+
+
+def test_the_normalized_document_is_valid_openapi(generated):
+    """However wrong the upstream document was."""
+    openapi_spec_validator.validate(json.loads(generated.project.tree.read(layout.FILE)))
 
 
 def test_a_second_run_changes_nothing(generated):
@@ -161,7 +168,7 @@ def test_hostile_text_opens_nothing_in_markdown(generated):
     reference = (generated.project.root / "docs" / "reference.md").read_text(encoding="utf-8")
     assert "raise SystemExit" in reference
     for text in (reference, generated.report):
-        assert "```" not in text
+        assert not re.search(r"(?m)^```(?!py$|$)|```.*SystemExit", text)
         assert not re.search(r"(?<!\\)<script", re.sub(r"(?<!\\)`[^`\n]*`", "", text))
 
 

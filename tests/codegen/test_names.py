@@ -14,7 +14,6 @@ from tests.codegen.corpus import disguise
 from tests.codegen.documents import (
     INTEGER,
     STRING,
-    array,
     catalogue,
     document,
     enum,
@@ -174,17 +173,7 @@ def test_a_removed_variant_does_not_pass_its_name_on(others):
         return replies(pet={"oneOf": [obj(kind=enum(kind)) for kind in kinds]})
 
     after = catalogue(pets(*others), catalogue(pets("cat", "dog")))
-    assert after.retired == ["PetGetReplyCat"]
-
-
-def test_a_retired_model_can_still_be_imported(project):
-    """A program that names it in an annotation keeps running."""
-    spec = sume_routes()
-    spec["paths"]["/v1/gone"] = {"get": operation(array(obj(unique=STRING)))}
-    project.regenerate(spec)
-    assert "`GoneGetReplyItem`" in project.regenerate(sume_routes())
-    project.passes("-c", "from sume_client.models import GoneGetReplyItem")
-    project.passes("-m", "ruff", "check", "sume_client")
+    assert "PetGetReplyDog" in models(after) and "PetGetReplyCat" not in models(after)
 
 
 def test_hand_written_members_are_reserved():

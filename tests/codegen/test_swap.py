@@ -22,7 +22,7 @@ def test_the_committed_client_is_up_to_date(project):
     """It is what the snapshot gives, also when git has checked it out with CRLF."""
     for name in (
         "codegen/snapshot.json",
-        "codegen/templates/sume.py.jinja",
+        "codegen/templates/client.py.jinja",
         "sume_client/_client.py",
     ):
         path = project.root / name
@@ -71,7 +71,7 @@ def test_a_clone_without_symlinks(project):
     link.write_text("../overrides")
     project.regenerate(SPEC)
     assert link.read_text() == "../overrides"
-    assert (project.root / "sume_client" / "resources" / "_voices.py").exists()
+    assert (project.root / "sume_client" / "_api" / "voices" / "voices_list.py").exists()
 
 
 @pytest.mark.parametrize(

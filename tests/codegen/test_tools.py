@@ -13,8 +13,8 @@ from tests.codegen.documents import (
     INTEGER,
     STRING,
     array,
-    catalogue,
     document,
+    normalized,
     obj,
     operation,
 )
@@ -26,9 +26,9 @@ def nullable(schema):
 
 @pytest.fixture
 def tool(monkeypatch):
-    def make(body):
-        methods = catalogue(document({"POST /v1/a/generate": operation(body=body)})).methods
-        generated = json.loads(argument_schemas(methods))["a.generate"]
+    def make(body, **other_routes):
+        spec = document({"POST /v1/a/generate": operation(body=body), **other_routes})
+        generated = json.loads(argument_schemas(normalized(spec)))["a.generate"]
         monkeypatch.setitem(method_schemas(), "a.generate", generated)
         return Validator(tool_schema("a.generate", ()))
 
@@ -57,3 +57,10 @@ def test_a_model_is_shown_no_field_of_files(tool):
     """Neither a list of them nor a nullable one, unless text will do instead."""
     body = obj(refs=array(BINARY), mask=nullable(BINARY), image={"anyOf": [BINARY, STRING]})
     assert list(tool(body).schema["properties"]) == ["image", "another_take"]
+
+
+def test_a_shared_object_has_the_limits_of_every_route(tool):
+    """Two routes share one model, and the tighter limit of one must not block the other."""
+    small, large = (obj(size=obj(width={**INTEGER, "maximum": limit})) for limit in (10, 99))
+    validator = tool(large, **{"POST /v1/a/first": operation(body=small)})
+    assert validator.read({"size": {"width": 99}}) == {"size": {"width": 99}}

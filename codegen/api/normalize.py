@@ -1,0 +1,248 @@
+"""
+From JSON Schema, in any of OpenAPI's dialects, to shapes.
+
+A schema is read as a list of *parts* that all hold at once: itself, what its `$ref` points at,
+and the members of its `allOf`. A union is read once for each variant, with that variant added
+to the parts. So one rule covers `allOf`, `$ref` with siblings, and fields beside a `oneOf`.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from codegen.api import keywords
+from codegen.api.keywords import OBJECT_KEYS, Untypable
+from codegen.api.routes import Note
+from codegen.api.shapes import (
+    ANY,
+    FILE,
+    NEVER,
+    NULL,
+    Array,
+    Field,
+    Map,
+    Record,
+    Scalar,
+    Shape,
+    is_tag,
+    opened,
+    union,
+    variants,
+)
+from codegen.errors import Refusal
+from codegen.spec.document import Json, lookup, mapping, resolve, sequence
+
+# Unions and references can multiply a short document into an endless one.
+MAX_NESTING = 24
+MAX_STEPS = 20_000
+MAX_VARIANTS = 300
+MAX_RECORDS = 100_000
+
+_UNIONS = ("oneOf", "anyOf")
+_SHAPING_KEYS = (*OBJECT_KEYS, *_UNIONS, "type", "enum", "const", "items", "allOf", "$ref")
+_ONLY_NULL: Json = {"enum": [None]}
+#: Fields whose enum upstream changes from week to week.
+_DRIFTING = ("model", "model_id", "models")
+
+
+class Normalizer:
+    """Reads the schemas of one document, for requests or for replies."""
+
+    def __init__(self, document: Json, notes: list[Note], *, is_input: bool) -> None:
+        self._document = document
+        self._notes = notes
+        self._is_input = is_input
+        self._records: dict[tuple[int, ...], Record] = {}
+        self._unfilled: deque[tuple[Record, list[Json], str]] = deque()
+        #: Parts that the document only implies. They are kept, as a record is known by their ids.
+        self._implied_parts: dict[tuple[object, ...], Json] = {}
+        self._steps = 0
+
+    def shape(self, schema: Any, place: str) -> Shape:
+        shape = self._spot([schema], place)
+        # Records are filled from a queue, so that no chain of references can exhaust the stack.
+        while self._unfilled:
+            self._fill(*self._unfilled.popleft())
+        return shape if self._is_input else opened(shape)
+
+    def _spot(self, schemas: Sequence[Any], place: str) -> Shape:
+        self._steps, queued = 0, len(self._unfilled)
+        try:
+            return self._inner(schemas, place, ())
+        except OverflowError:
+            # Nothing holds the variants that were begun, and filling them could take minutes.
+            while len(self._unfilled) > queued:
+                self._unfilled.pop()
+                self._records.popitem()
+            blend = self._blend(schemas, place) if self._is_input else None
+            return blend or self._degrade(place, "it has too many variants or levels")
+
+    def _blend(self, schemas: Sequence[Any], place: str) -> Shape | None:
+        """Read a request's variants as one object, so that its fields and its cap are not lost."""
+        try:
+            certain, possible = self._parts(schemas), self._parts(schemas, ("allOf", *_UNIONS))
+        except Untypable:
+            return None
+        fields, common = keywords.properties(possible), keywords.properties(certain)
+        if not fields or any(part.get("type", "object") != "object" for part in possible):
+            return None
+        self._notes.append(Note(place, "one object, because it has too many variants"))
+        others = {name: {"anyOf": each} for name, each in fields.items() if name not in common}
+        identity = tuple(id(part) for part in possible if "properties" in part)
+        implied = self._implied_parts.setdefault(identity, {"properties": others})
+        return self._object([*certain, implied], place, ())
+
+    def _inner(self, schemas: Sequence[Any], place: str, above: tuple[object, ...]) -> Shape:
+        """Read a field, an item or a map's value. A fault in it goes no further up."""
+        try:
+            parts = self._parts(schemas)
+            identity = frozenset(id(part) for part in parts if "$ref" not in part)
+            if parts and identity in above:
+                raise Untypable("it contains itself with no object in between")
+            shape = self._read(parts, place, (*above, identity))
+        except Untypable as fault:
+            return self._degrade(place, str(fault))
+        if len(variants(shape)) > MAX_VARIANTS:
+            raise OverflowError
+        return self._degrade(place, "nothing satisfies it") if shape == NEVER else shape
+
+    def _degrade(self, place: str, reason: str) -> Shape:
+        self._notes.append(Note(place, f"plain JSON, because {reason}"))
+        return ANY
+
+    def _parts(self, schemas: Sequence[Any], through: Sequence[str] = ("allOf",)) -> list[Json]:
+        parts: dict[int, Json] = {}
+        stack = list(reversed(schemas))
+        while stack:
+            schema = stack.pop()
+            if schema is None or isinstance(schema, bool) or id(schema) in parts:
+                continue
+            if not isinstance(schema, dict):
+                raise Untypable("its schema is not an object")
+            parts[id(schema)] = schema
+            for keyword in through:
+                stack.extend(reversed(sequence(schema.get(keyword))))
+            if isinstance(reference := schema.get("$ref"), str):
+                if resolve(self._document, schema) is None:
+                    raise Untypable(f"the $ref {reference} leads nowhere")
+                stack.append(lookup(self._document, reference))
+        return list(parts.values())
+
+    def _read(self, parts: list[Json], place: str, above: tuple[object, ...]) -> Shape:
+        self._steps += len(parts) + 1
+        if self._steps > MAX_STEPS or len(above) > MAX_NESTING:
+            raise OverflowError
+        if any(part.get("not") == {} for part in parts):
+            return NEVER
+        if branches := self._branches(parts):
+            shape = union(self._read(branch, place, (*above, None)) for branch in branches)
+        elif (values := keywords.enum(parts)) is not None:
+            shape = keywords.enum_shape(values)
+        else:
+            shape = union(self._typed(name, parts, place, above) for name in keywords.types(parts))
+        nullable = any(part.get("nullable") is True or part.get("x-nullable") for part in parts)
+        return union([shape, NULL]) if nullable else shape
+
+    def _branches(self, parts: list[Json]) -> list[list[Json]]:
+        """Return the parts once for each variant of the first union that is still undecided."""
+        present = {id(part) for part in parts}
+        for part in parts:
+            for keyword in _UNIONS:
+                options = sequence(part.get(keyword))
+                if not any(map(_gives_a_type, options)):
+                    continue  # It only constrains, as `anyOf: [{required: [a]}, ...]` does.
+                targets = (resolve(self._document, option) for option in options)
+                if not present.isdisjoint(map(id, chain(options, targets))):
+                    continue  # Decided: by us, or by a variant that inherits from its union.
+                return [
+                    self._parts([*parts, option, *self._implied(part, option)])
+                    for option in options
+                    if isinstance(option, dict)
+                ]
+        return []
+
+    def _implied(self, parent: Json, option: Json) -> Iterator[Json]:
+        """Yield what a variant means without saying it: null, or its discriminator's value."""
+        if option.get("nullable") is True and not _gives_a_type(option):
+            yield _ONLY_NULL  # OpenAPI 3.0 has no null type, and this is how tools write it.
+        discriminator = mapping(parent.get("discriminator"))
+        name, reference = discriminator.get("propertyName"), option.get("$ref")
+        if not isinstance(name, str) or not isinstance(reference, str):
+            return
+        declared = keywords.enum(
+            self._parts(keywords.properties(self._parts([option])).get(name, []))
+        )
+        component = reference.rpartition("/")[2]
+        targets = mapping(discriminator.get("mapping"))
+        values = [value for value, target in targets.items() if target in (reference, component)]
+        if declared is not None:
+            values = [value for value in values or [component] if value in declared]
+            if len(values) in (0, len(declared)):
+                return
+        values = values or [component]
+        part = {"required": [name], "properties": {name: {"enum": values}}}
+        yield self._implied_parts.setdefault((name, *values), part)
+
+    def _typed(self, name: str, parts: list[Json], place: str, above: tuple[object, ...]) -> Shape:
+        match name:
+            case "object":
+                return self._object(parts, place, above)
+            case "array":
+                item = union(
+                    self._inner(each, f"{place}[]", above) for each in keywords.items(parts)
+                )
+                return Array(item, keywords.limits(parts, "minItems", "maxItems"))
+            case "string" if self._is_input and any(map(keywords.is_binary, parts)):
+                return FILE
+            case "string":
+                return Scalar(name, keywords.limits(parts, "minLength", "maxLength"))
+            case "integer" | "number":
+                return Scalar(name, keywords.limits(parts, "minimum", "maximum"))
+            case "boolean" | "null":
+                return Scalar(name)
+        return ANY
+
+    def _object(self, parts: list[Json], place: str, above: tuple[object, ...]) -> Shape:
+        extras = [part["additionalProperties"] for part in parts if "additionalProperties" in part]
+        if not keywords.properties(parts):
+            patterns = [
+                each for p in parts for each in mapping(p.get("patternProperties")).values()
+            ]
+            options = [[pattern] for pattern in patterns] + ([extras] if any(extras) else [])
+            return Map(union(self._inner(each, f"{place}{{}}", above) for each in options or [[]]))
+        identity = tuple(id(part) for part in parts if "properties" in part or "required" in part)
+        if identity not in self._records:
+            if len(self._records) >= MAX_RECORDS:
+                raise Refusal(f"The document's schemas make more than {MAX_RECORDS:,} models.")
+            own = [part for part in parts if "properties" in part]
+            self._records[identity] = Record(self._is_input, keywords.description(own))
+            self._unfilled.append((self._records[identity], parts, place))
+        record = self._records[identity]
+        # A TypedDict is closed, so an object that invites other fields also takes any mapping.
+        is_open = self._is_input and extras and False not in extras
+        return union([record, Map(ANY)]) if is_open else record
+
+    def _fill(self, record: Record, parts: list[Json], place: str) -> None:
+        required = [name for part in parts for name in sequence(part.get("required"))]
+        unwanted = "readOnly" if self._is_input else "writeOnly"
+        for name, schemas in keywords.properties(parts).items():
+            own = [mapping(each) for each in schemas]
+            own += [resolve(self._document, each) or {} for each in own]
+            is_forbidden = False in schemas or any(each.get("not") == {} for each in own)
+            if is_forbidden or any(each.get(unwanted) is True for each in own):
+                continue
+            shape = self._spot(schemas, f"{place}.{name}")
+            # A reply may hold a value that is newer than the document, unless it is a tag.
+            if name in _DRIFTING if self._is_input else not is_tag(shape):
+                shape = opened(shape)
+            # Some tools mark a field with a default as required, though a caller may leave it out.
+            has_default = self._is_input and any("default" in each for each in own)
+            needed = name in required and not has_default
+            record.fields[name] = Field(shape, needed, keywords.description(own))
+
+
+def _gives_a_type(schema: Any) -> bool:
+    return any(key in mapping(schema) for key in _SHAPING_KEYS)

@@ -1,0 +1,192 @@
+"""
+Keeps what was published when Sume's document drops it, so that released programs keep working.
+
+Sume's document is known to leave out live routes. The committed normalized document says what is
+published, and whatever the new one lacks is copied from it. Only `--remove` lets something go.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from codegen.errors import Refusal
+from codegen.normalized import layout
+from codegen.normalized.layout import Value, content_of, extension
+from codegen.spec.document import Json
+from codegen.spec.overlay import Overlay, Rule, key_of
+
+DROPPED_NOTE = "Deprecated: Sume's document no longer has it."
+
+
+class Kept(NamedTuple):
+    #: What `--remove` takes: `jobs.get`, `jobs.list:limit`, `Job` or `Job.status`.
+    name: str
+    #: What was kept, in words for the drift report.
+    what: str
+
+
+def keep_published(new: Json, old: Json, overlay: Overlay, remove: Sequence[str]) -> list[Kept]:
+    """Add to `new` what only `old` has, except what `remove` matches. This also changes `old`."""
+    keeper = _Keeper([pattern.strip() for pattern in remove])
+    owners = {
+        name: owner
+        for owner, model in layout.models(new).items()
+        for name in (owner, *extension(model).get("aliases", ()))
+    }
+    # A published model may now be an alias of another one.
+    for reference in layout.references(old):
+        name = layout.model_name(reference)
+        reference["$ref"] = layout.SCHEMAS + owners.get(name, name)
+
+    keeper.keep_methods(new, old, {key_of(name): rule for name, rule in overlay.rules.items()})
+    keeper.keep_models(layout.models(new), layout.models(old), owners)
+    new["paths"] = dict(sorted(new["paths"].items()))
+
+    if unused := keeper.unused_patterns():
+        raise Refusal(
+            f"--remove {unused[0]} matches nothing that is kept. Use a name from the drift report. "
+            "What Sume's document still has cannot be removed."
+        )
+    if missing := set(map(layout.model_name, layout.references(new))) - set(layout.models(new)):
+        raise Refusal(
+            f"The model {min(missing)} cannot be removed, because a kept method or field uses it. "
+            "Remove that too."
+        )
+    return keeper.kept
+
+
+class _Keeper:
+    def __init__(self, patterns: list[str]) -> None:
+        self.kept: list[Kept] = []
+        self._patterns = patterns
+        self._used: set[str] = set()
+
+    def unused_patterns(self) -> list[str]:
+        return [pattern for pattern in self._patterns if pattern not in self._used]
+
+    def _keeps(self, name: str, what: str) -> bool:
+        """Record that `name` is kept, or return False if the maintainer removes it."""
+        matches = {pattern for pattern in self._patterns if fnmatchcase(name, pattern)}
+        self._used |= matches
+        if not matches:
+            self.kept.append(Kept(name, what))
+        return not matches
+
+    def keep_methods(self, new: Json, old: Json, rules: dict[str, Rule]) -> None:
+        current = {extension(each)["key"]: each for _, _, each in layout.operations(new)}
+        for method, path, published in layout.operations(old):
+            key = extension(published)["key"]
+            if key in current:
+                self._keep_parameters(current[key], published)
+                self._keep_body(current[key], published)
+                self._keep_return_type(current[key], published)
+            elif self._keeps(published["operationId"], "method"):
+                published["deprecated"] = published["x-sume"]["dropped"] = True
+                _apply_rule(published["x-sume"], rules.get(key, Rule()))
+                layout.add_operation(new, method, path, published)
+
+    def _keep_parameters(self, new: Json, old: Json) -> None:
+        present = {(each["in"], each["name"]) for each in new["parameters"]}
+        for each in old["parameters"]:
+            if each["in"] == "path" or (each["in"], each["name"]) in present:
+                continue
+            name = extension(each).get("name", each["name"])
+            if self._keeps(f"{new['operationId']}:{name}", "argument"):
+                new["parameters"].append({**_mark_dropped(each), "required": False})
+
+    def _keep_body(self, new: Json, old: Json) -> None:
+        if not (published := layout.body_arguments(old)):
+            return
+        prefix, old_body = f"{new['operationId']}:", old["requestBody"]
+        was_whole = published[0].location == "content"
+        is_whole = "name" in extension(new.get("requestBody", {}))
+        if was_whole or is_whole:
+            if was_whole != is_whole and self._keeps(f"{prefix}body", "arguments for the body"):
+                new["requestBody"] = old_body
+            return
+        empty = {"type": "object", "required": [], "properties": {}}
+        no_fields = {**old_body, "content": {content_of(old_body)[0]: {"schema": empty}}}
+        body = new.get("requestBody", no_fields)
+        if self._keep_fields(content_of(body)[1], published, prefix, "argument"):
+            new["requestBody"] = body
+
+    def _keep_return_type(self, new: Json, old: Json) -> None:
+        """Keep a method from changing between an iterator, a model and plain JSON."""
+        now, was, name = new["x-sume"], old["x-sume"], f"{new['operationId']}:return"
+        if now["paid"] or not {now["reply"], was["reply"]} <= {"json", "undeclared"}:
+            return
+        if now["pages"] and was["pages"]:
+            changed = _changes_access(was["pages"]["item"], now["pages"]["item"])
+        else:
+            changed = now["pages"] != was["pages"]
+        retyped = not was["pages"] and _changes_access(*(layout.reply_of(e)[1] for e in (old, new)))
+        if (changed or retyped) and self._keeps(name, "return type"):
+            if changed:
+                now["pages"] = was["pages"]
+            if retyped:
+                now["reply"], new["responses"] = was["reply"], old["responses"]
+
+    def keep_models(self, new: Json, old: Json, owners: dict[str, str]) -> None:
+        for name, published in old.items():
+            aliases = extension(published).pop("aliases", ())
+            if name in owners:
+                model, fields = new[owners[name]], layout.fields(published)
+                kept = self._keep_fields(model, fields, f"{owners[name]}.", "field")
+                if not extension(model).get("input"):
+                    # A reply's field keeps its exact type. If it is missing, it reads as `UNSET`.
+                    model["required"] += [each.wire_name for each in kept if each.required]
+                    self._keep_field_types(model, published, owners[name])
+            elif self._keeps(name, "model"):
+                model = new[name] = _mark_dropped(published)
+            else:
+                continue
+            for alias in aliases:
+                if alias not in owners and self._keeps(alias, "model"):
+                    model.setdefault("x-sume", {}).setdefault("aliases", []).append(alias)
+
+    def _keep_fields(self, new: Json, old: list[Value], prefix: str, what: str) -> list[Value]:
+        """Add the missing fields as optional ones, and return them."""
+        taken = {each.name for each in layout.fields(new)}
+        missing = (e for e in old if e.wire_name not in new["properties"] and e.name not in taken)
+        kept = [each for each in missing if self._keeps(prefix + each.name, what)]
+        new["properties"] |= {each.wire_name: _mark_dropped(each.schema) for each in kept}
+        return kept
+
+    def _keep_field_types(self, new: Json, old: Json, model_name: str) -> None:
+        for each in layout.fields(new):
+            was = old["properties"].get(each.wire_name, each.schema)
+            name = f"{model_name}.{each.name}"
+            if _changes_access(was, each.schema) and self._keeps(name, "type of the field"):
+                new["properties"][each.wire_name] = was
+
+
+def _mark_dropped(node: Json) -> Json:
+    if not extension(node).get("dropped"):
+        node["description"] = f"{DROPPED_NOTE} {node.get('description', '')}".strip()
+        node["deprecated"] = node.setdefault("x-sume", {})["dropped"] = True
+    return node
+
+
+def _apply_rule(flags: Json, rule: Rule) -> None:
+    """Let the overlay correct a route that the document no longer has."""
+    if rule.paid is False:
+        flags |= dict.fromkeys(layout.FLAGS, False)
+    flags |= rule.model_dump(include=set(layout.FLAGS), exclude_none=True)
+
+
+def _changes_access(old: Json, new: Json) -> bool:
+    """Say whether `value.field` would have to become `value["field"]`, or the reverse."""
+    return any(any(layout.references(a)) and _is_plain(b) for a, b in ((old, new), (new, old)))
+
+
+def _is_plain(schema: Json) -> bool:
+    """Say whether a schema allows an object, but has no model for it."""
+    if any(layout.references(schema)):
+        return False
+    if "items" in schema:
+        return _is_plain(schema["items"])
+    if "anyOf" in schema:
+        return any(map(_is_plain, schema["anyOf"]))
+    return schema.get("type") in ("object", None)
