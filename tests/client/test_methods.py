@@ -38,15 +38,17 @@ def test_extra_body_cannot_change_the_cap(fake, sume, order):
     assert fake.requests == []
 
 
-def test_a_remix_needs_allow_unpriced(fake, sume):
-    """It has no model to price, so it reserves its cap."""
-    route = ("POST", "/v1/sume/remix/restyle/v1.0")
-    body = {"video_url": "https://media.example.test/a.mp4", "preset_id": "toy"}
-    terms = {"generation_spend_cap_usd": 3, "business_id": "order"}
-    with pytest.raises(SpendCapError, match="names a model"):
-        sume.request(*route, json=body, **terms)
-    sume.request(*route, json=body, allow_unpriced=True, **terms)
-    assert (len(fake.charges), sume.ledger.spend("order").reserved_usd) == (1, 3)
+def test_a_remix_has_a_short_name(fake, sume):
+    """`sume.remix` and `sume.sume.remix` make the same purchase, and so do the lite ones."""
+    request = {
+        "video_url": "https://media.example.test/a.mp4",
+        "image_urls": ["https://media.example.test/a.png"],
+        "generation_spend_cap_usd": 3,
+    }
+    for short, long in ((sume.remix, sume.sume.remix), (sume.remix_lite, sume.sume.remix_lite)):
+        first, second = (each.object_swap.v1_0(**request) for each in (short, long))
+        assert first.idempotency_key == second.idempotency_key
+    assert len(fake.charges) == 2
 
 
 @pytest.mark.parametrize(
