@@ -1,7 +1,11 @@
 """
-Paid calls as LangGraph tools. One tool call goes through, in order:
+Connects the paid tools in `..tools` to LangGraph and LangChain.
 
-    tools → offer (arguments, validation, branch, takes) → approval → actions → replies
-
-The money logic is all in the tool. `node` and `middleware` only ask for a step's approvals at once.
+    tools, tool        make the LangChain tools
+    context            reads a graph's state for them
+    interrupts         asks for their approvals
+    model, marks       mark what the model wrote, so that a reworded replay can be recognised
+    node, middleware   run a whole step, in a hand-built graph or in an agent
+    state              the state channels
+    _compat            every use of a private part of LangGraph or LangChain
 """

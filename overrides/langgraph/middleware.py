@@ -1,39 +1,57 @@
-"""The tools, the state and the approvals, for `langchain.agents.create_agent`."""
+"""The tools, state, approvals and marks, for `langchain.agents.create_agent`."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, NotRequired
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired
 
-from langchain.agents.middleware.types import AgentMiddleware, AgentState, PrivateStateAttr
+from langchain.agents.middleware.types import (
+    AgentMiddleware,
+    AgentState,
+    ModelRequest,
+    ModelResponse,
+    PrivateStateAttr,
+    ToolCallRequest,
+)
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
+from langgraph.types import Command
 
+from ..ledger.budgets import Budget
 from ..public import public
 from ..runtime.call import Usd
+from ..tools.approval import Answers, ask
+from ..tools.paid_tool import Cap, read_reuse
 from ..transport.flow import Flow
-from .approval import Answers, ask, asking_session
-from .branch import Branch
-from .offer import Cap
+from .callbacks import InputRecorder, ResultMarker, listening
+from .context import GraphContext
+from .interrupts import InterruptApprover
+from .marks import reply_mark
 from .state import SumeChannels, sume_start_turn
-from .tool import ANSWERS_CHANNEL, offers_of
+from .tool import ANSWERS_CHANNEL, approval_session, paid_tools, result_marker
 from .tools import sume_tools
 
 if TYPE_CHECKING:
     from sume_client import AsyncSume, Sume
 
 
+@public("sume_client.langgraph")
 class SumeAgentState(AgentState[Any], SumeChannels):
-    #: The answers for the step that is about to run. Private, so that no input can approve.
+    """The state of an agent that has `SumeMiddleware`: `AgentState` and `SumeState`'s channels."""
+
+    #: The approvals for the step that is about to run. It is private, so no input can approve.
     sume_approvals: NotRequired[Annotated[Answers, PrivateStateAttr]]
 
 
 @public("sume_client.langgraph")
 class SumeMiddleware(AgentMiddleware[SumeAgentState, Any]):
     """
-    Gives an agent the tools of `sume_tools`, whose arguments it takes, and `SumeState`'s channels.
+    Gives an agent the tools of `sume_tools` and the channels of `SumeState`.
 
-    Pass tools from `sume_tool` as `extra_tools`, so that they share a step's one interrupt. One
-    that has the name of a usual tool replaces it.
+    It takes the arguments of `sume_tools`, and does the work of `sume_model` and `SumeToolNode`.
+    Pass tools from `sume_tool` as `extra_tools`, so that one interrupt covers their approvals too.
+    An extra tool replaces a standard tool of the same name.
     """
 
     state_schema = SumeAgentState
@@ -43,35 +61,112 @@ class SumeMiddleware(AgentMiddleware[SumeAgentState, Any]):
         sume: "Sume | AsyncSume",
         *,
         generation_spend_cap_usd: Cap,
-        wait: bool = True,
+        wait: bool | Literal["interrupt"] = True,
         wait_timeout: float = 1800,
         approve_above_usd: Usd | None = None,
         extra_tools: Sequence[BaseTool] = (),
+        on_reword: Literal["reuse", "buy"] = "reuse",
+        tools: Iterable[str] | None = None,
+        models: Iterable[str] | None = None,
+        budgets: Iterable[Budget] | Callable[[Any], Iterable[Budget]] | None = None,
+        tags: Mapping[str, str] | Callable[[Any], Mapping[str, str]] | None = None,
+        result_scope: Literal["workspace", "business_id"] = "workspace",
+        fixed: Mapping[str, Any] | None = None,
     ) -> None:
-        usual = sume_tools(
+        standard = sume_tools(
             sume,
             generation_spend_cap_usd=generation_spend_cap_usd,
             wait=wait,
             wait_timeout=wait_timeout,
             approve_above_usd=approve_above_usd,
+            on_reword=on_reword,
+            tools=tools,
+            models=models,
+            budgets=budgets,
+            tags=tags,
+            result_scope=result_scope,
+            fixed=fixed,
         )
-        self.tools = list({tool.name: tool for tool in (*usual, *extra_tools)}.values())
-        self._offers = offers_of(self.tools)
-        self._session = asking_session(self._offers)
+        self.tools = list({tool.name: tool for tool in (*standard, *extra_tools)}.values())
+        self._paid_tools = paid_tools(self.tools)
+        self._session = approval_session(self._paid_tools)
+        self._reuses = read_reuse(on_reword)
 
     def before_agent(self, state: SumeAgentState, runtime: Runtime[Any]) -> dict[str, Any]:
+        """Start a new turn."""
         return sume_start_turn(state)
 
+    def wrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], ModelResponse[Any]],
+    ) -> ModelResponse[Any]:
+        """Mark the model's reply."""
+        with listening(recorder := InputRecorder()):
+            return self._marked(handler(request), request, recorder)
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        """Mark the model's reply."""
+        with listening(recorder := InputRecorder()):
+            return self._marked(await handler(request), request, recorder)
+
     def after_model(self, state: SumeAgentState, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        """Ask for the step's approvals."""
         return self._session.runner.run(self._ask(state)) if self._session else None
 
     async def aafter_model(
         self, state: SumeAgentState, runtime: Runtime[Any]
     ) -> dict[str, Any] | None:
+        """Ask for the step's approvals."""
         return await self._session.async_runner.run(self._ask(state)) if self._session else None
 
+    def wrap_tool_call(
+        self,
+        request: ToolCallRequest,
+        handler: Callable[[ToolCallRequest], ToolMessage | Command[Any]],
+    ) -> ToolMessage | Command[Any]:
+        """Mark the tool's result."""
+        with listening(_result_marker(request)):
+            return handler(request)
+
+    async def awrap_tool_call(
+        self,
+        request: ToolCallRequest,
+        handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
+    ) -> ToolMessage | Command[Any]:
+        """Mark the tool's result."""
+        with listening(_result_marker(request)):
+            return await handler(request)
+
+    def _marked(
+        self, response: ModelResponse[Any], request: ModelRequest[Any], recorder: InputRecorder
+    ) -> ModelResponse[Any]:
+        looping = {t.name for t in request.tools if isinstance(t, BaseTool) and not t.return_direct}
+
+        def marked(message: BaseMessage) -> BaseMessage:
+            model_input = recorder.input_of(message)
+            if model_input is None or not isinstance(message, AIMessage):
+                return message
+            mark = reply_mark(message, model_input, get_config(), looping)
+            metadata = {**message.response_metadata, **mark}
+            return message.model_copy(update={"response_metadata": metadata})
+
+        return (
+            replace(response, result=[*map(marked, response.result)]) if self._reuses else response
+        )
+
     def _ask(self, state: SumeAgentState) -> Flow[dict[str, Any] | None]:
-        """Ask here, because the agent runs each call as a task, with an interrupt of its own."""
-        branch = Branch(state, get_config())
-        answers = yield from ask(branch, self._offers, branch.open_calls)
-        return {ANSWERS_CHANNEL: answers} if answers or branch.get(ANSWERS_CHANNEL) else None
+        """Ask here, because the agent runs each call as a task with an interrupt of its own."""
+        context = GraphContext(state, get_config(), messages_key="messages")
+        approver = InterruptApprover(context.config)
+        answers = yield from ask(context, approver, self._paid_tools, context.unanswered)
+        return {ANSWERS_CHANNEL: answers} if answers or state.get(ANSWERS_CHANNEL) else None
+
+
+def _result_marker(request: ToolCallRequest) -> ResultMarker:
+    context = GraphContext(request.state, request.runtime.config, messages_key="messages")
+    return result_marker(context, request.runtime.tools)

@@ -1,49 +1,61 @@
-"""`ToolNode`, with one question for a step's approvals and no way to hide an unknown outcome."""
+"""A `ToolNode` that asks for a step's approvals at once, and never hides an unknown outcome."""
 
-# No postponed annotations here: LangGraph injects `config` and `runtime` by their annotations.
-
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.prebuilt import ToolNode
-from langgraph.runtime import Runtime
 
 from ..public import public
+from ..tools.approval import Answers, ask
 from ..transport.flow import Flow
-from .approval import Answers, ask, asking_session
-from .branch import Branch
-from .tool import Handover, offers_of
+from ._compat import StepInput, WrappedToolNode
+from .callbacks import listening
+from .context import GraphContext
+from .tool import SharedStep, approval_session, paid_tools, result_marker
 
 
 @public("sume_client.langgraph")
-class SumeToolNode(ToolNode):
+class SumeToolNode(WrappedToolNode):
     """
-    A drop-in for `ToolNode`, for Sume's tools and any others.
+    A replacement for `ToolNode`, with the same arguments. It runs Sume's tools and any others.
 
-    It asks for all of a step's approvals in one interrupt, before any tool runs. An error of
-    Sume's tools that the model cannot mend is raised whatever `handle_tool_errors` says.
+    It asks for all of a step's approvals in one interrupt, before any tool runs. If one of Sume's
+    tools has an error that the model cannot fix, it is raised whatever `handle_tool_errors` says.
     """
 
-    def _func(self, input: Any, config: RunnableConfig, runtime: Runtime) -> Any:
-        handover = Handover.of(config)
-        if session := asking_session(offers_of(self.tools_by_name.values())):
-            handover.answers = session.runner.run(self._ask(input, config))
-        return _checked(super()._func(input, handover.into(config), runtime), handover)
+    def _run_step(
+        self, step: StepInput, config: RunnableConfig, run_tools: Callable[[RunnableConfig], Any]
+    ) -> Any:
+        with self._running(step, config) as (context, shared):
+            if session := approval_session(paid_tools(self.tools_by_name.values())):
+                shared.answers = session.runner.run(self._ask(step, context, shared))
+            return run_tools(shared.added_to(config))
 
-    async def _afunc(self, input: Any, config: RunnableConfig, runtime: Runtime) -> Any:
-        handover = Handover.of(config)
-        if session := asking_session(offers_of(self.tools_by_name.values())):
-            handover.answers = await session.async_runner.run(self._ask(input, config))
-        return _checked(await super()._afunc(input, handover.into(config), runtime), handover)
+    async def _arun_step(
+        self,
+        step: StepInput,
+        config: RunnableConfig,
+        run_tools: Callable[[RunnableConfig], Awaitable[Any]],
+    ) -> Any:
+        with self._running(step, config) as (context, shared):
+            if session := approval_session(paid_tools(self.tools_by_name.values())):
+                shared.answers = await session.async_runner.run(self._ask(step, context, shared))
+            return await run_tools(shared.added_to(config))
 
-    def _ask(self, input: Any, config: RunnableConfig) -> Flow[Answers]:
-        calls, _ = self._parse_input(input)
-        branch = Branch(self._extract_state(input, config), config)
-        return ask(branch, offers_of(self.tools_by_name.values()), calls)
+    @contextmanager
+    def _running(
+        self, step: StepInput, config: RunnableConfig
+    ) -> Iterator[tuple[GraphContext, SharedStep]]:
+        context = GraphContext(step.state, config, step.calls, step.messages_key)
+        shared = SharedStep.of(config)
+        shared.messages_key = step.messages_key
+        with listening(result_marker(context, self.tools_by_name.values())):
+            yield context, shared
+        # A model that is told "it failed" rewords the request, which can be a second purchase.
+        for error in shared.errors.values():
+            raise error
 
-
-def _checked(output: Any, handover: Handover) -> Any:
-    # Told "it failed", a model would reword the request, and that is a second purchase.
-    for error in handover.errors.values():
-        raise error
-    return output
+    def _ask(self, step: StepInput, context: GraphContext, shared: SharedStep) -> Flow[Answers]:
+        tools = paid_tools(self.tools_by_name.values())
+        return ask(context, shared.approver, tools, context.positions_of(step.calls))

@@ -1,12 +1,12 @@
-"""What the model is told. It is short, it says what to do next, and it never gives the cap away."""
+"""What the model is told. A message is short, says what to do next, and never shows a limit."""
 
 from __future__ import annotations
 
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import (
     APIError,
@@ -21,9 +21,18 @@ from ..jobs.result import Result
 from ..transport.api import logger
 from .records import Generation
 
-#: Sume's ways to say that this model will not take this request, while another might.
+#: Error codes which mean that this model will not take the request, though another model might.
 _PROVIDER_REFUSALS = ("provider_submission_failed", "provider_not_configured")
-_REPEAT = "You already had this one. For a new version, set another_take."
+
+CALL_AGAIN = (
+    "Other calls in this message got results that were already paid for. Read their made_from, "
+    "and call again if you still need this."
+)
+_REPEAT = "You already have this result. For a new version, set another_take."
+_REUSED = (
+    "This was already made for the same request, from the arguments in made_from, and was not "
+    "bought again. If you need something different, call again."
+)
 
 
 class Reply(NamedTuple):
@@ -41,8 +50,8 @@ def refused(refusal: Refusal) -> Reply:
 
 
 @contextmanager
-def mendable() -> Iterator[None]:
-    """Turn the errors that a model can mend into a `Refusal`. All others stop the graph."""
+def report_recoverable_errors() -> Iterator[None]:
+    """Turn the errors that a model can fix into a `Refusal`. All others stop the run."""
     try:
         yield
     except SumeError as error:
@@ -56,7 +65,7 @@ def mendable() -> Iterator[None]:
 def _advice(error: SumeError) -> str | None:
     match error:
         case SpendCapError(__cause__=APIError(retryable=True)):
-            return None  # an outage, which no other request would mend
+            return None  # The estimate endpoint is down, so another request would fail too.
         case SpendCapError(estimate_usd=None):
             cause = f" {brief(error.__cause__)}" if error.__cause__ else ""
             return f"Sume gives no price to check against the spend cap. Try another model.{cause}"
@@ -87,13 +96,23 @@ def finished(record: Generation, result: Result, *, is_repeat: bool) -> Reply:
 
 
 def unfinished(record: Generation, *, is_repeat: bool) -> Reply:
-    note = "It goes on and is paid for, so do not submit it again. Use sume_get_result with its id."
+    note = "It is running and paid for, so do not submit it again. Use sume_get_result with its id."
     return Reply(_json(record, note=f"{note} {_REPEAT}" if is_repeat else note), record)
 
 
 def failed(record: Generation, error: JobFailedError) -> Reply:
     note = "Change the request, or set another_take to pay for another try."
     return Reply(_json(record, reason=error.reason, note=note), record, is_error=True)
+
+
+def with_origin(reply: Reply, made_from: Mapping[str, Any] | None) -> Reply:
+    """Tell the model that a result was reused, and which arguments it was made from."""
+    if made_from is None:
+        return reply
+    fields = json.loads(reply.content)
+    note = f"{_REUSED} {fields.pop('note', '')}".strip()
+    fields |= {"made_from": made_from, "note": note}
+    return reply._replace(content=json.dumps(fields, ensure_ascii=False))
 
 
 def _json(record: Generation, **more: object) -> str:

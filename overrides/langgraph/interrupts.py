@@ -1,0 +1,47 @@
+"""Asks for approval through LangGraph's `interrupt`."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import suppress
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt
+from langgraph.types import interrupt
+
+from ..tools.matching import digest
+from ._compat import resume_values
+
+#: A `ToolNode` runs its tools on threads, and `interrupt` is not thread-safe.
+_LOCK = threading.Lock()
+
+
+class InterruptApprover:
+    """Implements `tools.host.Approver` for one run of one graph task."""
+
+    def __init__(self, config: RunnableConfig) -> None:
+        self._config = config
+        self._consumed = 0
+
+    @property
+    def task(self) -> str:
+        return digest(self._config.get("configurable", {}).get("checkpoint_ns"))
+
+    def given_answers(self) -> list[object]:
+        with _LOCK:
+            assigned, waiting = resume_values(self._config)
+        return assigned if waiting is None else [*assigned, waiting]
+
+    def consume(self, count: int) -> None:
+        # LangGraph matches answers to `interrupt` calls by their order. Without these calls,
+        # another tool's `interrupt` would get our answer.
+        with _LOCK:
+            while self._consumed < count:
+                self._consumed += 1
+                with suppress(GraphInterrupt):
+                    interrupt(None)
+
+    def ask(self, question: dict[str, Any]) -> object:
+        with _LOCK:
+            return interrupt(question)

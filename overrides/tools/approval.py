@@ -1,0 +1,207 @@
+"""
+Asks a person before an expensive call is bought.
+
+A host may hand out answers by position, so a bare yes could reach the wrong call. Here an answer
+counts only for the key that it names, and only up to the price that the question showed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
+
+from ..ledger.documents import DocumentUpdate
+from ..money import to_usd
+from ..paid.pricing import Price, check_price
+from ..paid.recovery import find_claim
+from ..session import Session
+from ..transport.api import logger
+from ..transport.flow import Flow, gather
+from .host import Approver, Context
+from .messages import Refusal, report_recoverable_errors
+from .paid_tool import OrderMaker, PaidTool
+from .replays import Choice, look
+
+#: The version of the question, of a yes with a price, and of the ledger's record of a question.
+VERSION = 1
+KIND = "approvals"
+
+#: `{"version": 1, "max_micros": n}` is a yes up to that price, and `True` is a yes at any price.
+#: `False` is a no, and `None` is an answer that was neither. Checkpoints store these.
+Answer: TypeAlias = dict[str, int] | bool | None
+#: By idempotency key.
+Answers: TypeAlias = dict[str, Answer]
+#: The price in micros that a question showed for each key, or `None` for an unpriced call.
+_Shown: TypeAlias = dict[str, int | None]
+
+UNCONFIRMED = "Its price could not be confirmed. Make the same call again."
+_HOW = "Resume with {key: True} for each call that may be bought, and {key: False} for the others."
+
+
+class _PricedCall(NamedTuple):
+    tool: PaidTool
+    arguments: dict[str, Any]
+    price: Price
+
+    @property
+    def limit(self) -> int | None:
+        return None if self.price.basis == "unpriced" else self.price.micros
+
+
+def price_if_new(maker: OrderMaker, choice: Choice) -> Flow[Price | None]:
+    """Give `None` for what has been bought or may have been. That needs no price or approval."""
+    if choice.is_claimed:
+        return None
+    claim = yield from find_claim(maker.session, choice.order.intent)
+    if claim and claim.state != "refused":
+        return None
+    return (yield from check_price(maker.session, choice.order.intent))
+
+
+def needs_approval(tool: PaidTool, price: Price) -> bool:
+    threshold = tool.approve_above_micros
+    return threshold is not None and not covers(_yes(threshold), price)
+
+
+def covers(answer: Answer, price: Price) -> bool:
+    """Whether `answer` is a yes for this price."""
+    if isinstance(answer, dict):
+        return price.basis != "unpriced" and price.micros <= answer["max_micros"]
+    return answer is True
+
+
+def was_denied(approver: Approver, key: str) -> bool:
+    """A no stands even if the call has since become too cheap to ask about."""
+    return any(_by_key(answer).get(key) is False for answer in approver.given_answers())
+
+
+def refuse(answer: Answer) -> Refusal:
+    """Return the refusal for an answer that does not cover the price."""
+    if answer is False:
+        return Refusal("The user did not approve it. Do not ask again unless they want it.")
+    if answer is None:
+        return Refusal(f"The approval was not a yes or no for this call's key. {_HOW}")
+    return Refusal(UNCONFIRMED)
+
+
+def ask(
+    context: Context, approver: Approver, tools: Mapping[str, PaidTool], positions: Collection[int]
+) -> Flow[Answers]:
+    """Give the answers for the calls at `positions`, with one question for all that need it."""
+    choices = yield from _choices(context, tools, positions)
+    if not choices:
+        return {}
+    session = choices[0][0].session
+    keys = {order.key for _, choice in choices for order in (choice.order, choice.own)}
+    given = [answer for answer in approver.given_answers() if keys & _by_key(answer).keys()]
+    prices = yield from gather([_try_price(maker, choice) for maker, choice in choices])
+    calls = {
+        choice.order.key: _PricedCall(maker.tool, choice.order.arguments, price)
+        for (maker, choice), price in zip(choices, prices, strict=True)
+        if price
+    }
+
+    answers: Answers = {}
+    approver.consume(len(given))
+    if given and calls:
+        found = yield from session.use_ledger(lambda ledger: ledger.get_documents(KIND, calls))
+        for number, answer in enumerate(given):
+            shown = _shown_prices(found, f"{approver.task}/{number}")
+            # A question from release 0.1 left no prices. Its answer is for the current ones.
+            answers = _read(answer, calls, shown or _pending(calls, {}), keys) | answers
+    if pending := _pending(calls, answers):
+        yield from _save_prices(session, f"{approver.task}/{len(given)}", pending)
+        answers = _read(approver.ask(_question(calls, pending)), calls, pending, keys) | answers
+    if None in answers.values():
+        logger.warning("A call was not approved: the answer had no yes or no for its key. %s", _HOW)
+    return {key: _yes(call.tool.approve_above_micros) for key, call in calls.items()} | answers
+
+
+def _choices(
+    context: Context, tools: Mapping[str, PaidTool], positions: Collection[int]
+) -> Flow[list[tuple[OrderMaker, Choice]]]:
+    """Leave out the calls that will be refused. Their tool tells the model why."""
+    choices = {}
+    for name in dict.fromkeys(context.calls[position].executed.name for position in positions):
+        if (tool := tools.get(name)) and tool.approve_above_micros is not None:
+            maker = OrderMaker(tool, context)
+            for position, choice in (yield from look(maker)).items():
+                if position in positions and isinstance(choice, Choice):
+                    choices[position] = (maker, choice)
+    return [choices[position] for position in sorted(choices)]
+
+
+def _try_price(maker: OrderMaker, choice: Choice) -> Flow[Price | None]:
+    with suppress(Refusal), report_recoverable_errors():
+        return (yield from price_if_new(maker, choice))
+    return None
+
+
+def _pending(calls: Mapping[str, _PricedCall], answers: Answers) -> _Shown:
+    unanswered = {key: call for key, call in calls.items() if key not in answers}
+    return {key: c.limit for key, c in unanswered.items() if needs_approval(c.tool, c.price)}
+
+
+def _question(calls: Mapping[str, _PricedCall], pending: _Shown) -> dict[str, Any]:
+    described = [
+        {
+            "key": key,
+            "tool": calls[key].tool.name,
+            "arguments": {**calls[key].arguments, **calls[key].tool.fixed},
+            "price_usd": None if micros is None else str(to_usd(micros)),
+            "basis": calls[key].price.basis,
+        }
+        for key, micros in pending.items()
+    ]
+    return {"type": "sume_approval", "version": VERSION, "calls": described, "how": _HOW}
+
+
+def _read(
+    answer: object, calls: Mapping[str, _PricedCall], shown: _Shown, keys: set[str]
+) -> Answers:
+    """Return what `answer` decides. A yes decides nothing if the price has risen since."""
+    said = _by_key(answer)
+    # If the answer names some of our keys, a call that it leaves out is denied.
+    default = False if keys & said.keys() else None
+    answers: Answers = {key: False for key in calls if said.get(key) is False}
+    for key, micros in shown.items():
+        value = said.get(key, default)
+        if value is not True:
+            answers[key] = False if value is False else None
+        elif covers(_yes(micros), calls[key].price):
+            answers[key] = _yes(micros)
+    return answers
+
+
+def _yes(max_micros: int | None) -> Answer:
+    return True if max_micros is None else {"version": VERSION, "max_micros": max_micros}
+
+
+def _by_key(answer: object) -> dict[str, object]:
+    return {str(k).strip(): v for k, v in answer.items()} if isinstance(answer, Mapping) else {}
+
+
+def _save_prices(session: Session, question: str, shown: _Shown) -> Flow[None]:
+    """An answer has no price in it, and a paused task keeps nothing. So the ledger remembers."""
+
+    def change(update: DocumentUpdate) -> None:
+        for key, micros in shown.items():
+            prices = dict(update.found.get(key, {}).get("prices", {}))
+            # If the question is shown twice, the person may be answering either one.
+            known = [price for price in (micros, prices.get(question)) if price is not None]
+            prices[question] = min(known, default=None)
+            update.written[key] = {
+                "version": VERSION,
+                "claim_keys": [key],
+                "prices": prices,
+                "latest": prices[question],
+            }
+
+    return session.use_ledger(lambda ledger: ledger.update_documents(KIND, list(shown), change))
+
+
+def _shown_prices(found: Mapping[str, Mapping[str, Any]], question: str) -> _Shown:
+    exact = {key: d["prices"][question] for key, d in found.items() if question in d["prices"]}
+    # Editing the state of a paused thread gives the task a new name.
+    return exact or {key: document["latest"] for key, document in found.items()}

@@ -1,0 +1,120 @@
+"""What a graph remembers about a generation. Checkpoints hold these, so this is a stored format."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict  # On Python 3.11, pydantic accepts only this TypedDict.
+
+from ..errors import InputError
+from ..jobs.handle import JobHandle
+from ..jobs.result import Result
+from ..ledger.keys import first_key
+from ..public import public
+
+VERSION = 1
+
+#: The wait ended before the job did. The take is not used up, so the same request gets this job.
+PENDING = "pending"
+#: The caller asked only for the receipt.
+SUBMITTED = "submitted"
+
+
+@public("sume_client.langgraph")
+class GenerationFile(TypedDict):
+    """A file in a `Generation`."""
+
+    id: str | None
+    url: str
+
+
+@public("sume_client.langgraph")
+class Generation(TypedDict):
+    """The record of one job or run in a graph's state. It is plain JSON."""
+
+    #: The version of this format. It also tells a record from another tool's artifact.
+    sume_version: int
+    #: The idempotency key.
+    key: str | None
+    #: The id of the job or run.
+    id: str
+    #: `pending`, `submitted`, or how it ended.
+    status: str
+    #: Outputs first, then posters.
+    artifacts: list[GenerationFile]
+    #: Only a run has this. A job is found by its id.
+    status_url: NotRequired[str]
+    #: The take's number, if a tool bought it.
+    take: NotRequired[int]
+    #: The turn that received it, if a tool bought it.
+    turn: NotRequired[str]
+    #: `True` if the call got an earlier purchase instead of a new one.
+    reused: NotRequired[bool]
+    #: A digest of the request that it answered, to recognise that request if it comes again.
+    request: NotRequired[str]
+    #: The name of its purchase list in the ledger.
+    purchase_list: NotRequired[str]
+    #: How many turns have received it, if more than one.
+    delivery: NotRequired[int]
+
+
+def make_record(handle: JobHandle, status: str, result: Result | None = None) -> Generation:
+    key, files = handle.idempotency_key, result.artifacts if result else []
+    record = Generation(
+        sume_version=VERSION,
+        key=key and first_key(key),
+        id=handle.id,
+        status=status,
+        artifacts=[GenerationFile(id=file.id, url=file.url) for file in files],
+    )
+    if handle.status_url and not handle.is_job:
+        record["status_url"] = handle.status_url
+    return record
+
+
+def to_handle(record: Generation) -> JobHandle:
+    return JobHandle(
+        id=record["id"], status_url=record.get("status_url"), idempotency_key=record["key"]
+    )
+
+
+def read_record(value: Any) -> Generation | None:
+    """Return `value` if it is a record. An unreadable record raises: it may be a paid take."""
+    if not isinstance(value, Mapping) or "sume_version" not in value:
+        return None
+    if value["sume_version"] not in range(1, VERSION + 1):
+        raise InputError(
+            f"The thread holds a generation of format {value['sume_version']!r}, and this release "
+            f"reads up to {VERSION}. Upgrade sume-typed-client."
+        )
+    record: Generation = value  # type: ignore[assignment]
+    return record
+
+
+def merge(records: list[Generation], writes: Sequence[list[Generation]]) -> list[Generation]:
+    """Keep one record for each generation. A subgraph also writes back its outdated copies."""
+    merged: dict[str | None, Generation] = {}
+    for batch in (records, *writes):
+        for record in batch:
+            # Prefer the id, because a receipt that was resumed from an id does not know its key.
+            name = record["id"] or record["key"]
+            merged[name] = _combine(merged[name], record) if name in merged else record
+    return list(merged.values())
+
+
+def _combine(old: Generation, new: Generation) -> Generation:
+    """Keep the most advanced status, and the turn that received the generation last."""
+    combined = old
+    if _progress(new) > _progress(old):
+        combined = {**old, **new, "key": old["key"] or new["key"]}
+        if old["status"] != PENDING and "turn" in old:
+            combined["turn"] = old["turn"]  # Fetching a result does not use its take again.
+    latest = max(old, new, key=lambda record: record.get("delivery", 1))
+    if "delivery" in latest and old.get("delivery") != new.get("delivery"):
+        combined = {**combined, "turn": latest["turn"], "delivery": latest["delivery"]}
+        if latest.get("reused"):
+            combined["reused"] = True
+    return combined
+
+
+def _progress(record: Generation) -> int:
+    return {PENDING: 0, SUBMITTED: 1}.get(record["status"], 2)
