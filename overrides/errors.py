@@ -37,7 +37,7 @@ from .public import public
 
 @public()
 class SumeError(RuntimeError):
-    """The base of every error. LangGraph's default retry policy leaves a `RuntimeError` alone."""
+    """The base of every error. LangGraph's default retry policy does not retry a `RuntimeError`."""
 
     def __init__(
         self, message: str, *, idempotency_key: str | None = None, job_id: str | None = None
@@ -57,7 +57,7 @@ class InputError(SumeError, ValueError):
 
 @public()
 class SpendCapError(SumeError):
-    """The cap is missing or invalid, or the call is not shown to fit it. Nothing was bought."""
+    """The cap is missing or invalid, or the price is over it or unknown. Nothing was bought."""
 
     #: Sume's estimate, if that is what was over the cap.
     estimate_usd: Decimal | None = None
@@ -65,7 +65,7 @@ class SpendCapError(SumeError):
 
 @public()
 class BudgetExceededError(SumeError):
-    """The business id's budget has no room for the call. Nothing was bought."""
+    """A budget has no room for the call. Nothing was bought."""
 
     #: The name of the `Budget` that is full, or the business id.
     budget: str | None = None
@@ -84,7 +84,7 @@ class LedgerError(SumeError):
 
 @public()
 class LedgerWarning(RuntimeWarning):
-    """Sume accepted a call and the ledger could not record it. The receipt is good."""
+    """Sume accepted a call and the ledger could not record it. The receipt is valid."""
 
 
 @public()
@@ -94,7 +94,7 @@ class APIConnectionError(SumeError, ConnectionError):
 
 @public()
 class APIError(SumeError):
-    """Sume, or a proxy before it, answered with an error. Only Sume's own have a `code`."""
+    """Sume or a proxy answered with an error. Only Sume's own errors have a `code`."""
 
     def __init__(
         self,
@@ -182,12 +182,12 @@ class UnexpectedReplyError(APIError):
 
 @public()
 class OutcomeUnknownError(SumeError):
-    """The call may have been bought. Its claim stays open and keeps its budget."""
+    """The call may have been bought. Its claim stays open, and its budget stays reserved."""
 
 
 @public()
 class ReplyLostError(OutcomeUnknownError, APIConnectionError):
-    """The call may have been bought, and making the same call again is the safe way to learn."""
+    """The call may have been bought. Make the same call again to find out safely."""
 
 
 @public()
@@ -212,7 +212,7 @@ class JobFailedError(SumeError):
 
 @public()
 class WaitTimeoutError(SumeError):
-    """The wait ended first. The job goes on and is still billed."""
+    """The wait timed out. The job goes on and is still billed."""
 
 
 @public()
@@ -222,4 +222,4 @@ class TransferError(SumeError):
 
 @public()
 class WebhookVerificationError(SumeError):
-    """The request is not a fresh event signed with the secret."""
+    """The webhook's signature is wrong or missing, or its timestamp is too old."""

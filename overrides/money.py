@@ -1,4 +1,4 @@
-"""Dollars outside, whole millionths of a dollar inside, and never a float in a sum."""
+"""Users see dollars. The code adds up micros, which are whole millionths of a dollar."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from decimal import Decimal
 from .errors import InputError
 
 MICROS = 10**6
-#: More than anybody means, and little enough for every sum to stay exact in JSON.
+#: The largest amount that is accepted. Sums of such amounts stay exact in JSON.
 MAX_USD = 10**9
 
 
 def to_micros(usd: object) -> int | None:
-    """Return an amount from 0 to `MAX_USD`, rounded up, or `None` if `usd` is no such amount."""
+    """Return micros, rounded up, or `None` unless `usd` is a number from 0 to `MAX_USD`."""
     if isinstance(usd, bool) or not isinstance(usd, int | float | Decimal):
         return None
-    # Through its text, so that 0.1 is a tenth.
+    # A float is converted through its text, so that 0.1 is exactly a tenth.
     amount = Decimal(str(usd)) if isinstance(usd, float) else Decimal(usd)
     if not amount.is_finite() or not 0 <= amount <= MAX_USD:
         return None

@@ -1,4 +1,4 @@
-"""The base of `AsyncSume`. Its members are described in `sync.py`."""
+"""The base of `AsyncSume`. Each member runs the same flow as its twin in `sync.py`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lenient readers for a job, and for a run, whose shape is not known."""
+"""Reads a job or a run from raw JSON. A run's shape is not known, so several are accepted."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ _STATUSES = {
     "in_progress": "processing",
 }
 _OUTPUTS = ("artifacts", "outputs", "output", "assets", "files")
-_ECHOES = ("input", "request", "metadata")
+#: These fields repeat the request, so files in them are inputs.
+_REQUEST_FIELDS = ("input", "request", "metadata")
 
 
 def find(reply: Any, *names: str) -> Any:
@@ -37,7 +38,7 @@ def read_status(reply: Any) -> str:
 
 
 def read_cost(reply: Any) -> int | None:
-    """Return the micros that Sume captured, once that is final."""
+    """Return what Sume charged, in micros, once that is final."""
     usage = find(reply, "usage_summary")
     cents = dig(usage, "captured_usd_cents")
     if dig(usage, "final") is not True or type(cents) is not int or cents < 0:
@@ -54,8 +55,8 @@ def read_artifacts(reply: Any, *, is_job: bool) -> list[Artifact]:
         if artifact.is_poster or artifact.url == poster_url:
             return True
         # A job makes one kind of output. A run may make a video and images of its own.
-        named_so = artifact.url.rpartition("/")[2].startswith("poster")
-        return has_video and artifact.type == "image" and (is_job or named_so)
+        has_poster_name = artifact.url.rpartition("/")[2].startswith("poster")
+        return has_video and artifact.type == "image" and (is_job or has_poster_name)
 
     marked = [replace(artifact, is_poster=is_poster(artifact)) for artifact in found]
     return sorted(marked, key=lambda artifact: artifact.is_poster)
@@ -85,5 +86,5 @@ def _files(value: Any, *, is_output: bool = False, depth: int = 0) -> Iterator[d
         yield value
     elif isinstance(value, dict):
         for name, item in value.items():
-            if name not in _ECHOES:
+            if name not in _REQUEST_FIELDS:
                 yield from _files(item, is_output=is_output or name in _OUTPUTS, depth=depth + 1)

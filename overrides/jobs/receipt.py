@@ -13,7 +13,7 @@ from .polling import cancel, wait
 from .result import Progress, Result
 
 
-class _Bound(JobHandle):
+class _ReceiptWithClient(JobHandle):
     def __init__(
         self, session: Session | None = None, handle: JobHandle | None = None, **fields: Any
     ) -> None:
@@ -38,7 +38,7 @@ class _Bound(JobHandle):
 
 
 @public()
-class Receipt(_Bound):
+class Receipt(_ReceiptWithClient):
     """A job or run that has been paid for."""
 
     def wait(
@@ -57,13 +57,13 @@ class Receipt(_Bound):
         return self._session.runner.run(wait(self._session, self, timeout, on_progress))
 
     def cancel(self) -> bool:
-        """Return whether it is cancelled. A run, or a job that has started, goes on."""
+        """Return whether it is cancelled. A run, or a job that has started, cannot be."""
         return self._session.runner.run(cancel(self._session, self))
 
 
 @public()
-class AsyncReceipt(_Bound):
-    """A job or run that has been paid for. See `Receipt`."""
+class AsyncReceipt(_ReceiptWithClient):
+    """A job or run that has been paid for."""
 
     async def wait(
         self,
@@ -81,5 +81,5 @@ class AsyncReceipt(_Bound):
         return await self._session.async_runner.run(wait(self._session, self, timeout, on_progress))
 
     async def cancel(self) -> bool:
-        """Return whether it is cancelled. A run, or a job that has started, goes on."""
+        """Return whether it is cancelled. A run, or a job that has started, cannot be."""
         return await self._session.async_runner.run(cancel(self._session, self))

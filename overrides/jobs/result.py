@@ -1,4 +1,4 @@
-"""What a wait reports, and what it ends with."""
+"""The progress and the result of a job."""
 
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -12,6 +12,7 @@ from ..public import public
 class Artifact:
     """A file that a job made."""
 
+    #: A public URL. Pass the artifact to `download` to save it.
     url: str
     id: str | None = None
     #: `image`, `video`, `audio`, `model` or `file`.
@@ -40,13 +41,17 @@ class Progress:
 class Result:
     """A finished job or run."""
 
+    #: The id of the job or run.
     id: str
+    #: How it ended, which is normally `completed`.
     status: str
     #: Outputs first, then posters.
     artifacts: list[Artifact]
-    #: What Sume captured, or `None` until it has settled. Never the hold.
+    #: What Sume really charged, or `None` until that is final. It is never the estimate.
     cost_usd: Decimal | None
+    #: The key that bought it, if that is known.
     idempotency_key: str | None
+    #: Where Sume reports its status.
     status_url: str | None
     #: The job, or the last reply of a run's `status_url`.
     raw: dict[str, Any] = field(repr=False, compare=False)
@@ -58,4 +63,5 @@ class Result:
 
     @property
     def poster(self) -> Artifact | None:
+        """A video's preview image."""
         return next((artifact for artifact in self.artifacts if artifact.is_poster), None)

@@ -1,1 +1,1 @@
-"""A paid call, from its arguments to its receipt. Start at `purchase.py`."""
+"""A paid call, from its arguments to its receipt. Start at `submit.py`."""

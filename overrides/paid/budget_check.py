@@ -50,7 +50,8 @@ def settle_finished_jobs(session: Session, budget: FullBudget) -> Flow[None]:
     """A job that failed, or cost less than its estimate, gives money back to the budget."""
     claims = yield from session.use_ledger(lambda ledger: ledger.unsettled(budget, MAX_CLAIMS))
     recent = _recent_checks.setdefault(session.ledger, _RecentChecks())
-    yield from reconcile(session, recent.choose(claims))
+    # The caller is waiting, so a lost claim's job is looked for only among the latest jobs.
+    yield from reconcile(session, recent.choose(claims), max_pages=2)
 
 
 def over_budget_error(operation: Operation, micros: int, budget: FullBudget) -> BudgetExceededError:

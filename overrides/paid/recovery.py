@@ -80,13 +80,15 @@ def recover(session: Session, claim: Claim) -> Flow[Claim]:
     )
 
 
-def search(session: Session, claims: Sequence[Claim]) -> Flow[dict[str, dict[str, Any]]]:
+def search(
+    session: Session, claims: Sequence[Claim], max_pages: int | None = None
+) -> Flow[dict[str, dict[str, Any]]]:
     """Give the listed job of each claim that has one, by the claim's key."""
     wanted = {claim.sent_key: claim.key for claim in claims}
     found: dict[str, dict[str, Any]] = {}
     call = Call(routes.JOBS, query={"limit": 100})
     pages: Pages[Any] = Pages(session.api, call, routes.JOB_PAGES, lambda job: job)
-    for _ in range(MAX_PAGES):
+    for _ in range(max_pages or MAX_PAGES):
         if not wanted or (jobs := (yield from pages.more())) is None:
             break
         session.poll_allowance.take_ticket()
@@ -117,13 +119,15 @@ def adopt(session: Session, claim: Claim, data: dict[str, Any]) -> Flow[Claim]:
     return session.use_ledger(lambda ledger: ledger.accept(claim, job_id, json.dumps(reply)))
 
 
-def reconcile(session: Session, claims: Sequence[Claim]) -> Flow[ReconcileReport]:
+def reconcile(
+    session: Session, claims: Sequence[Claim], max_pages: int | None = None
+) -> Flow[ReconcileReport]:
     """Adopt the listed jobs of claims that have none, and settle claims whose job has ended."""
     report = ReconcileReport()
     unsettled = [claim for claim in claims if claim.job_id and not claim.is_settled]
     lost = yield from _lost_claims(session, claims)
     try:
-        jobs = yield from search(session, lost)
+        jobs = yield from search(session, lost, max_pages)
     except (APIError, APIConnectionError) as error:
         jobs = {}
         report.unreachable = dict.fromkeys((claim.key for claim in lost), str(error))
