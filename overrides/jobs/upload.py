@@ -1,65 +1,33 @@
-"""Uploads. A file's URL is part of each request that uses it, so one content keeps one URL."""
+"""
+Uploads.
+
+A file's URL is part of every request that uses it, so a new URL would mean a new purchase. The
+ledger therefore remembers each URL, under the SHA-256 digest of the content:
+
+    {"url": the first URL, "version": 2, "urls": {content type or extension: URL}}
+
+A record of version 1 has only `url`. Older workers read and write only that field.
+"""
 
 from __future__ import annotations
 
-import hashlib
-import io
-import mimetypes
-import os
-import shutil
-import tempfile
-from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack
-from typing import IO, TypeAlias
+from typing import Any
 
 import httpx
 
-from ..errors import InputError, TransferError
+from ..errors import SumeError, TransferError
 from ..runtime.call import UNSET, Call, dig
 from ..session import Session
-from ..transport.api import USER_AGENT
+from ..transport.api import USER_AGENT, Api
 from ..transport.exchange import send
-from ..transport.failures import as_text
-from ..transport.flow import Flow, Sleep, block, queue
+from ..transport.failures import as_text, describe_transfer_error
+from ..transport.flow import Flow, Sleep, block, closing, queue
 from ..transport.retries import Retries
 from ..transport.settings import secure_url
 from . import routes
-
-Uploadable: TypeAlias = "str | os.PathLike[str] | bytes | IO[bytes]"
-
-MAX_BYTES = 2 * 2**30
-_CHUNK = 2**20
-
-
-class _Content(httpx.SyncByteStream, httpx.AsyncByteStream):
-    """A file, streamed from its start each time it is sent."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self.size = file.seek(0, os.SEEK_END)
-        if not 0 < self.size <= MAX_BYTES:
-            raise InputError(f"Sume takes files of 1 byte to 2 GiB, and this has {self.size:,}.")
-        self.digest = ""
-        for _ in self:
-            pass
-
-    def __iter__(self) -> Iterator[bytes]:
-        self._file.seek(0)
-        digest, left = hashlib.sha256(), self.size
-        while left and (chunk := self._file.read(min(_CHUNK, left))):
-            digest.update(chunk)
-            left -= len(chunk)
-            yield chunk
-        if left or self.digest not in ("", digest.hexdigest()):
-            raise TransferError("The file changed during the upload. Finish writing it first.")
-        self.digest = digest.hexdigest()
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        import asyncio
-
-        chunks = iter(self)
-        while chunk := await asyncio.to_thread(next, chunks, b""):
-            yield chunk
+from .upload_source import Content, content_type_of, extension, file_name, open_content
+from .upload_source import Uploadable as Uploadable
 
 
 def upload(
@@ -69,78 +37,92 @@ def upload(
     filename: str | None,
     refresh: bool,
 ) -> Flow[str]:
-    path = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
-    if filename is None and isinstance(path, str | os.PathLike):
-        filename = os.path.basename(path)
-    with ExitStack() as files:
-        content = yield from block(lambda: _Content(_open(source, files)))
-        request = {
-            "content_type": _content_type(content_type, filename),
-            "size_bytes": content.size,
-            "filename": filename or UNSET,
-        }
-        known = yield from session.use_ledger(lambda ledger: ledger.uploaded(content.digest))
+    files = ExitStack()
+
+    def steps() -> Flow[str]:
+        name = file_name(source, filename)
+        content = yield from block(lambda: open_content(source, files))
+        media_type = yield from block(lambda: content_type_of(name, content_type))
+        # Two machines may guess different types for one extension, and must still share the URL.
+        labels = [media_type] if content_type else [extension(name), media_type]
+
+        record = yield from session.use_ledger(lambda ledger: ledger.get_upload(content.digest))
+        known = _find_url(record, labels)
         if known and not refresh:
             return known
-        url = yield from queue(_put(session, content, request), "files")
-    return (
-        yield from session.use_ledger(
-            lambda ledger: ledger.remember_upload(content.digest, url, instead_of=known)
+
+        fields = {"content_type": media_type, "size_bytes": content.size, "filename": name or UNSET}
+        url = yield from queue(_put(session.api, content, fields), "files")
+        record = yield from session.use_ledger(
+            lambda ledger: ledger.update_upload(
+                content.digest, lambda current: _add_url(current, labels, url, instead_of=known)
+            )
         )
-    )
+        return _find_url(record, labels) or url
+
+    return closing(files, steps())
 
 
-def _open(source: Uploadable, files: ExitStack) -> IO[bytes]:
-    if isinstance(source, bytes | bytearray | memoryview):
-        return io.BytesIO(source)
-    if isinstance(source, str | os.PathLike):
-        if "://" in os.fspath(source):  # not quoted, for it may be presigned
-            raise InputError("upload takes a local file. Pass a URL straight to the call.")
-        try:
-            source = files.enter_context(open(os.path.expanduser(source), "rb"))  # noqa: SIM115
-        except (OSError, ValueError) as error:
-            raise InputError(f"The file cannot be read ({error}). Check its path.") from None
-    if not hasattr(source, "read") or not isinstance(source.read(0), bytes):
-        raise InputError("upload takes a path, bytes, or a file opened with 'rb'.")
-    if source.seekable():
-        return source
-    copy = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    shutil.copyfileobj(source, copy)  # a pipe can be read only once
-    return copy
+def _find_url(record: dict[str, Any] | None, labels: list[str]) -> str | None:
+    if record is None:
+        return None
+    if "urls" not in record:  # its type is unknown, and a new URL could cost money
+        return as_text(record["url"])
+    return next((record["urls"][label] for label in labels if label in record["urls"]), None)
 
 
-def _content_type(given: str | None, filename: str | None) -> str:
-    name = (filename or "").strip().lower()
-    # Python knows WebP only from 3.13.
-    found = given or ("image/webp" if name.endswith(".webp") else mimetypes.guess_type(name)[0])
-    if not found:
-        raise InputError("The file's type is not known. Pass content_type=, such as 'image/png'.")
-    return found.strip().lower()
+def _add_url(
+    record: dict[str, Any] | None, labels: list[str], url: str, *, instead_of: str | None
+) -> dict[str, Any]:
+    """Return the record with `url` in it, unless another worker has recorded a URL first."""
+    if record and _find_url(record, labels) not in (None, instead_of):
+        return record
+    record = record or {"url": url}
+    urls = {
+        label: url if old == instead_of else old for label, old in record.get("urls", {}).items()
+    }
+    return record | {
+        "url": url if record["url"] == instead_of else record["url"],
+        "version": 2,
+        "urls": dict.fromkeys(labels, url) | urls,
+    }
 
 
-def _put(session: Session, content: _Content, request: dict[str, object]) -> Flow[str]:
-    """Upload to a fresh URL each time. That URL is a secret, so no error shows it."""
-    api, retries = session.api, Retries(session.api.max_retries)
+def _put(api: Api, content: Content, fields: dict[str, object]) -> Flow[str]:
+    """Send the file, to a new upload URL on each try. No error shows that URL, as it is secret."""
+    retries = Retries(api.max_retries)
     while True:
-        ticket = dig((yield from api.json(Call(routes.UPLOAD_URL, body=request))), "data")
-        url, public_url = secure_url(dig(ticket, "upload_url")), as_text(dig(ticket, "public_url"))
-        if url is None or public_url is None:
-            raise TransferError("Sume gave no https URL to upload to. Try again later.")
-        given = ticket.get("upload_headers") or {}
-        headers = httpx.Headers({"Host": url.netloc.decode(), "User-Agent": USER_AGENT})
-        headers.update({name: str(value) for name, value in given.items()})
-        headers["Content-Length"] = str(content.size)
-        method = as_text(ticket.get("upload_method")) or "PUT"
-        put = httpx.Request(method, url, headers=headers, stream=content, extensions=api.limits())
+        ticket = dig((yield from api.json(Call(routes.UPLOAD_URL, body=fields))), "data")
+        request, public_url = _read_ticket(api, ticket, content)
         try:
-            response = yield from send(put, is_upload=True)
+            response = yield from send(request, is_upload=True)
+        except SumeError:
+            raise
+        except Exception as error:
+            problem, advice = describe_transfer_error(error, "upload")
+        else:
             if response.is_success:
                 return public_url
-            fault = f"status {response.status_code}"
-        except httpx.RequestError as error:
-            fault = type(error).__name__
+            problem, advice = f"status {response.status_code}", "Try again later."
         if (pause := retries.pause()) is None:
             raise TransferError(
-                f"The upload to {url.host} failed ({fault}). Nothing was bought; try again."
+                f"The upload to {request.url.host} failed ({problem}). Nothing was bought. {advice}"
             )
         yield Sleep(pause)
+
+
+def _read_ticket(api: Api, ticket: Any, content: Content) -> tuple[httpx.Request, str]:
+    """Return the request that uploads the file, and the URL that the file will then have."""
+    url, public_url = secure_url(dig(ticket, "upload_url")), as_text(dig(ticket, "public_url"))
+    if url is None or public_url is None:
+        raise TransferError("Sume gave no https URL to upload to. Try again later.")
+    headers = httpx.Headers({"Host": url.netloc.decode(), "User-Agent": USER_AGENT})
+    try:
+        given = dict(ticket.get("upload_headers") or {})
+        headers.update({name: str(value) for name, value in given.items()})
+    except (TypeError, ValueError):
+        raise TransferError("Sume gave invalid upload headers. Try again later.") from None
+    headers["Content-Length"] = str(content.size)
+    method = as_text(ticket.get("upload_method")) or "PUT"
+    request = httpx.Request(method, url, headers=headers, stream=content, extensions=api.limits())
+    return request, public_url

@@ -1,10 +1,10 @@
-"""Webhook events, and the proof that Sume sent them."""
+"""Webhook events, and the check that Sume sent them."""
 
 import hmac
 import re
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import pydantic
 
@@ -19,15 +19,20 @@ TIMESTAMP = "x-sume-webhook-timestamp"
 SIGNATURE = "x-sume-webhook-signature"
 
 
-class Headers(Protocol):
-    """A dict, or any framework's headers."""
+@public()
+class SupportsItems(Protocol):
+    """A dict, or any web framework's headers."""
 
     def items(self) -> Iterable[tuple[Any, Any]]: ...
 
 
+#: A request's headers, its WSGI environment, Django's `META`, or ASGI's list of pairs.
+WebhookHeaders: TypeAlias = SupportsItems | Iterable[Sequence[Any]] | None
+
+
 @public()
 class WebhookEvent(pydantic.BaseModel):
-    """A verified event. Delivery repeats, so deduplicate on `job_id`."""
+    """A verified event. Sume may deliver it several times, so deduplicate on `job_id`."""
 
     model_config = pydantic.ConfigDict(extra="allow", frozen=True)
 
@@ -45,7 +50,7 @@ class WebhookEvent(pydantic.BaseModel):
     @pydantic.field_validator("*", mode="wrap")
     @classmethod
     def _lenient(cls, value: object, validate: pydantic.ValidatorFunctionWrapHandler) -> object:
-        """What Sume signed is not refused for its shape: `body` still has it all."""
+        """Set a field of an unexpected type to `None`. `body` still has the original value."""
         try:
             return validate(value)
         except pydantic.ValidationError:
@@ -60,7 +65,7 @@ class WebhookEvent(pydantic.BaseModel):
 @public()
 def verify_webhook(
     body: bytes | str,
-    headers: Headers,
+    headers: WebhookHeaders,
     secret: str | Sequence[str],
     *,
     tolerance: float = 300,
@@ -69,19 +74,21 @@ def verify_webhook(
     """
     Return the event, or raise `WebhookVerificationError`.
 
-    `body` is the request's raw body. `secret` may be a list while you rotate it. An event signed
-    more than `tolerance` seconds from `now`, which is Unix time, is refused.
+    `body` is the request's raw body. `headers` is a mapping, a list of pairs as in ASGI, or
+    Django's `request.META`. `secret` may be a list while you rotate it. An event is refused if it
+    was signed more than `tolerance` seconds before or after `now`, which is Unix time.
     """
-    if not isinstance(body, bytes | bytearray | str):
+    if not isinstance(body, bytes | bytearray | memoryview | str):
         raise InputError("Pass the request's raw body: parsed JSON is not what was signed.")
-    content = body.encode() if isinstance(body, str) else bytes(body)
+    content = body.encode(errors="replace") if isinstance(body, str) else bytes(body)
     secrets = list(secret) if isinstance(secret, list | tuple) else [secret]
     if not secrets or not all(isinstance(each, str) and tidy(each) for each in secrets):
-        raise InputError("The webhook secret is missing or blank. Pass the one from Sume.")
+        raise InputError("The webhook secret is missing or blank. Pass Sume's secret as a string.")
     tolerance = read_seconds(tolerance, "tolerance", zero=True)
 
-    timestamp = _header(headers, TIMESTAMP)
-    offered = re.findall(r"sume-v1=([0-9a-f]{64})\b", _header(headers, SIGNATURE).lower())
+    received = _read_headers(headers)
+    timestamp = ",".join(received[TIMESTAMP])
+    offered = re.findall(r"sume-v1=([0-9a-f]{64})\b", ",".join(received[SIGNATURE]).lower())
     if not offered or not re.fullmatch(r"[0-9]{1,15}", timestamp):
         raise WebhookVerificationError(
             f"The request lacks a valid {TIMESTAMP} or {SIGNATURE} header. Pass all its headers."
@@ -104,12 +111,22 @@ def verify_webhook(
     )
 
 
-def _header(headers: Headers, wanted: str) -> str:
-    return ",".join(
-        _decoded(value).strip()
-        for name, value in headers.items()
-        if _decoded(name).lower() == wanted
-    )
+def _read_headers(headers: WebhookHeaders) -> dict[str, set[str]]:
+    """Return the values of the timestamp and signature headers."""
+    found: dict[str, set[str]] = {TIMESTAMP: set(), SIGNATURE: set()}
+    try:
+        pairs: Any = headers.items() if headers and hasattr(headers, "items") else headers
+        for name, value in pairs or ():
+            # WSGI and Django turn x-sume-a into HTTP_X_SUME_A.
+            header = _decoded(name).lower().replace("_", "-").removeprefix("http-")
+            if header in found:
+                values = value if isinstance(value, list | tuple) else [value]
+                found[header].update(_decoded(each).strip() for each in values)
+    except (TypeError, ValueError):
+        raise InputError(
+            "headers must be a mapping or a list of (name, value) pairs. Pass request.headers."
+        ) from None
+    return found
 
 
 def _decoded(value: object) -> str:

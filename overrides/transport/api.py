@@ -13,7 +13,7 @@ import httpx
 
 from sume_client import __version__
 
-from ..errors import InputError, SpendCapError
+from ..errors import InputError, SpendCapError, SumeError
 from ..runtime.call import Call, Operation
 from ..runtime.encoding import Encoded, encode
 from .deadline import TIMEOUTS_PER_REQUEST
@@ -160,8 +160,11 @@ class Api:
             if isinstance(reply, httpx.Response):
                 try:
                     return parse(reply)
-                except (ValueError, RecursionError, MemoryError):
+                except SumeError:
+                    raise
+                except Exception as error:  # bad JSON, too deep, or a charset that is not text
                     reply = unreadable(operation, reply)
+                    reply.error.__cause__ = error
             may_retry = reply.retryable and (resendable or reply.had_no_effect)
             pause = retries.pause(reply.retry_after) if may_retry else None
             if pause is None:

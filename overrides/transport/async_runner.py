@@ -1,4 +1,4 @@
-"""Runs flows on asyncio, without ever blocking the loop."""
+"""Runs flows for the async client. Blocking work goes to threads."""
 
 from __future__ import annotations
 

@@ -60,6 +60,8 @@ class Deadline:
         """Await `work`, and cancel it at the deadline, which may move in the meantime."""
         import asyncio  # a sync program never imports it
 
+        timer: asyncio.TimerHandle
+
         def check() -> None:
             nonlocal timer
             if (left := self._end - time.monotonic()) > 0:

@@ -116,14 +116,14 @@ def as_seconds(value: Any) -> float | None:
     return number if 0 <= number < math.inf else None
 
 
-def is_transient(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     """Whether a transport's error comes from the network, so that a retry may help."""
     if isinstance(error, errors.SumeError):
         return False
     return isinstance(error, httpx.RequestError | OSError | SendStoppedError)
 
 
-def advice_for(error: Exception) -> str:
+def _advice_for(error: Exception) -> str:
     """Say what the user can do about a transport's error."""
     if _is_caused_by(error, ssl.SSLCertVerificationError):
         return "If a proxy signs the certificate, set SSL_CERT_FILE to its CA certificate."
@@ -131,7 +131,7 @@ def advice_for(error: Exception) -> str:
         return "Check HTTPS_PROXY, ALL_PROXY and NO_PROXY."
     if isinstance(error, httpx.TimeoutException):
         return "Check the network, or raise timeout=."
-    if is_transient(error):
+    if _is_transient(error):
         return "Check the network and any proxy."
     return "Check the transport= that the client was given, if any."
 
@@ -150,7 +150,7 @@ def no_reply(operation: Operation, cause: Exception, *, may_have_sent: bool) -> 
         return SendFailure(cause, had_no_effect=not may_have_sent, retryable=False)
     if isinstance(cause, ReplyTooLargeError):
         return unreadable(operation, cause.response, f"but {cause}", retryable=False)
-    what, advice = "got no reply", advice_for(cause)
+    what, advice = "got no reply", _advice_for(cause)
     if not may_have_sent:
         what, advice = "could not connect", f"Check the base URL. {advice}"
     if isinstance(cause, SendStoppedError):
@@ -159,7 +159,19 @@ def no_reply(operation: Operation, cause: Exception, *, may_have_sent: bool) -> 
         f"{operation} {what} ({type(cause).__name__}: {cause}). {advice}"
     )
     error.__cause__ = cause
-    return SendFailure(error, had_no_effect=not may_have_sent, retryable=is_transient(cause))
+    return SendFailure(error, had_no_effect=not may_have_sent, retryable=_is_transient(cause))
+
+
+def describe_transfer_error(error: Exception, transfer: str) -> tuple[str, str]:
+    """
+    Return the name of a network error and the advice for it. Raise if a retry cannot help.
+
+    The error's own text is left out, because it may contain a presigned URL.
+    """
+    name, advice = type(error).__name__, _advice_for(error)
+    if not _is_transient(error):
+        raise errors.TransferError(f"The {transfer} failed ({name}). {advice}") from error
+    return name, advice
 
 
 def unreadable(

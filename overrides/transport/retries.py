@@ -12,19 +12,19 @@ LONGEST_PAUSE = 8.0
 
 
 class Retries:
-    """The retries that one call has left, in count and in time."""
+    """The retries that one call has left. They are limited in number and in time."""
 
-    def __init__(self, most: int) -> None:
-        self._most = most
+    def __init__(self, max_retries: int) -> None:
+        self._max_retries = max_retries
         self._deadline: float | None = None
         self.attempt = 1
 
     def pause(self, retry_after: float | None = None) -> float | None:
-        """Use one up and return the seconds to wait first, or `None` if there is none left."""
+        """Use one retry and return the seconds to wait before it, or `None` if none is left."""
         now = time.monotonic()
         self._deadline = self._deadline or now + WINDOW
         pause = backoff(self.attempt) if retry_after is None else retry_after
-        if self.attempt > self._most or now + pause > self._deadline:
+        if self.attempt > self._max_retries or now + pause > self._deadline:
             return None
         self.attempt += 1
         return pause

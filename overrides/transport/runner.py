@@ -1,11 +1,11 @@
-"""Runs flows by blocking."""
+"""Runs flows for the sync client."""
 
 from __future__ import annotations
 
 import contextvars
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from typing import Any
 
 import httpx
@@ -76,9 +76,12 @@ class Runner:
                 return time.sleep(seconds)
             case Close(body):
                 return _close(body.response)
-            case Await():
+            case Await(awaitable):
+                if isinstance(awaitable, Coroutine):
+                    awaitable.close()  # or Python would warn that it was never awaited
                 raise InputError(
-                    "Sume cannot await a callback. Use a plain function, or AsyncSume."
+                    "Sume cannot await an async callback or write(). Use a plain function, or "
+                    "AsyncSume."
                 )
             case Gather(flows):
                 from concurrent.futures import ThreadPoolExecutor
@@ -112,7 +115,7 @@ def _send_with(transport: httpx.BaseTransport, send: Send) -> httpx.Response:
 def _read(body: Body) -> bytes | None:
     try:
         if body.deadline:
-            return body.deadline.call(next, body.chunks, None)
+            return body.deadline.call(lambda: next(body.chunks, None))
         return next(body.chunks, None)
     except BaseException:
         _close(body.response)

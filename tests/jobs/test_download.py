@@ -1,4 +1,6 @@
 import hashlib
+import io
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -103,3 +105,70 @@ def test_mistaken_arguments(sume, artifact, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(TransferError, match="cannot be written"):
         sume.download(artifact, tmp_path / "file")
+
+
+def test_a_file_that_is_already_there_is_not_fetched(fake, sume, artifact, tmp_path):
+    """It is fetched again if it is damaged, or if there is no checksum to compare with."""
+
+    def fetches(source):
+        before = len(fake.requests)
+        assert is_whole(sume.download(source, tmp_path, name="cup.mp4"), artifact)
+        return len(fake.requests) > before
+
+    assert [fetches(artifact), fetches(artifact), fetches(artifact.url)] == [True, False, True]
+    (tmp_path / "cup.mp4").write_bytes(bytes(artifact.size_bytes))
+    assert fetches(artifact)
+
+
+def test_a_stream_gets_only_a_checked_file(fake, connect, socket_options):
+    """A failed download writes nothing, and a retry does not write twice."""
+    fake.artifact_bytes = 2_500_000
+    sume, chunks = connect(max_retries=1, **socket_options), []
+    artifact, stream = video(sume).wait().output, SimpleNamespace(write=chunks.append)
+    fake.faults.corrupt(on="download", times=2).truncate(on="download")
+    with pytest.raises(TransferError, match="checksum"):
+        sume.download(artifact, stream)
+    assert chunks == []
+    assert sume.download(artifact, stream) is None
+    assert hashlib.sha256(b"".join(chunks)).hexdigest() == artifact.checksum_sha256
+
+
+def test_a_stream_that_accepts_a_little_at_a_time(sume, artifact):
+    """An unbuffered file may do so."""
+    digest = hashlib.sha256()
+
+    class Narrow(io.RawIOBase):
+        def write(self, content):
+            digest.update(content[:500])
+            return len(content[:500])
+
+    sume.download(artifact, Narrow())
+    assert digest.hexdigest() == artifact.checksum_sha256
+
+
+def test_a_stream_with_an_async_write(flavour, sume, artifact):
+    """The async client awaits it, and the sync client says that it cannot."""
+    chunks = []
+
+    async def write(content):
+        chunks.append(content)
+
+    if flavour == "sync":
+        with pytest.raises(InputError, match="AsyncSume"):
+            sume.download(artifact, SimpleNamespace(write=write))
+    else:
+        sume.download(artifact, SimpleNamespace(write=write))
+        assert len(b"".join(chunks)) == artifact.size_bytes
+
+
+def test_streams_that_cannot_be_written(sume, artifact):
+    """Each error names the cause."""
+    closed = io.BytesIO()
+    closed.close()
+    for stream, cause in [(io.StringIO(), "binary file"), (None, "a folder"), (closed, "closed")]:
+        with pytest.raises(InputError, match=cause):
+            sume.download(artifact, stream)
+    with pytest.raises(InputError, match="name="):
+        sume.download(artifact, io.BytesIO(), name="cup.mp4")
+    with open(__file__, "rb") as read_only, pytest.raises(TransferError, match="binary writing"):
+        sume.download(artifact, read_only)

@@ -8,6 +8,7 @@ import pytest
 
 from sume_client import BadRequestError, InputError, TransferError
 from tests.support.orders import video
+from tests.support.released import run_released
 
 
 def test_one_content_has_one_url(fake, connect, socket_options, tmp_path):
@@ -103,3 +104,99 @@ def test_what_cannot_be_uploaded(fake, sume, tmp_path):
         with pytest.raises(InputError, match=cause):
             sume.upload(source)
     assert fake.requests == []
+
+
+class OnlyRead:
+    def __init__(self, content):
+        self.read = io.BytesIO(content).read
+
+
+def test_a_stream_that_has_only_read(fake, sume):
+    """It is uploaded like any other."""
+    sume.upload(OnlyRead(b"a cup"), content_type="image/png")
+    assert fake.uploads[0].sha256 == hashlib.sha256(b"a cup").hexdigest()
+
+
+def test_streams_that_cannot_be_read(fake, sume, tmp_path, monkeypatch):
+    """Each error names the cause, and nothing is sent."""
+
+    class Async:
+        async def read(self, size):
+            return b""
+
+    class Endless:
+        read = staticmethod(bytes)
+
+    monkeypatch.setattr("sume_client.overrides.jobs.upload_source.MAX_BYTES", 2**21)
+    with (tmp_path / "a.png").open("wb") as write_only:
+        closed = io.BytesIO(b"a cup")
+        closed.close()
+        for source, cause in [
+            (closed, "closed file"),
+            (write_only, "'rb'"),
+            (Async(), "async read"),
+            (Endless(), "is larger"),
+            (None, "a path, bytes"),
+            ("data:image/png;base64," + "A" * 9999, "^upload does not take a data: URL"),
+        ]:
+            with pytest.raises(InputError, match=cause):
+                sume.upload(source, content_type="image/png")
+    assert fake.requests == []
+
+
+@pytest.mark.parametrize(
+    ("name", "sent"),
+    [(b"caf\xe9.png", "caf_.png"), (b"data:1.png", "data:1.png"), (b"a#1?.PNG", "a#1?.PNG")],
+)
+def test_odd_file_names(fake, sume, tmp_path, monkeypatch, name, sent):
+    """The type still comes from the extension, for a path and for an open file."""
+    monkeypatch.chdir(tmp_path)
+    with open(name, "w+b", buffering=0) as file:
+        file.write(b"a cup")
+        sume.upload(os.fsdecode(name))
+        sume.upload(file, refresh=True)
+    assert [(each.filename, each.content_type) for each in fake.uploads] == [
+        (sent, "image/png")
+    ] * 2
+
+
+def test_a_corrected_content_type_gets_its_own_url(fake, connect, socket_options):
+    """Each type then keeps its URL, and a refresh replaces only that one."""
+    sume = connect(**socket_options)
+
+    def urls():
+        return [sume.upload(b"a cup", content_type=kind) for kind in ("image/jpeg", " Image/PNG")]
+
+    wrong, right = urls()
+    assert urls() == [wrong, right] == [upload.public_url for upload in fake.uploads]
+    assert fake.uploads[1].content_type == "image/png"
+    fresh = sume.upload(b"a cup", filename="cup.png", refresh=True)
+    assert urls() == [wrong, fresh] and fresh != right
+
+
+def test_machines_that_guess_different_types_share_a_url(sume, monkeypatch):
+    """Python versions and systems disagree about .wav, and that must not buy anything again."""
+    urls = set()
+    for guess in ("audio/x-wav", "audio/vnd.wave"):
+        monkeypatch.setattr("mimetypes.guess_type", lambda name, guess=guess: (guess, None))
+        urls.add(sume.upload(b"a song", filename="song.wav"))
+    assert len(urls) == 1
+
+
+def test_uploads_are_shared_with_the_released_client(fake, socket_options, sqlite_ledger):
+    """Each finds the other's URL. Its records have no type, so they serve every type."""
+    with fake.client(ledger=sqlite_ledger, **socket_options) as sume:
+        ours = sume.upload(b"a mug", content_type="image/png")
+        script = """
+            import sys
+            key, url, ledger = sys.argv[1:]
+            with sume_client.Sume(api_key=key, base_url=url, ledger=ledger) as sume:
+                for content in (b"a mug", b"a cup"):
+                    print(sume.upload(content, content_type="image/png"))
+        """
+        found, theirs = run_released(script, fake.api_key, sume.base_url, sqlite_ledger).split()
+        assert found == ours
+        for kind in ("image/png", "image/jpeg"):
+            assert sume.upload(b"a cup", content_type=kind) == theirs
+        fresh = sume.upload(b"a cup", content_type="image/jpeg", refresh=True)
+        assert sume.upload(b"a cup", content_type="image/jpeg") == fresh != theirs

@@ -18,6 +18,11 @@ VECTOR = {TIMESTAMP: str(THEN), SIGNATURE: f"sume-v1={HEX}"}
     [
         VECTOR,
         httpx.Headers(VECTOR),
+        [(name.encode(), value.encode()) for name, value in VECTOR.items()],
+        [[name.encode(), value.encode()] for name, value in VECTOR.items()] * 2,
+        {f"HTTP_{name.upper().replace('-', '_')}": value for name, value in VECTOR.items()}
+        | {"wsgi.input": object(), "wsgi.version": (1, 0)},
+        {name: [value] for name, value in VECTOR.items()},
         {name.title(): f" {value} " for name, value in VECTOR.items()},
         {name.encode(): value.encode() for name, value in VECTOR.items()},
         {**VECTOR, SIGNATURE: f"sume-v1={'0' * 64}, sume-v2=x, sume-v1={HEX.upper()}"},
@@ -40,6 +45,8 @@ def test_sumes_vector(headers):
         ({"now": None}, "replay"),
         ({"now": THEN + 2, "tolerance": 1}, "replay"),
         ({"headers": {}}, "lacks"),
+        ({"headers": None}, "lacks"),
+        ({"body": "\udcff"}, "does not match"),
         ({"headers": {TIMESTAMP: str(THEN)}}, "lacks"),
         ({"headers": {**VECTOR, SIGNATURE: "sume-v1=é"}}, "lacks"),
         ({"headers": {**VECTOR, TIMESTAMP: "9" * 5000}}, "lacks"),
@@ -57,6 +64,13 @@ def test_a_receivers_own_mistakes(body, secret):
     """A parsed body or a blank secret is the receiver's fault, not the sender's."""
     with pytest.raises(InputError):
         verify_webhook(body, VECTOR, secret)
+
+
+@pytest.mark.parametrize("headers", [f"sume-v1={HEX}", 7, [TIMESTAMP]])
+def test_headers_of_an_unknown_shape(headers):
+    """The error says what to pass."""
+    with pytest.raises(InputError, match=r"request\.headers"):
+        verify_webhook(b"hello", headers, "s3cret")
 
 
 def test_a_jobs_event_is_typed(fake):
