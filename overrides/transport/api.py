@@ -89,18 +89,25 @@ class Api:
                 url = _parse_url(self.base_url + encoded.path + query)
             except httpx.InvalidURL as error:
                 raise InputError(f"{error}. Shorten the path or query.") from None
-        headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "gzip", **encoded.headers}
+        method, content = encoded.operation.method, encoded.content
+        headers = {"Host": url.netloc.decode(), "User-Agent": USER_AGENT, "Accept-Encoding": "gzip"}
+        headers |= encoded.headers
+        if content or method in ("POST", "PUT", "PATCH"):
+            headers["Content-Length"] = str(len(content))
         if _origin(url) == self._origin:
             headers["Authorization"] = f"Bearer {self._key}"
             if self._default_headers:
                 headers = _lower(headers) | self._default_headers | _lower(encoded.headers)
-        return httpx.Request(
-            encoded.operation.method,
+        # With `content=`, httpx would work out Host and Content-Length, but much more slowly.
+        request = httpx.Request(
+            method,
             url,
             headers=headers,
-            content=encoded.content or None,
+            stream=httpx.ByteStream(content),
             extensions=self.limits(encoded.timeout),
         )
+        request.read()  # so that a caller's transport can use `request.content`
+        return request
 
     def limits(self, timeout: float | None = None) -> dict[str, Any]:
         """Return the httpx extensions that set a request's timeouts."""

@@ -124,16 +124,22 @@ async def _send_with(transport: httpx.AsyncBaseTransport, send: Send) -> httpx.R
 
 
 async def _read(body: Body) -> bytes | None:
+    chunk: bytes | None
     try:
+        body.chunks = body.chunks or aiter(body.stream)
         if body.deadline:
             body.deadline.limit()  # a stream that never waits would never be cancelled
-            return await body.deadline.wait_for(anext(body.async_chunks, None))
-        return await anext(body.async_chunks, None)
-    except GeneratorExit:
+            chunk = await body.deadline.wait_for(anext(body.chunks, None))
+        else:
+            chunk = await anext(body.chunks, None)
+    except GeneratorExit:  # the loop is gone, so nothing can be awaited
         raise
     except BaseException:
         await _close(body.response)
         raise
+    if chunk is None:
+        await _close(body.response)
+    return chunk
 
 
 async def _close(response: httpx.Response) -> None:

@@ -53,6 +53,9 @@ class Deadline:
         token = _current.set(self)
         try:
             return function(*arguments)
+        except (httpx.ReadTimeout, httpx.WriteTimeout):
+            self.limit()  # if the deadline shortened that timeout, report the deadline
+            raise
         finally:
             _current.reset(token)
 

@@ -65,7 +65,9 @@ def send(
         return response
     if is_upload:
         deadline.restart()
-    return _with_content(response, (yield from _read_all(response, deadline)))
+    # This is what `response.read()` does, but that method has no size limit.
+    response._content = yield from _read_all(response, deadline)
+    return response
 
 
 class Tracer:
@@ -77,20 +79,24 @@ class Tracer:
         self._is_upload = is_upload
 
     def __call__(self, event: str, info: dict[str, Any]) -> Coroutine[None, None, None] | None:
-        self.monitor.observe(event, info)
-        if self._is_upload and event.endswith(".send_request_body.started"):
-            self.deadline.suspend()
-        elif self._is_upload and event.endswith(".receive_response_headers.started"):
-            self.deadline.restart()
         # Async httpcore requires a coroutine, and sync httpcore forbids one. A caller's transport
         # may use either kind inside, so only the function that called us shows which it is.
-        if sys._getframe(1).f_code.co_flags & inspect.CO_COROUTINE:
-            return _do_nothing()
-        if event.endswith(
-            (".connect_tcp.complete", ".connect_unix_socket.complete", ".start_tls.complete")
-        ):
-            enforce_on(info["return_value"])
-        return None
+        is_async = sys._getframe(1).f_code.co_flags & inspect.CO_COROUTINE
+        match event.partition(".")[2]:  # the first part is "http11", "http2", "connection"...
+            case "send_request_headers.started":
+                self.monitor.saw_send(getattr(info.get("request"), "method", None))
+            case "receive_response_headers.complete":
+                self.monitor.saw_headers(info["return_value"])
+            case "connect_tcp.started" | "connect_unix_socket.started":
+                self.monitor.saw_trace()
+            case "connect_tcp.complete" | "connect_unix_socket.complete" | "start_tls.complete":
+                if not is_async:
+                    enforce_on(info["return_value"])
+            case "send_request_body.started" if self._is_upload:
+                self.deadline.suspend()
+            case "receive_response_headers.started" if self._is_upload:
+                self.deadline.restart()
+        return _do_nothing() if is_async else None
 
 
 async def _do_nothing() -> None:
@@ -99,11 +105,24 @@ async def _do_nothing() -> None:
 
 def open_body(response: httpx.Response, deadline: Deadline | None = None) -> Body:
     """Prepare to read a reply in chunks that stay small, however well it is compressed."""
-    if "content-encoding" in response.headers and not response.is_stream_consumed:
+    if not response.is_closed and "content-encoding" not in response.headers:
+        return Body(response, response.stream, deadline)  # faster than httpx's layers of decoders
+    if not response.is_closed:  # a caller's transport may have read it already
         names = response.headers.get_list("content-encoding", split_commas=True)
         if steps := [step for name in names if (step := _DECODER_STEP.get(name.lower()))]:
             response.stream = _CompressedStream(response.stream, steps)
-    return Body(response, deadline)
+    return Body(response, _DecodedStream(response), deadline)
+
+
+class _DecodedStream:
+    def __init__(self, response: httpx.Response) -> None:
+        self._response = response
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._response.iter_bytes()
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._response.aiter_bytes()
 
 
 class _CompressedStream(httpx.SyncByteStream, httpx.AsyncByteStream):
@@ -152,11 +171,3 @@ def _read_all(response: httpx.Response, deadline: Deadline) -> Flow[bytes]:
             restarted_at = len(content)
             deadline.restart()
     return bytes(content)
-
-
-def _with_content(response: httpx.Response, content: bytes) -> httpx.Response:
-    """Return a copy of `response` whose body is `content`, which is already decompressed."""
-    copy = httpx.Response(response.status_code, stream=httpx.ByteStream(content))
-    copy.read()
-    copy.headers, copy.request = response.headers, response.request
-    return copy

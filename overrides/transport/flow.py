@@ -8,7 +8,7 @@ performs the effect, then resumes the flow with the result or throws the error i
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import httpx
@@ -36,11 +36,12 @@ class Send(NamedTuple):
 class Body:
     """The body of a response, which is read one chunk at a time."""
 
-    def __init__(self, response: httpx.Response, deadline: Deadline | None) -> None:
+    def __init__(self, response: httpx.Response, stream: Any, deadline: Deadline | None) -> None:
         self.response = response
+        self.stream = stream
         self.deadline = deadline
-        self.chunks: Iterator[bytes] = response.iter_bytes()
-        self.async_chunks: AsyncIterator[bytes] = response.aiter_bytes()
+        #: The runner's sync or async iterator over `stream`, once it has started to read.
+        self.chunks: Any = None
 
 
 class Read(NamedTuple):

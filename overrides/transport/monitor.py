@@ -79,19 +79,29 @@ class SendMonitor:
         kind = type(getattr(transport, "bridged_transport", transport))
         self._maybe_sent_unseen = kind not in (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
 
-    def observe(self, event: str, info: dict[str, Any]) -> None:
-        """Take one of httpcore's trace events."""
-        if event.endswith(".send_request_headers.started"):
-            if getattr(info.get("request"), "method", None) == b"CONNECT":
-                self._used_proxy_tunnel = True
-            else:
-                self._start_send()
-        elif event.endswith(".receive_response_headers.complete"):
-            self._last_reply = info["return_value"]
+    def saw_trace(self) -> None:
+        """The transport reports what it does, so we will see any send."""
         if not self._is_finished:
             self._maybe_sent_unseen = False
 
+    def saw_send(self, method: bytes | None) -> None:
+        """A connection is about to write a request. Raise `SendStoppedError` to prevent it."""
+        self.saw_trace()
+        if method == b"CONNECT":  # it only asks a proxy for a tunnel
+            self._used_proxy_tunnel = True
+            return
+        with self._lock:
+            self.check()
+            self._sends += 1
+            self._last_reply = ()
+            self._deadline = min(self._deadline, time.monotonic() + self._resend_window)
+
+    def saw_headers(self, reply: tuple[Any, ...]) -> None:
+        """The last send got a reply. The place of the status in it depends on the HTTP version."""
+        self._last_reply = reply
+
     def saw_reply(self) -> None:
+        """The transport returned a response, so it sent something, even if we saw no send."""
         self._maybe_sent_unseen = True
 
     def saw_error(self, error: Exception) -> None:
@@ -105,10 +115,3 @@ class SendMonitor:
         """Stop every later send, so that `may_have_sent` stays right if a thread keeps running."""
         with self._lock:
             self._is_finished = True
-
-    def _start_send(self) -> None:
-        with self._lock:
-            self.check()
-            self._sends += 1
-            self._last_reply = ()
-            self._deadline = min(self._deadline, time.monotonic() + self._resend_window)

@@ -113,13 +113,17 @@ def _send_with(transport: httpx.BaseTransport, send: Send) -> httpx.Response:
 
 
 def _read(body: Body) -> bytes | None:
+    chunk: bytes | None = None
     try:
+        body.chunks = body.chunks or iter(body.stream)
         if body.deadline:
-            return body.deadline.call(lambda: next(body.chunks, None))
-        return next(body.chunks, None)
-    except BaseException:
-        _close(body.response)
-        raise
+            chunk = body.deadline.call(next, body.chunks, None)
+        else:
+            chunk = next(body.chunks, None)
+        return chunk
+    finally:
+        if chunk is None:
+            _close(body.response)
 
 
 def _close(response: httpx.Response) -> None:

@@ -83,7 +83,7 @@ def test_a_request_has_a_total_deadline(serve, reach, transport, slow):
     server = serve(reply(RECEIPT, connection="keep-alive"), slow, keep_alive=True)
     sume = reach(server, transport=transport)
     teaser(sume)
-    with pytest.raises(ReplyLostError, match=r"(more than 0\.2 s in total|ReadTimeout).*timeout="):
+    with pytest.raises(ReplyLostError, match=r"more than 0\.2 s in total.*timeout="):
         teaser(sume, take=1, timeout=0.1)
 
 
@@ -142,13 +142,13 @@ def pages(items_of):
 def test_a_list_that_makes_no_progress_ends(connect, items_of):
     """Its cursor is always new, and its pages are empty or go round in a circle."""
     with pytest.raises(UnexpectedReplyError, match="100 pages in a row"):
-        list(connect(transport=pages(items_of)).jobs.iter())
+        list(connect(transport=pages(items_of)).jobs.list())
 
 
 def test_a_sparse_list_is_read_to_its_end(connect):
     """A filter can leave many empty pages between two items."""
     transport = pages(lambda n: None if n > 200 else [] if n % 100 else [{"id": f"job_{n}"}])
-    ids = [job.id for job in connect(transport=transport).jobs.iter()]
+    ids = [job.id for job in connect(transport=transport).jobs.list()]
     assert ids == ["job_0", "job_100", "job_200"]
 
 
@@ -156,7 +156,7 @@ def test_an_endless_list_ends(connect, monkeypatch):
     """Even if every page is new."""
     monkeypatch.setattr("sume_client.overrides.transport.sources.MAX_PAGES", 20)
     with pytest.raises(UnexpectedReplyError, match="20 pages"):
-        list(connect(transport=pages(lambda n: [{"id": f"job_{n}"}])).jobs.iter())
+        list(connect(transport=pages(lambda n: [{"id": f"job_{n}"}])).jobs.list())
 
 
 @pytest.mark.parametrize(("opening", "closing"), [("[", "]"), ('{"a":', "}")])
