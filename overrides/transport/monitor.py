@@ -68,7 +68,7 @@ class SendMonitor:
         """Raise `SendStoppedError` if no send may start now."""
         if self._is_finished:
             raise SendStoppedError("the call was cancelled or timed out")
-        if time.monotonic() > self._deadline:
+        if time.monotonic() >= self._deadline:
             self.expired = True
             raise SendStoppedError("it was too late to send the request safely")
 

@@ -1,4 +1,4 @@
-"""CPU for one call, and a cold start, beside httpx and two other SDKs."""
+"""CPU for one call, and cold start time, compared with httpx and two other SDKs."""
 
 import subprocess
 import sys
@@ -55,7 +55,8 @@ for _ in sys.stdin:
 def measure():
     with tempfile.TemporaryDirectory() as scratch, stub.serving() as url:
         folder = Path(scratch)
-        # httpx shares ours. With click or rich installed it would import them, and flatter us.
+        # httpx runs in our environment. With click or rich installed, it would import them and
+        # look slower than it is.
         ours = environment(folder / "ours", ROOT)
         pythons = {
             "httpx": ours,
@@ -83,7 +84,7 @@ def _cpu(pythons, url):
             contenders[name] = partial(ask, stack.enter_context(worker))
         cpu = interleave(contenders, 25)
     what = "CPU for one guarded Agent Completion, memory ledger"
-    return [(what, _beside(cpu, "ours", f"{cpu['httpx'] * 1e6:.0f} µs"), "1.15 or less")]
+    return [(what, _compare(cpu, "ours", f"{cpu['httpx'] * 1e6:.0f} µs"), "1.1 or less")]
 
 
 def _cold_start(pythons, url, folder):
@@ -97,16 +98,16 @@ def _cold_start(pythons, url, folder):
         contenders["large"] = start(large, "ours")
     wall = interleave(contenders, 50)
     what = "Cold import, construct and first call, SQLite ledger"
-    rows = [(what, _beside(wall, "ours", f"{wall['httpx'] * 1e3:.0f} ms"), "1.3 or less")]
+    rows = [(what, _compare(wall, "ours", f"{wall['httpx'] * 1e3:.0f} ms"), "1.25 or less")]
     if "large" in wall:
         figure = f"{wall['large'] / wall['httpx']:.2f} times httpx"
-        rows.append(("The same, with over 560 paths generated", figure, "1.3 or less"))
+        rows.append(("The same, with over 560 paths generated", figure, "1.25 or less"))
     else:
-        print("The public OpenAPI documents are absent, so no large client.", file=sys.stderr)
+        print("The public OpenAPI documents are missing: no large client was measured.", file=sys.stderr)
     return rows
 
 
-def _beside(figures, ours, base):
+def _compare(figures, ours, base):
     ratio = {name: figure / figures["httpx"] for name, figure in figures.items()}
     others = ", ".join(f"`{name}` {ratio[name]:.2f}" for name in ("sume-client", "openai"))
     return f"{ratio[ours]:.2f} times httpx's {base}; {others}"

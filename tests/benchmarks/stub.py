@@ -1,4 +1,4 @@
-"""A server that accepts everything at once, so that what is measured is the client."""
+"""A server that accepts everything at once, so that only the client is measured."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ _REPLY = b"HTTP/1.1 202 Accepted\r\nContent-Type: application/json\r\nContent-Le
 
 @contextmanager
 def serving():
-    """Give the URL of a stub in a process of its own."""
+    """Start the stub in its own process, and yield its URL."""
     with subprocess.Popen([sys.executable, __file__], stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server.stdout.readline().strip()

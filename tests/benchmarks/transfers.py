@@ -1,4 +1,4 @@
-"""The memory that a large upload or download adds, each in a process of its own."""
+"""The memory that a large upload or download adds, each measured in its own process."""
 
 import tempfile
 from pathlib import Path
@@ -8,7 +8,7 @@ from tests.benchmarks.rounds import show
 from tests.support.orders import output, start
 
 GIGABYTE = 10**9
-#: Linux only. `ru_maxrss` would not do, for it starts from the parent's.
+#: Linux only. `ru_maxrss` cannot be used, because a child process inherits it.
 _SCRIPT = """
     def peak():
         status = open("/proc/self/status").read()
