@@ -84,6 +84,7 @@ class Tracer:
         is_async = sys._getframe(1).f_code.co_flags & inspect.CO_COROUTINE
         match event.partition(".")[2]:  # the first part is "http11", "http2", "connection"...
             case "send_request_headers.started":
+                self.deadline.limit()  # a blocking DNS lookup may have used up the time
                 self.monitor.saw_send(getattr(info.get("request"), "method", None))
             case "receive_response_headers.complete":
                 self.monitor.saw_headers(info["return_value"])

@@ -103,7 +103,7 @@ def _cold_start(pythons, url, folder):
         figure = f"{wall['large'] / wall['httpx']:.2f} times httpx"
         rows.append(("The same, with over 560 paths generated", figure, "1.25 or less"))
     else:
-        print("The public OpenAPI documents are missing: no large client was measured.", file=sys.stderr)
+        print("The public OpenAPI documents are missing: no large client.", file=sys.stderr)
     return rows
 
 

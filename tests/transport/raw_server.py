@@ -12,7 +12,7 @@ RATE_LIMITED = {"error": {"code": "rate_limited", "message": "Slow down", "retry
 
 
 class RawServer:
-    """Gives each request to the next handler, and keeps using the last. A handler gets the socket."""
+    """Passes each request's socket to the next handler. The last handler takes all the rest."""
 
     def __init__(self, *handlers, tls=None, keep_alive=False):
         self.requests = []

@@ -129,6 +129,18 @@ def test_a_bad_environment_holds_nothing(connect, only_loopback, variable, value
     assert held(sume) == 0 and "hunter2" not in str(caught.value)
 
 
+def test_a_slow_dns_lookup_holds_nothing(serve, connect, only_loopback):
+    """The total deadline has passed by the time that there is a connection."""
+    server, resolve = serve(reply(RECEIPT)), socket.getaddrinfo
+    only_loopback.setattr(
+        socket, "getaddrinfo", lambda *a, **k: time.sleep(0.2) or resolve(*a, **k)
+    )
+    sume = connect(base_url=f"http://localhost:{server.port}", transport=None, max_retries=0)
+    with pytest.raises(APIConnectionError, match="could not connect"):
+        teaser(sume, business_id="order", timeout=0.05)
+    assert (server.requests, held(sume)) == ([], 0)
+
+
 def test_a_proxys_connect_is_not_a_send(serve, connect, only_loopback):
     """The tunnel was asked for and never opened."""
     proxy = serve(drop)
