@@ -90,17 +90,21 @@ def read_json(content: bytes | str) -> Any:
     """Return the JSON in `content`, or `None` if it is invalid or deeper than `MAX_JSON_DEPTH`."""
     try:
         value = json.loads(content)
+        return None if _is_too_deep(value) else value
     except (ValueError, RecursionError, MemoryError):
         return None
+
+
+def _is_too_deep(value: object) -> bool:
     level = [value]
     for _ in range(MAX_JSON_DEPTH + 1):
-        containers = [item for item in level if isinstance(item, (dict, list))]
+        containers = [item for item in level if isinstance(item, (dict, list)) and item]
         if not containers:
-            return value
+            return False
         level = []
         for item in containers:
             level += item.values() if isinstance(item, dict) else item
-    return None
+    return True
 
 
 def as_text(value: object) -> str | None:
