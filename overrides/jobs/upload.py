@@ -4,9 +4,9 @@ Uploads.
 A file's URL is part of every request that uses it, so a new URL would mean a new purchase. The
 ledger therefore remembers each URL, under the SHA-256 digest of the content:
 
-    {"url": the first URL, "version": 2, "urls": {content type or extension: URL}}
+    {"version": 2, "urls": {content type or extension: URL}}
 
-A record of version 1 has only `url`. Older workers read and write only that field.
+A record of version 1 has a single `url`, and does not say which type it was uploaded with.
 """
 
 from __future__ import annotations
@@ -77,15 +77,11 @@ def _add_url(
     """Return the record with `url` in it, unless another worker has recorded a URL first."""
     if record and _find_url(record, labels) not in (None, instead_of):
         return record
-    record = record or {"url": url}
     urls = {
-        label: url if old == instead_of else old for label, old in record.get("urls", {}).items()
+        label: url if old == instead_of else old
+        for label, old in (record or {}).get("urls", {}).items()
     }
-    return record | {
-        "url": url if record["url"] == instead_of else record["url"],
-        "version": 2,
-        "urls": dict.fromkeys(labels, url) | urls,
-    }
+    return {"version": 2, "urls": dict.fromkeys(labels, url) | urls}
 
 
 def _put(api: Api, content: Content, fields: dict[str, object]) -> Flow[str]:

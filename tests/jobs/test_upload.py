@@ -183,20 +183,17 @@ def test_machines_that_guess_different_types_share_a_url(sume, monkeypatch):
     assert len(urls) == 1
 
 
-def test_uploads_are_shared_with_the_released_client(fake, socket_options, sqlite_ledger):
-    """Each finds the other's URL. Its records have no type, so they serve every type."""
+def test_an_upload_by_the_released_client_keeps_its_url(fake, socket_options, sqlite_ledger):
+    """Its record has no type, so it serves every type until it is refreshed."""
+    script = """
+        import sys
+        key, url, ledger = sys.argv[1:]
+        with sume_client.Sume(api_key=key, base_url=url, ledger=ledger) as sume:
+            print(sume.upload(b"a cup", content_type="image/png"))
+    """
+    old = run_released(script, fake.api_key, socket_options["base_url"], sqlite_ledger)
     with fake.client(ledger=sqlite_ledger, **socket_options) as sume:
-        ours = sume.upload(b"a mug", content_type="image/png")
-        script = """
-            import sys
-            key, url, ledger = sys.argv[1:]
-            with sume_client.Sume(api_key=key, base_url=url, ledger=ledger) as sume:
-                for content in (b"a mug", b"a cup"):
-                    print(sume.upload(content, content_type="image/png"))
-        """
-        found, theirs = run_released(script, fake.api_key, sume.base_url, sqlite_ledger).split()
-        assert found == ours
         for kind in ("image/png", "image/jpeg"):
-            assert sume.upload(b"a cup", content_type=kind) == theirs
+            assert sume.upload(b"a cup", content_type=kind) == old
         fresh = sume.upload(b"a cup", content_type="image/jpeg", refresh=True)
-        assert sume.upload(b"a cup", content_type="image/jpeg") == fresh != theirs
+        assert sume.upload(b"a cup", content_type="image/jpeg") == fresh != old
