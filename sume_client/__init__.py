@@ -24,6 +24,7 @@ __all__ = [
     "Claim",
     "ConflictError",
     "Content",
+    "Downloadable",
     "FilePart",
     "IdempotencyConflictError",
     "InputError",
@@ -38,6 +39,7 @@ __all__ = [
     "Progress",
     "QueueFullError",
     "RateLimitError",
+    "Readable",
     "Receipt",
     "ReconcileReport",
     "ReplyLostError",
@@ -49,14 +51,19 @@ __all__ = [
     "SpendLimitError",
     "Sume",
     "SumeError",
+    "SupportsItems",
+    "SupportsToDict",
     "TransferError",
     "UnexpectedReplyError",
     "Unset",
+    "Uploadable",
     "Usd",
     "WaitTimeoutError",
     "WebhookDelivery",
     "WebhookEvent",
+    "WebhookHeaders",
     "WebhookVerificationError",
+    "Writable",
     "models",
     "verify_webhook",
 ]
@@ -95,9 +102,17 @@ if TYPE_CHECKING:
         WaitTimeoutError,
         WebhookVerificationError,
     )
+    from sume_client.overrides.jobs.download import Downloadable, SupportsToDict
+    from sume_client.overrides.jobs.download_target import Writable
     from sume_client.overrides.jobs.receipt import AsyncReceipt, Receipt
     from sume_client.overrides.jobs.result import Artifact, Progress, Result
-    from sume_client.overrides.jobs.webhooks import WebhookEvent, verify_webhook
+    from sume_client.overrides.jobs.upload_source import Readable, Uploadable
+    from sume_client.overrides.jobs.webhooks import (
+        SupportsItems,
+        WebhookEvent,
+        WebhookHeaders,
+        verify_webhook,
+    )
     from sume_client.overrides.ledger.budgets import Budget
     from sume_client.overrides.ledger.records import Claim, Spend
     from sume_client.overrides.paid.recovery import ReconcileReport
@@ -121,6 +136,7 @@ else:
             "Claim": "sume_client.overrides.ledger.records",
             "ConflictError": "sume_client.overrides.errors",
             "Content": "sume_client.overrides.runtime.call",
+            "Downloadable": "sume_client.overrides.jobs.download",
             "FilePart": "sume_client.overrides.runtime.call",
             "IdempotencyConflictError": "sume_client.overrides.errors",
             "InputError": "sume_client.overrides.errors",
@@ -135,6 +151,7 @@ else:
             "Progress": "sume_client.overrides.jobs.result",
             "QueueFullError": "sume_client.overrides.errors",
             "RateLimitError": "sume_client.overrides.errors",
+            "Readable": "sume_client.overrides.jobs.upload_source",
             "Receipt": "sume_client.overrides.jobs.receipt",
             "ReconcileReport": "sume_client.overrides.paid.recovery",
             "ReplyLostError": "sume_client.overrides.errors",
@@ -146,15 +163,20 @@ else:
             "SpendLimitError": "sume_client.overrides.errors",
             "Sume": "sume_client._client",
             "SumeError": "sume_client.overrides.errors",
+            "SupportsItems": "sume_client.overrides.jobs.webhooks",
+            "SupportsToDict": "sume_client.overrides.jobs.download",
             "TransferError": "sume_client.overrides.errors",
             "UNSET": "sume_client.overrides.runtime.call",
             "UnexpectedReplyError": "sume_client.overrides.errors",
             "Unset": "sume_client.overrides.runtime.call",
+            "Uploadable": "sume_client.overrides.jobs.upload_source",
             "Usd": "sume_client.overrides.runtime.call",
             "WaitTimeoutError": "sume_client.overrides.errors",
             "WebhookDelivery": "sume_client.overrides.paid.webhook_delivery",
             "WebhookEvent": "sume_client.overrides.jobs.webhooks",
+            "WebhookHeaders": "sume_client.overrides.jobs.webhooks",
             "WebhookVerificationError": "sume_client.overrides.errors",
+            "Writable": "sume_client.overrides.jobs.download_target",
             "verify_webhook": "sume_client.overrides.jobs.webhooks",
             "models": "sume_client.models",
         },

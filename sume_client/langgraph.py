@@ -8,9 +8,14 @@ from sume_client.overrides.runtime.lazy import lazy_exports, require_extra
 require_extra(__name__, "langgraph", "langgraph", "langchain")
 
 __all__ = [
+    "Cap",
+    "Generation",
+    "GenerationFile",
+    "SumeAgentState",
     "SumeMiddleware",
     "SumeState",
     "SumeToolNode",
+    "sume_model",
     "sume_record",
     "sume_start_turn",
     "sume_tool",
@@ -18,17 +23,25 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from sume_client.overrides.langgraph.middleware import SumeMiddleware
+    from sume_client.overrides.langgraph.middleware import SumeAgentState, SumeMiddleware
+    from sume_client.overrides.langgraph.model import sume_model
     from sume_client.overrides.langgraph.node import SumeToolNode
     from sume_client.overrides.langgraph.state import SumeState, sume_record, sume_start_turn
     from sume_client.overrides.langgraph.tools import sume_tool, sume_tools
+    from sume_client.overrides.tools.paid_tool import Cap
+    from sume_client.overrides.tools.records import Generation, GenerationFile
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            "Cap": "sume_client.overrides.tools.paid_tool",
+            "Generation": "sume_client.overrides.tools.records",
+            "GenerationFile": "sume_client.overrides.tools.records",
+            "SumeAgentState": "sume_client.overrides.langgraph.middleware",
             "SumeMiddleware": "sume_client.overrides.langgraph.middleware",
             "SumeState": "sume_client.overrides.langgraph.state",
             "SumeToolNode": "sume_client.overrides.langgraph.node",
+            "sume_model": "sume_client.overrides.langgraph.model",
             "sume_record": "sume_client.overrides.langgraph.state",
             "sume_start_turn": "sume_client.overrides.langgraph.state",
             "sume_tool": "sume_client.overrides.langgraph.tools",

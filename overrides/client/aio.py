@@ -24,7 +24,7 @@ from .routing import RequestOptions, read_reply, route
 if TYPE_CHECKING:
     from ..jobs.download import Downloadable, Writable
     from ..jobs.upload import Uploadable
-    from ..jobs.webhooks import Headers
+    from ..jobs.webhooks import WebhookHeaders
     from ..paid.webhook_delivery import WebhookDelivery
     from .batch import BatchItem
 
@@ -113,7 +113,7 @@ class AsyncClient(BaseClient):
     async def handle_webhook(
         self,
         body: bytes | str,
-        headers: Headers,
+        headers: WebhookHeaders,
         secret: str | Sequence[str],
         *,
         tolerance: float = 300,
