@@ -52,7 +52,7 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def regenerate(session: nox.Session) -> None:
-    """Generate the client from Sume's document. Takes --spec PATH_OR_URL, --offline, --check."""
+    """Generate the client from Sume's document. Takes --spec PATH_OR_URL, --offline, --help."""
     # Not the project itself: this must work when the generated package is broken.
     session.install(*PROJECT["project"]["dependencies"], *groups("codegen"))
     session.run("python", "-m", "codegen", *session.posargs)
