@@ -18,20 +18,21 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
-          # The generated code is imported before anyone has read it, so it must find no token.
+          fetch-depth: 0
+          # The generated code is imported before anyone has read it, so leave no token on disk.
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: python -m pip install nox
 
-      # With --spec, a host that cannot be reached fails the job instead of passing for "no drift".
+      # With --spec, a host that cannot be reached fails the job. It must not look like "no drift".
       - name: Regenerate
         run: nox -s regenerate -- --spec https://api.sume.com/reference/json --report "$RUNNER_TEMP/drift.md"
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: drift-report
           path: ${{ runner.temp }}/drift.md
@@ -41,7 +42,7 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           RUN_URL: ${{ github.server_url }}/${{ github.repository }}/actions/runs/${{ github.run_id }}
         run: |
-          git add codegen/snapshot.json codegen/names.lock docs/reference.md sume_client
+          git add codegen/snapshot.json codegen/names.lock codegen/openapi.normalized.json docs/reference.md sume_client
           if git diff --cached --quiet; then
             echo "No drift."
             exit 0
@@ -54,7 +55,7 @@ jobs:
           gh auth setup-git
           git push --force origin regenerate
 
-          # A pull request's body holds 65,536 characters. What concerns money comes first.
+          # A pull request's body holds 65,536 characters. The changes about money come first in the report.
           body="$RUNNER_TEMP/body.md"
           awk '{ size += length + 1 } size < 60000' "$RUNNER_TEMP/drift.md" > "$body"
           printf '\nThe whole report is an artifact of %s\n' "$RUN_URL" >> "$body"

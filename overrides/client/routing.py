@@ -1,4 +1,4 @@
-"""`request`: from a method and a path to the same `Call` that a generated method would make."""
+"""Turns the method and path given to `sume.request` into the `Call` of a generated method."""
 
 import functools
 import re
@@ -18,9 +18,13 @@ from ..transport.api import is_read
 
 @public()
 class RequestOptions(TypedDict, total=False):
+    """The keyword arguments of `sume.request`. Those with no note are as on a generated method."""
+
+    #: The request's body.
     json: object
+    #: The query string.
     params: Mapping[str, object] | None
-    #: Whether the route costs money. An unknown write is taken to.
+    #: Whether the route costs money. By default, a write to an unknown route does.
     paid: bool | None
     business_id: str | None
     take: int | str
@@ -32,22 +36,24 @@ class RequestOptions(TypedDict, total=False):
 def route(
     method: str, path: str, cap: Usd | None, options: RequestOptions
 ) -> tuple[Call, PaidOptions | None]:
-    """Return the call, and its terms if it is paid."""
+    """Return the call, and its options if it is paid."""
     if unknown := options.keys() - RequestOptions.__optional_keys__:
         raise TypeError(f"request() got an unexpected keyword argument {min(unknown)!r}")
     rest: dict[str, Any] = dict(options)
     body, paid = rest.pop("json", None), rest.pop("paid", None)
-    method, path = _tidy(method, path)
+    method, path = _normalize(method, path)
     known, values = _find(method, path)
     operation = known or Operation(method, path, paid=not is_read(method))
     if paid is False and known and known.paid:
-        raise SpendCapError(f"{known} is paid, whatever paid= says. Pass {CAP_FIELD}=.")
+        raise SpendCapError(
+            f"{known} is paid, and paid=False cannot change that. Pass {CAP_FIELD}=."
+        )
     if paid is not None:
         operation = operation._replace(paid=paid is not False)
-    # The same cap in the body too is how a caller says that an unknown route has the field.
+    # A caller says that an unknown route has the cap field by also putting the cap in the body.
     may_have_field = operation.paid and (not known or known.cap_in_body)
-    inside = dig(body, CAP_FIELD)
-    if may_have_field and inside is not None and read_cap(inside) == read_cap(cap):
+    cap_in_json = dig(body, CAP_FIELD)
+    if may_have_field and cap_in_json is not None and read_cap(cap_in_json) == read_cap(cap):
         body, operation = {**body, CAP_FIELD: UNSET}, operation._replace(cap_in_body=True)
     call = Call(
         operation,
@@ -57,24 +63,24 @@ def route(
         timeout=rest.pop("timeout", None),
     )
     if operation.paid:
-        return call, PaidOptions(cap, **rest)  # type: ignore[arg-type]  # a missing cap is refused next
+        return call, PaidOptions(cap, **rest)  # type: ignore[arg-type]  # `prepare` refuses None
     if cap is not None or any(rest.values()):
         raise InputError(
-            f"{operation} is taken to be free, so it has no cap, key, take or business id. Leave "
-            "them out, or pass paid=True."
+            f"{operation} is treated as free, so it takes no cap, key, take or business id. "
+            "Leave them out, or pass paid=True."
         )
     return call, None
 
 
 def read_reply(response: httpx.Response) -> Any:
     """Return the JSON, or the bytes of a reply that is something else, or `None`."""
-    if "json" in response.headers.get("content-type", "json") and response.content:
+    if "json" in response.headers.get("content-type", "json").lower() and response.content:
         return response.json()
     return response.content or None
 
 
-def _tidy(method: str, path: str) -> tuple[str, str]:
-    """Spelling must not hide a paid route, for a server may overlook slashes and escapes too."""
+def _normalize(method: str, path: str) -> tuple[str, str]:
+    """Undo case, escapes and extra slashes as a server might, so they cannot hide a paid route."""
     method, plain = method.strip().upper(), unquote(path.strip())
     segments = [segment for segment in re.split(r"[/\\]", plain) if segment]
     if re.search(r"[?#;{}\x00-\x1f]|://", plain) or {".", ".."} & set(segments):
@@ -93,7 +99,7 @@ def _find(method: str, path: str) -> tuple[Operation | None, list[str]]:
 
 @functools.cache
 def _patterns(method: str, length: int) -> list[tuple[re.Pattern[str], Operation]]:
-    """The document's operations that could match, the most literal first."""
+    """Return the operations that could match. Literal path segments come before placeholders."""
     from sume_client._routes import ROUTES
 
     found = []

@@ -1,1 +1,1 @@
-"""What generated code is written against: calls going out, models coming back."""
+"""What the generated code imports: requests and their encoding, and replies and their models."""

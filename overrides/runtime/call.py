@@ -1,4 +1,4 @@
-"""A call as a generated method states it, before anything is encoded or checked."""
+"""The description of a call that a generated method builds, before it is encoded or checked."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from ..public import public
 
 CAP_FIELD: Final = "generation_spend_cap_usd"
 
+#: An amount of US dollars.
 Usd: TypeAlias = int | float | Decimal
+#: The content of a file: its bytes, or a file that is open in binary mode.
 Content: TypeAlias = bytes | IO[bytes]
 #: A file in a multipart body: its content, or (name, content), or (name, content, media type).
 FilePart: TypeAlias = Content | tuple[str, Content] | tuple[str, Content, str]
@@ -30,6 +32,7 @@ class Unset(enum.Enum):
         return "UNSET"
 
 
+#: The default of every optional argument, and the value of a field that a reply does not have.
 UNSET: Final = Unset.UNSET
 
 
@@ -42,7 +45,7 @@ class Operation(NamedTuple):
     paid: bool = False
     #: The body has the cap field, so Sume enforces the cap. Otherwise the client does.
     cap_in_body: bool = False
-    #: It may be sent again after a send that may have arrived. Reads always may.
+    #: It is safe to retry even if an earlier attempt may have reached Sume. A read always is.
     resendable: bool = False
     #: A paid route that is known to start a job or run, so a 2xx reply must name one.
     makes_job: bool = False
@@ -52,15 +55,15 @@ class Operation(NamedTuple):
 
 
 class Call(NamedTuple):
-    """One use of an operation. Names are the wire's, and `UNSET` values are left out."""
+    """One use of an operation. Names are as Sume spells them. `UNSET` values are not sent."""
 
     operation: Operation
     #: One value for each `{placeholder}` of the path, in order.
     path: Sequence[object] = ()
-    #: A list repeats its name, and a mapping becomes `name[key]`.
+    #: A list is sent as a repeated parameter, and a mapping as `name[key]`.
     query: Mapping[str, object] | None = None
     headers: Mapping[str, object] | None = None
-    #: Plain JSON, in which objects with `to_dict()` may stand. Never holds the cap.
+    #: Plain JSON, which may contain objects that have `to_dict()`. The cap is added later.
     body: object = UNSET
     #: JSON, multipart and URL-encoded bodies are encoded; any other is `Content` or text.
     media_type: str = "application/json"
@@ -87,7 +90,7 @@ class Paging(NamedTuple):
 
 
 def dig(value: Any, *path: str) -> Any:
-    """Return what lies at `path` in plain JSON, or `None` if the shape is another."""
+    """Return the value at `path` in plain JSON, or `None` if there is no such value."""
     for name in path:
         if not isinstance(value, dict):
             return None

@@ -1,4 +1,4 @@
-"""Arguments as RFC 8785 JSON, in which equal values always have equal bytes."""
+"""Converts arguments to RFC 8785 JSON, in which equal values always have equal bytes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ MAX_BYTES = 16 * 2**20
 
 
 def plain(value: Any, where: str = "body", depth: int = 0) -> Any:
-    """Return `value` as plain JSON, less every field that is `UNSET`."""
+    """Return `value` as plain JSON, without the fields that are `UNSET`."""
     if value is None or type(value) in (str, int, float, bool):
         return value
     if depth >= MAX_DEPTH:
@@ -39,7 +39,7 @@ def plain(value: Any, where: str = "body", depth: int = 0) -> Any:
     if isinstance(value, str | int | float):
         return value
     if isinstance(value, Decimal) and value.is_finite():
-        # A whole number stays one, so that a large one is refused and not rounded.
+        # A whole number becomes an int, so that a very large one is refused instead of rounded.
         whole = value == value.to_integral_value() and value.adjusted() < 30
         return int(value) if whole else float(value)
     if isinstance(value, datetime.date):
@@ -49,8 +49,8 @@ def plain(value: Any, where: str = "body", depth: int = 0) -> Any:
     if is_uuid(value):
         return str(value)
     raise InputError(
-        f"{where} holds a {type(value).__name__} that JSON cannot. Pass text, a finite number, a "
-        "list or a dict; for a file, pass the URL that `upload` returns."
+        f"{where} holds a {type(value).__name__} that JSON cannot hold. Pass text, a finite "
+        "number, a list or a dict. For a file, pass the URL that `upload` returns."
     )
 
 

@@ -1,4 +1,4 @@
-"""A `Call` as the bytes that go out. Equal calls give equal bytes, whatever the media type."""
+"""Encodes a `Call` as the bytes to send. Equal calls give equal bytes, in every media type."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from .call import UNSET, Call, Operation
 from .canonical import canonical, plain
 
 PLACEHOLDER = re.compile(r"\{[^{}]*\}")
-_PATH_MARKS = "/:@!$&'()*+,;="
-_OUR_HEADERS = {"authorization", "x-api-key", "idempotency-key", "host", "content-length"}
+_SAFE_IN_PATH = "/:@!$&'()*+,;="
+_CLIENT_HEADERS = {"authorization", "x-api-key", "idempotency-key", "host", "content-length"}
 
 
 class Encoded(NamedTuple):
-    """A request that lacks only its origin and credentials."""
+    """A request that is complete except for its host and API key."""
 
     operation: Operation
     path: str
@@ -41,19 +41,19 @@ def encode(call: Call) -> Encoded:
 
 
 def whole_body(call: Call) -> object:
-    """Return the body with `extra_body` laid over it."""
+    """Return the body with the fields of `extra_body` added or replaced."""
     if not call.extra_body:
         return call.body
     body = call.body.to_dict() if hasattr(call.body, "to_dict") else call.body
     if body is UNSET:
         body = {}
     if not isinstance(body, Mapping) or not isinstance(call.extra_body, Mapping):
-        raise InputError("Fields can be added only as a dict, and only to a body that is one.")
+        raise InputError("extra_body can be given only as a dict, and only if the body is a dict.")
     return {**body, **call.extra_body}
 
 
 def _path(call: Call) -> str:
-    literals = [quote(part, _PATH_MARKS) for part in PLACEHOLDER.split(call.operation.path)]
+    literals = [quote(part, _SAFE_IN_PATH) for part in PLACEHOLDER.split(call.operation.path)]
     path = literals[0]
     for value, literal in zip(call.path, literals[1:], strict=True):
         text = "" if value is None else _text(plain(value, "path")).strip()
@@ -67,7 +67,7 @@ def _path(call: Call) -> str:
 
 
 def _text(value: Any) -> str:
-    encoded = canonical(value)  # also refuses what no part of a request can carry
+    encoded = canonical(value)  # raises InputError for NaN, lone surrogates and the like
     return value if isinstance(value, str) else encoded.decode()
 
 
@@ -91,40 +91,59 @@ def _headers(given: Mapping[str, object]) -> dict[str, str]:
     for name, value in plain(given, "headers").items():
         if value is None:
             continue
-        if name.lower() in _OUR_HEADERS:
+        if name.lower() in _CLIENT_HEADERS:
             raise InputError(f"The client sets the {name} header itself. Leave it out.")
-        text = ",".join(map(_text, value if isinstance(value, list) else [value])).strip()
-        if not (text.isascii() and text.isprintable()):
-            raise InputError(f"The {name} header can hold only printable ASCII. Encode its value.")
-        headers[name] = text
+        text = ",".join(map(_text, value if isinstance(value, list) else [value]))
+        headers[name] = _header_value(name, text.strip())
     return headers
 
 
+def _header_value(name: str, text: str) -> str:
+    if not (text.isascii() and text.isprintable()):
+        raise InputError(f"The {name} header can hold only printable ASCII. Encode its value.")
+    return text
+
+
 def _content(body: Any, media_type: str) -> tuple[bytes, str]:
-    essence = media_type.partition(";")[0].strip().lower()
-    if essence.endswith(("/json", "+json")):
+    base_type = media_type.partition(";")[0].strip().lower()
+    if base_type.endswith(("/json", "+json")):
         return canonical(plain(body)), media_type
-    if essence == "application/x-www-form-urlencoded" and not isinstance(body, str | bytes):
+    if base_type == "application/x-www-form-urlencoded" and not isinstance(body, str | bytes):
         return _form(body).encode(), media_type
-    if essence == "multipart/form-data" and isinstance(body, Mapping):
+    if base_type == "multipart/form-data" and isinstance(body, Mapping):
         return _multipart(body)
     return _read(body), media_type
 
 
 def _read(content: Any) -> bytes:
     if hasattr(content, "read"):
-        if content.seekable():
-            content.seek(0)  # or a repeat with the same open file would be another request
-        content = content.read()
-    return (
-        bytes(content) if isinstance(content, bytes | bytearray) else _text(plain(content)).encode()
-    )
+        content = _read_file(content)
+    if isinstance(content, bytes | bytearray | memoryview):
+        return bytes(content)
+    return _text(plain(content)).encode()
 
 
-def _multipart(fields: Mapping[str, Any]) -> tuple[bytes, str]:
+def _read_file(file: Any) -> object:
+    try:
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)  # so that repeating a call with the same open file sends the same bytes
+        content = file.read()
+    except Exception as error:  # It is the caller's object, so it can raise anything.
+        raise InputError(
+            f"A file in the request cannot be read: {error!r}. Open it with open(path, 'rb')."
+        ) from error
+    if not isinstance(content, str | bytes | bytearray | memoryview):
+        raise InputError(
+            f"A file in the request gave {type(content).__name__} instead of bytes. Pass its "
+            "bytes, or a file that is neither async nor non-blocking."
+        )
+    return content
+
+
+def _multipart(fields: Mapping[Any, Any]) -> tuple[bytes, str]:
     parts = [
-        (name, _part(item))
-        for name, value in sorted(fields.items())
+        (_text(plain(name)), _part(item))
+        for name, value in sorted(fields.items(), key=lambda field: str(field[0]))
         for item in (value if isinstance(value, list) else [value])
         if item is not UNSET and item is not None
     ]
@@ -138,12 +157,17 @@ def _multipart(fields: Mapping[str, Any]) -> tuple[bytes, str]:
 
 
 def _part(value: Any) -> tuple[str | None, bytes, str | None]:
-    if isinstance(value, tuple):
-        name, content, media_type = (*value, None)[:3]
-    elif isinstance(value, bytes) or hasattr(value, "read"):
-        name = os.path.basename(str(getattr(value, "name", "upload")))
-        content, media_type = value, None
-    else:
+    """Return the file name, content and media type of one part. A plain field has only content."""
+    if isinstance(value, bytes | bytearray | memoryview) or hasattr(value, "read"):
+        path = getattr(value, "name", None)
+        # The name can also be a file descriptor, which would differ on each run.
+        path = path if isinstance(path, str | bytes | os.PathLike) else "upload"
+        value = (os.path.basename(os.fsdecode(path)), value)
+    if not isinstance(value, tuple):
         return None, _read(value), None
-    # Never guessed from the name, since machines guess differently.
-    return name, _read(content), media_type or "application/octet-stream"
+    match (*value, None) if len(value) == 2 else value:
+        case (str() | None as name, content, str() | None as media_type):
+            # The type is never guessed from the name, because machines guess differently.
+            media_type = _header_value("Content-Type", media_type or "application/octet-stream")
+            return name and _text(name), _read(content), media_type
+    raise InputError("Pass a file as its content, (name, content) or (name, content, media type).")

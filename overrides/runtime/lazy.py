@@ -1,4 +1,4 @@
-"""Loading on first use, which keeps a cold start short however large the API is."""
+"""Imports modules on first use, so that startup stays fast however large the API is."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ def lazy_exports(
 
 
 class LazyModule:
-    """Stands for a module, and imports it when one of its names is first read."""
+    """A placeholder for a module, which imports it when one of its names is first read."""
 
     def __init__(self, name: str) -> None:
         self._name = name
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
-            # Tools such as `inspect` and `copy` probe for these, which is no reason to import.
+            # Tools such as `inspect` and `copy` look for these. That must not cause an import.
             raise AttributeError(name)
         return getattr(import_module(self._name), name)
 

@@ -1,7 +1,7 @@
 """
-The base of generated reply models, and how plain JSON becomes one.
+The base class of the generated reply models, and the decoding of plain JSON into them.
 
-Decoding never fails on a field. Sume's replies drift ahead of its document, and a reply may
+Decoding never fails on a field. Sume's replies can be newer than its document, and a reply may
 describe something that is already paid for. So an unknown field is kept, a missing one reads as
 `UNSET`, and a value that is not of the declared type stays the plain JSON that it was.
 """
@@ -42,7 +42,7 @@ _API_KEY = re.compile(r"(sume_live_)[\w-]+")
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(attrs.field,))
 def model(cls: type[T]) -> type[T]:
-    """Make an attrs class. `Model` has the other methods, so that only `__init__` is compiled."""
+    """Make an attrs class. Only `__init__` is generated, which keeps importing a model fast."""
     return attrs.define(cls, kw_only=True, slots=False, repr=False, eq=False, match_args=False)
 
 
@@ -50,7 +50,7 @@ def model(cls: type[T]) -> type[T]:
 class Model:
     """An object in a reply."""
 
-    #: The wire's name for each attribute that is spelled another way.
+    #: The JSON name of each attribute whose Python name is different.
     _wire_names: ClassVar[dict[str, str]] = {}
 
     #: The fields that the document does not declare, as plain JSON.
@@ -68,9 +68,9 @@ class Model:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the plain JSON that the model came from."""
-        return {name: _encode(value) for name, value in self._present().items()}
+        return cast(dict[str, Any], _as_plain_json(self))
 
-    def _present(self) -> dict[str, Any]:
+    def _by_json_name(self) -> dict[str, Any]:
         declared = {name: getattr(self, f.attribute) for name, f in _fields(type(self)).items()}
         present = {name: value for name, value in declared.items() if value is not UNSET}
         return present | self.additional_properties
@@ -78,7 +78,7 @@ class Model:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Model):
             return NotImplemented
-        return type(self) is type(other) and self._present() == other._present()
+        return type(self) is type(other) and self._by_json_name() == other._by_json_name()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -89,10 +89,10 @@ class Model:
                 setattr(self, field.attribute, decode(field.options, value))
 
     def __repr__(self) -> str:
-        # A repr ends up in logs, and a presigned URL is as good as a password.
+        # A repr ends up in logs, and anyone who has a presigned URL can use it.
         fields = ", ".join(
             f"{name}={'...' if name in _SECRET_FIELDS else repr(value)}"
-            for name, value in self._present().items()
+            for name, value in self._by_json_name().items()
         )
         fields = _API_KEY.sub(r"\1...", _URL_QUERY.sub(r"\1...", fields))
         return f"{type(self).__name__}({fields})"
@@ -118,26 +118,26 @@ def options_of(*hints: Any) -> Options:
 def decode(options: Options, value: Any) -> Any:
     """Turn the objects in plain JSON into the models that `options` declares for them."""
     if isinstance(value, list):
-        items = _contents(options, list)
+        items = _item_options(options, list)
         return [decode(items, item) for item in value] if items else value
     if not isinstance(value, dict):
         return value
     models = [option for option in options if _is_model(option)]
-    if values := _contents(options, dict):
+    if values := _item_options(options, dict):
         models = [option for option in models if _has_required(option, value)]
         if not models:
             return {name: decode(values, item) for name, item in value.items()}
-    return _choose(models, value).from_dict(value) if models else value
+    return _choose_variant(models, value).from_dict(value) if models else value
 
 
 def fits(option: Any, value: Any) -> bool:
-    """Say whether `value` is of this type, going no deeper than an object's tags."""
+    """Say whether `value` is of this type. Of an object, only the tag fields are checked."""
     if option is Any:
         return True
     if get_origin(option) is Literal:
         return any(value == known and type(value) is type(known) for known in get_args(option))
     if _is_model(option):
-        return isinstance(value, dict) and _tags_agree(option, value)
+        return isinstance(value, dict) and _tags_match(option, value)
     kind = get_origin(option) or option
     return type(value) is kind or (kind is float and type(value) is int)
 
@@ -146,7 +146,7 @@ class _Field(NamedTuple):
     attribute: str
     options: Options
     required: bool
-    #: It allows one value only, and so tells the variants of a union apart.
+    #: A tag field allows only one value, so it identifies a variant of a union.
     is_tag: bool
 
 
@@ -180,19 +180,19 @@ def _is_model(option: Any) -> bool:
     return get_origin(option) is None and isinstance(option, type) and issubclass(option, Model)
 
 
-def _contents(options: Options, container: object) -> Options:
+def _item_options(options: Options, container: object) -> Options:
     return options_of(*(get_args(each)[-1] for each in options if get_origin(each) is container))
 
 
-def _choose(models: list[type[Model]], data: dict[str, Any]) -> type[Model]:
+def _choose_variant(models: list[type[Model]], data: dict[str, Any]) -> type[Model]:
     if len(models) == 1:
         return models[0]
-    # A variant that the document does not know must not pass for one that it does.
-    candidates = [each for each in models if _tags_agree(each, data)] or [Model]
-    return max(candidates, key=lambda each: (_has_required(each, data), _likeness(each, data)))
+    # An unknown variant becomes a bare `Model`, so that it is not mistaken for a known one.
+    candidates = [each for each in models if _tags_match(each, data)] or [Model]
+    return max(candidates, key=lambda each: (_has_required(each, data), _match_score(each, data)))
 
 
-def _tags_agree(cls: type[Model], data: dict[str, Any]) -> bool:
+def _tags_match(cls: type[Model], data: dict[str, Any]) -> bool:
     return all(
         fits(field.options[0], data[name])
         for name, field in _fields(cls).items()
@@ -204,7 +204,7 @@ def _has_required(cls: type[Model], data: dict[str, Any]) -> bool:
     return all(name in data for name, field in _fields(cls).items() if field.required)
 
 
-def _likeness(cls: type[Model], data: dict[str, Any]) -> int:
+def _match_score(cls: type[Model], data: dict[str, Any]) -> int:
     # An open enum is `Literal[...] | str`, so a value that it lists counts twice.
     matches = [
         sum(fits(option, data[name]) for option in field.options)
@@ -214,11 +214,17 @@ def _likeness(cls: type[Model], data: dict[str, Any]) -> int:
     return sum(matches) - matches.count(0)
 
 
-def _encode(value: Any) -> Any:
-    if isinstance(value, Model):
-        return value.to_dict()
-    if isinstance(value, list):
-        return [_encode(item) for item in value]
-    if isinstance(value, dict):
-        return {name: _encode(item) for name, item in value.items()}
-    return value
+def _as_plain_json(value: Any) -> Any:
+    """Copy `value` with each model as a dict. It is a loop, because a reply can be very deep."""
+    root = [value]
+    pending: list[tuple[Any, Any]] = [(root, 0)]
+    while pending:
+        parent, key = pending.pop()
+        item = parent[key]
+        if isinstance(item, Model | dict):
+            parent[key] = copy = dict(item._by_json_name() if isinstance(item, Model) else item)
+            pending += ((copy, name) for name in copy)
+        elif isinstance(item, list):
+            parent[key] = list(item)
+            pending += ((parent[key], index) for index in range(len(item)))
+    return root[0]

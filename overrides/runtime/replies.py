@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args
 
+from ..errors import UnexpectedReplyError
+
 if TYPE_CHECKING:
     import httpx
 
@@ -18,17 +20,28 @@ class Parser(Generic[T]):
 
     def reply(self, response: httpx.Response) -> T:
         try:
-            return self.item(response.json() if response.content.strip() else None)
+            return self._decode(response.json() if response.content.strip() else None)
         except RecursionError:
             raise ValueError("the JSON is nested too deeply") from None
 
     def item(self, value: Any) -> T:
-        # Imported here because it brings attrs, which a paid call has no use for.
+        """Read one item of a page. No caller converts a `ValueError` at this point."""
+        try:
+            return self._decode(value)
+        except (ValueError, RecursionError):
+            raise UnexpectedReplyError(
+                "An item in the list is not what Sume's document declares. Use sume.request() to "
+                "see the reply as plain JSON.",
+                status_code=200,
+            ) from None
+
+    def _decode(self, value: Any) -> T:
+        # Imported here because it imports attrs, which a paid call does not need.
         from .models import decode, fits, options_of
 
         options = options_of(*get_args(self.__orig_class__))
         decoded = decode(options, value)
-        # Documents declare an object with no fields when they mean that they do not say.
+        # In practice, an object with no declared fields means that the reply can be anything.
         is_declared = dict[str, Any] not in options
         if is_declared and decoded is value and not any(fits(each, value) for each in options):
             raise ValueError(f"{_describe(value)} is not what the document declares")
@@ -36,7 +49,12 @@ class Parser(Generic[T]):
 
 
 def text(response: httpx.Response) -> str:
-    return response.text
+    try:
+        return response.content.decode(response.encoding or "utf-8", "replace").removeprefix(
+            "\ufeff"
+        )
+    except LookupError as error:  # Python has codecs that are not for text, such as `hex`.
+        raise ValueError(error) from None
 
 
 def nothing(response: httpx.Response) -> None:
@@ -44,7 +62,7 @@ def nothing(response: httpx.Response) -> None:
 
 
 def undeclared(response: httpx.Response) -> Any:
-    """Read a reply that the document says nothing about, going by its media type."""
+    """Read a reply that the document does not describe, according to its media type."""
     if not response.content:
         return None
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()

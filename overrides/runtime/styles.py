@@ -1,4 +1,4 @@
-"""The ways of writing a parameter that a document can ask for, and that a `Call` does not have."""
+"""Formats a parameter in the OpenAPI styles that a `Call` does not apply by default."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ def test_a_known_route_makes_the_methods_key(fake, sume, path):
 @pytest.mark.parametrize("path", SPELLINGS)
 def test_a_paid_route_cannot_be_called_free(fake, sume, path):
     """paid=False is only for routes that the client does not know."""
-    with pytest.raises(SpendCapError, match="whatever paid= says"):
+    with pytest.raises(SpendCapError, match="paid=False cannot change"):
         sume.request("POST", path, json={"instruction": "A", **CAP}, paid=False)
     assert fake.requests == []
 

@@ -6,6 +6,7 @@ No public method makes them yet, so they are made here as generated code would m
 
 import email
 import io
+from pathlib import Path
 
 import httpx
 import pytest
@@ -93,8 +94,59 @@ def test_a_paid_operation_has_no_free_way_out(fake, sume):
     """Not even for generated code."""
     with pytest.raises(SpendCapError):
         sume._fetch(Call(PAID), bytes)
-    with pytest.raises(SpendCapError, match="names a model"):
+    with pytest.raises(SpendCapError, match="only JSON requests"):
         sume._submit(
             Call(PAID, body={"model": "a"}, media_type="multipart/form-data"), PaidOptions(1)
         )
     assert fake.requests == []
+
+
+class Reader:
+    """The least that a file object can be."""
+
+    def __init__(self, result, **attributes):
+        vars(self).update(attributes, read=lambda: result)
+
+
+def closed_file():
+    with io.BytesIO(b"x") as file:
+        return file
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [
+        (Reader(b"data"), "upload"),
+        (Reader(bytearray(b"data"), name=7), "upload"),
+        (Reader(memoryview(b"data"), name=b"folder/a.png"), "a.png"),
+        (Reader("data", name=Path("folder/a.txt")), "a.txt"),
+        (bytearray(b"data"), "upload"),
+        (("a.txt", "data", None), "a.txt"),
+    ],
+)
+def test_any_readable_file_is_sent(sent, file, name):
+    """It needs only `read`. Its name is used if it is a path."""
+    content = sent(body={"file": file, 1: "a"}, media_type="multipart/form-data").content
+    assert f'filename="{name}"'.encode() in content
+    assert b"\r\n\r\ndata\r\n" in content
+
+
+@pytest.mark.parametrize(
+    ("file", "cause"),
+    [
+        (closed_file(), "closed file"),
+        (io.BufferedWriter(io.BytesIO()), "cannot be read"),
+        (io.TextIOWrapper(io.BytesIO(b"\x89PNG"), "utf-8"), "'rb'"),
+        (Reader(None), "NoneType instead of bytes"),
+        (Path("a.png"), "For a file"),
+        (("a.png",), "Pass a file as"),
+        ((b"data", "a.png"), "Pass a file as"),
+        (("a.png", b"data", "image/png", {}), "Pass a file as"),
+        (("a.png", b"data", "image/png\r\nX-Other: 1"), "printable ASCII"),
+        (("\udcff.png", b"data"), "surrogates"),
+    ],
+)
+def test_a_file_that_cannot_be_sent_is_an_input_error(sent, file, cause):
+    """The message names the cause."""
+    with pytest.raises(InputError, match=cause):
+        sent(body={"file": file}, media_type="multipart/form-data")
