@@ -1,16 +1,16 @@
-import json
+import copy
 
 import pytest
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from sume_client import InputError, SpendCapError
 from sume_client.langgraph import sume_tool, sume_tools
+from sume_client.overrides.client.check_schema import method_schemas
 from sume_client.overrides.demo.model import tool_call
-from sume_client.overrides.langgraph import arguments
 from tests.langgraph.calls import image, video
 
 CONFIG = {"configurable": {"thread_id": "order-1"}}
-HOSTS = {
+APPLICATION_ONLY = {
     "generation_spend_cap_usd": 99,
     "take": 7,
     "business_id": "other",
@@ -42,13 +42,13 @@ def use(tools):
 @pytest.fixture
 def document(monkeypatch):
     """The image router's generated schema, for a test to change as a regeneration would."""
-    methods = json.loads(json.dumps(arguments._methods()))
-    monkeypatch.setattr(arguments, "_methods", lambda: methods)
-    return methods["image_router.generate"]["parameters"]
+    method = copy.deepcopy(method_schemas()["image_router.generate"])
+    monkeypatch.setitem(method_schemas(), "image_router.generate", method)
+    return method["parameters"]
 
 
-def test_the_model_is_shown_only_what_is_its_own(tools):
-    """The schemas have the generated fields and `another_take`, and none of the host's."""
+def test_the_model_is_shown_only_the_fields_it_may_set(tools):
+    """The schemas have the generated fields and `another_take`, and no application-only field."""
     shown = {n: convert_to_openai_tool(t)["function"]["parameters"] for n, t in tools.items()}
     assert {name: schema["required"] for name, schema in shown.items()} == {
         "sume_agent_completion": ["instruction"],
@@ -57,13 +57,13 @@ def test_the_model_is_shown_only_what_is_its_own(tools):
         "sume_get_result": ["id"],
     }
     assert {"duration", "another_take"} < shown["sume_generate_video"]["properties"].keys()
-    assert not {*HOSTS, "runtime"} & {name for s in shown.values() for name in s["properties"]}
+    assert not {*APPLICATION_ONLY, "runtime"} & {name for s in shown.values() for name in s["properties"]}
 
 
-@pytest.mark.parametrize("name", [*HOSTS, "runtime"])
-def test_the_model_cannot_set_what_is_the_hosts(use, fake, name):
+@pytest.mark.parametrize("name", [*APPLICATION_ONLY, "runtime"])
+def test_the_model_cannot_set_application_only_fields(use, fake, name):
     """Such an argument is refused by name, and nothing is sent."""
-    message = use(image(**{name: HOSTS.get(name, {"state": {}})}))
+    message = use(image(**{name: APPLICATION_ONLY.get(name, {"state": {}})}))
     assert (message.status, fake.requests) == ("error", [])
     assert name in message.text
 
@@ -97,7 +97,7 @@ def test_spellings_of_a_request_are_one_purchase(use, fake):
     assert len(fake.charges) == 1
 
 
-def test_what_is_meant_is_sent(use, fake):
+def test_cleaning_keeps_meaningful_values(use, fake):
     """False, both cases of an enum value and a model newer than the document all get through."""
     fake.prices["kling-9"] = 1
     bodies = [
@@ -123,14 +123,14 @@ def test_the_schema_follows_the_document(document, client):
 
 
 def test_a_whole_body_cannot_carry_a_webhook(document, client, fake):
-    """Where the body is one argument, the host's fields are refused inside it."""
+    """Where the body is one argument, application-only fields are refused inside it."""
     document |= {"properties": {"body": {"type": "object"}}, "required": ["body"]}
     tool = sume_tool(client.image_router.generate, generation_spend_cap_usd=1)
     assert "webhook_url" in tool.invoke({"body": {"webhook_url": "https://a.test"}}, CONFIG)
     assert fake.requests == []
 
 
-def test_a_required_field_of_the_hosts_must_be_fixed(document, client):
+def test_a_required_application_only_field_must_be_fixed(document, client):
     """The tool is not made, and the error names the remedy."""
     document["required"].append("project_id")
     with pytest.raises(InputError, match=r"fixed=\{'project_id'"):
@@ -138,7 +138,7 @@ def test_a_required_field_of_the_hosts_must_be_fixed(document, client):
 
 
 def test_fixed_arguments_are_sent_and_hidden(client, fake):
-    """The host pins a field, and the model can neither see nor change it."""
+    """The application sets a field, and the model can neither see nor change it."""
     fixed = {"model": "wan-3.0", "project_id": "spring"}
     tool = sume_tool(client.video_router.generate, generation_spend_cap_usd=1, fixed=fixed)
     assert "model" not in tool.args
@@ -148,8 +148,9 @@ def test_fixed_arguments_are_sent_and_hidden(client, fake):
 
 
 @pytest.mark.parametrize("allowed", [False, True])
-def test_an_unpriced_route_needs_the_hosts_leave(client, fake, allowed):
+def test_an_unpriced_route_needs_allow_unpriced(client, fake, allowed):
     """Any paid method becomes a tool, and one with no price buys only with `allow_unpriced`."""
+    fake.prices["sume-remix-restyle"] = None
     method = client.sume.remix.restyle.v1_0
     tool = sume_tool(method, generation_spend_cap_usd=1, allow_unpriced=allowed)
     call = tool_call("sume_remix_restyle_v1_0", video_url="https://a.test/a.mp4", preset_id="ink")
