@@ -14,6 +14,7 @@ from ..paid.catalog import Catalog, Row, read_catalog
 from ..paid.prepare import Intent
 from ..paid.pricing import find_price
 from ..runtime.call import dig
+from ..runtime.canonical import plain
 from ..session import Session
 from ..transport.flow import Flow
 from .schema import object_schema
@@ -53,12 +54,13 @@ def describe_price_refusal(
     The text has no other amount in it, so the model cannot read the cap from it.
     """
     refusal = f"Its estimate of ${error.estimate_usd} is over the spend cap."
-    body = dict(intent.body) if isinstance(intent.body, Mapping) else {}
     with suppress(SumeError):  # the refusal is still useful without a suggestion
+        body = plain(intent.body) if isinstance(intent.body, Mapping) else {}
         catalog = yield from read_catalog(session)
         model = body.get("model")
-        rows = [catalog.find(model)] if model else catalog.for_route(intent.request.operation)
-        for change in _cheaper_changes(catalog, rows[0], body, validator) if any(rows) else ():
+        by_route = next(iter(catalog.for_route(intent.request.operation)), None)
+        row = catalog.find(model) if model else by_route
+        for change in _cheaper_changes(catalog, row, body, validator) if row else ():
             price = yield from find_price(session, intent._replace(body=body | change))
             if price.basis == "estimate" and price.micros <= intent.cap_micros:
                 settings = join(f"{name}={value!r}" for name, value in change.items())
@@ -104,7 +106,7 @@ def _describe(row: Row) -> str:
 
 
 def _cheaper_changes(
-    catalog: Catalog, current: Any, body: dict[str, Any], validator: Validator
+    catalog: Catalog, current: Row, body: dict[str, Any], validator: Validator
 ) -> Iterator[dict[str, Any]]:
     """Yield changes that the tool and the catalog allow. Another model comes before less output."""
 

@@ -57,7 +57,9 @@ def test_the_model_is_shown_only_the_fields_it_may_set(tools):
         "sume_get_result": ["id"],
     }
     assert {"duration", "another_take"} < shown["sume_generate_video"]["properties"].keys()
-    assert not {*APPLICATION_ONLY, "runtime"} & {name for s in shown.values() for name in s["properties"]}
+    assert not {*APPLICATION_ONLY, "runtime"} & {
+        name for s in shown.values() for name in s["properties"]
+    }
 
 
 @pytest.mark.parametrize("name", [*APPLICATION_ONLY, "runtime"])
