@@ -64,7 +64,8 @@ def versions(session: nox.Session, resolution: str) -> None:
     """Test what ships, with the oldest and the newest dependencies that we declare."""
     # Without the generator, whose own pins would narrow the range.
     session.install("--resolution", resolution, "-e", EXTRAS, "--group", "test")
-    left_out = [f"--ignore=tests/{name}" for name in ("codegen", "typing", "packaging")]
+    need_other_tools = ("codegen", "typing", "packaging", "docs/test_types.py")
+    left_out = [f"--ignore=tests/{name}" for name in need_other_tools]
     session.run("pytest", "-q", "-n", "auto", "--dist", "worksteal", *left_out, *session.posargs)
 
 
