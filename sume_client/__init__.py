@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import sume_client.overrides.old_pickles  # noqa: F401
 from sume_client.overrides.runtime.lazy import lazy_exports
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "UNSET",
