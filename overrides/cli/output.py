@@ -46,7 +46,7 @@ class Spool:
 
 
 class Report(NamedTuple):
-    """What a command found: `data` for programs, whose values may be spools, and `lines` to read."""
+    """What a command found: `data` for programs, and `lines` for people. Values may be spools."""
 
     data: dict[str, Any]
     lines: Iterable[str]

@@ -36,7 +36,7 @@ _READ = """
 
 class PostgresStore(SqlStore):
     name_type = 'TEXT COLLATE "C"'
-    driver_errors = (psycopg.Error,)
+    driver_errors = (psycopg.Error, OSError)
 
     def __init__(self, url: str, label: str, secrets: Sequence[str], timeout: float) -> None:
         self._connections = Connections(url)

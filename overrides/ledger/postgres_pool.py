@@ -30,7 +30,7 @@ logging.getLogger("psycopg.pool").addFilter(lambda record: _NAME not in record.g
 
 class Connection(psycopg.Connection[Any]):
     @classmethod
-    def connect(cls, conninfo: str = "", **options: Any) -> Self:  # type: ignore[override]
+    def connect(cls, conninfo: str = "", **options: Any) -> Self:
         errors = options.pop("errors")
         try:
             return super().connect(conninfo, **options)

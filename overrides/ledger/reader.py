@@ -1,4 +1,4 @@
-"""Finding claims and totals. Each method reads one index page at most, whatever the ledger's size."""
+"""Finding claims and totals. What each method reads is bounded, whatever the ledger's size."""
 
 from __future__ import annotations
 

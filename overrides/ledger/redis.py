@@ -33,7 +33,7 @@ class _KeepsDeadline:
 
 
 class RedisStore(Store):
-    driver_errors = (redis.RedisError,)
+    driver_errors = (redis.RedisError, OSError)
 
     def __init__(self, url: str, label: str, secrets: Sequence[str], timeout: float) -> None:
         self._url = url

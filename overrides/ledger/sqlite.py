@@ -34,11 +34,12 @@ _ADD = """
 class SqliteStore(SqlStore):
     name_type = "TEXT"
     key_table_options = "WITHOUT ROWID"
-    driver_errors = (sqlite3.Error,)
+    driver_errors = (sqlite3.Error, OSError)
     remedy = (
         "Check that the disk has room, that the file and its folder can be written and that no "
-        "program keeps the file locked. To use another ledger, set SUME_LEDGER_URL or pass ledger=. "
-        "Restore a damaged ledger and do not delete it: an empty one lets old calls be bought again."
+        "program keeps the file locked. To use another ledger, set SUME_LEDGER_URL or pass "
+        "ledger=. Restore a damaged ledger and do not delete it: an empty one lets old calls be "
+        "bought again."
     )
 
     def __init__(self, path: str, timeout: float) -> None:

@@ -233,7 +233,7 @@ class LedgerStateMachine(LedgerDocuments):
         self.store.update([name], change)
 
     def update_upload(self, digest: str, change: Callable[[Document | None], Document]) -> Document:
-        """Atomically replace an upload's record with the result of `change`, which may run again."""
+        """Atomically merge the result of `change` into an upload's record. It may run again."""
         name = f"{self.scope}/upload/{digest}"
 
         def run(transaction: Transaction) -> Document:

@@ -42,7 +42,7 @@ class Store(ForkAware, abc.ABC):
 
     #: Whether its work must be kept off an event loop.
     blocks: ClassVar[bool] = True
-    #: What the driver raises.
+    #: What the driver raises, and `OSError`, which includes a missed deadline.
     driver_errors: ClassVar[tuple[type[Exception], ...]] = ()
     remedy: ClassVar[str] = "Check that the server is up and that the URL is right."
 
@@ -143,7 +143,7 @@ class Store(ForkAware, abc.ABC):
                 if set_up and not self._is_ready:
                     self._make_ready()
                 return work()
-            except (OSError, *self.driver_errors) as error:
+            except self.driver_errors as error:
                 self._is_ready = False
                 reason = " ".join(str(error).split()).rstrip(".")
             if is_out_of_time():

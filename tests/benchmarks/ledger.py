@@ -3,13 +3,13 @@
 import itertools
 import sqlite3
 import tempfile
-from contextlib import closing
 from functools import partial
 
 import httpx
 
 from sume_client import Sume
 from tests.benchmarks import stub
+from tests.benchmarks.ledger_data import fill
 from tests.benchmarks.rounds import interleave, seconds_each, show
 from tests.support.orders import teaser
 
@@ -33,8 +33,8 @@ def measure():
             return seconds_each(_bare_claim_and_record(f"{folder}/{name}.db", between), CALLS)
 
         small, large = (client(f"sqlite:///{folder}/{name}.db") for name in ("small", "large"))
-        _fill(small, f"{folder}/small.db", 1_000)
-        _fill(large, f"{folder}/large.db", 100_000)
+        fill(small, 1_000)
+        fill(large, 100_000)
         http = httpx.Client(base_url=url)
         body = {"instruction": "A teaser", "generation_spend_cap_usd": 2}
         wall = interleave(
@@ -66,20 +66,6 @@ def measure():
             "Under 0.5",
         ),
     ]
-
-
-def _fill(sume, path, records):
-    """Copy one real claim under random keys."""
-    teaser(sume, business_id="a")
-    with closing(sqlite3.connect(path)) as connection, connection:
-        connection.execute(
-            "WITH RECURSIVE copies (n) AS (SELECT 2 UNION SELECT n + 1 FROM copies WHERE n < ?)"
-            " INSERT INTO sume_ledger"
-            " SELECT substr(name, 1, length(name) - 64) || lower(hex(randomblob(32))),"
-            " tag, document FROM copies,"
-            " (SELECT * FROM sume_ledger WHERE name LIKE '%/claim/%' LIMIT 1)",
-            [records],
-        )
 
 
 def _bare_claim_and_record(path, between):
