@@ -1,20 +1,23 @@
 """`Budget` and tags: what a caller attaches to paid calls. Neither is part of a call's key."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
-from functools import cache
 from typing import Literal
 
 from ..errors import InputError
 from ..money import read_budget, to_usd
 from ..public import public
 from ..runtime.call import Usd
+from ..transport.flow import Flow, block
 from ..transport.settings import read_name, tidy
 
 MAX_BUDGETS = 32
 MAX_TAGS = 32
+
+_zones: dict[str, tzinfo] = {"UTC": UTC}
 
 
 @public()
@@ -53,6 +56,26 @@ def period_of(budget: Budget, now: float) -> tuple[datetime, datetime] | None:
         return start, start + timedelta(days=1)
     start = start.replace(day=1)
     return start, (start + timedelta(days=31)).replace(day=1)
+
+
+def time_zone(name: str) -> tzinfo:
+    if name not in _zones:
+        from zoneinfo import ZoneInfo
+
+        try:
+            _zones[name] = ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise InputError(
+                "A budget's tz must be an IANA time zone such as 'Asia/Seoul', in that letter "
+                f"case, not {name!r:.80}. If the name is right, install the tzdata package."
+            ) from None
+    return _zones[name]
+
+
+def load_time_zones(budgets: Iterable[Budget]) -> Flow[None]:
+    """Check and load the budgets' time zones, away from the event loop."""
+    if names := [budget.tz for budget in budgets if budget.tz not in _zones]:
+        yield from block(lambda: list(map(time_zone, names)))
 
 
 def read_budgets(given: Iterable[Budget] | None) -> tuple[Budget, ...]:
@@ -101,20 +124,8 @@ def _read_period(given: object) -> str | None:
 def _read_zone(given: object) -> str:
     name = tidy(str(given))  # the text of a ZoneInfo is its name
     name = "UTC" if name.upper() == "UTC" else name
-    try:
+    # Checking a name reads a file. On an event loop that waits for `load_time_zones`.
+    asyncio = sys.modules.get("asyncio")
+    if not (asyncio and asyncio._get_running_loop()):
         time_zone(name)
-    except (KeyError, ValueError, OSError):
-        raise InputError(
-            f"A budget's tz must be an IANA time zone such as 'Asia/Seoul', in that letter case, "
-            f"not {given!r:.80}. If the name is right, install the tzdata package."
-        ) from None
     return name
-
-
-@cache
-def time_zone(name: str) -> tzinfo:
-    if name == "UTC":
-        return UTC
-    from zoneinfo import ZoneInfo
-
-    return ZoneInfo(name)

@@ -6,17 +6,17 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
-
-import psycopg
+from typing import TYPE_CHECKING, Any
 
 from ..errors import LedgerError
 from . import postgres_schema as schema
 from .deadline import time_left
-from .postgres_pool import Connection, Connections
 from .sql import Query, SqlStore
-from .store import T
+from .store import T, missing_driver
 from .transaction import NoRoomError, Stored, Totals, Transaction
+
+if TYPE_CHECKING:
+    from .postgres_pool import Connection, Connections
 
 # These last for one transaction, so they hold behind a pooler too. A stricter isolation level
 # would read from a snapshot taken before the locks were won. A commit must reach the disk even
@@ -36,14 +36,27 @@ _READ = """
 
 class PostgresStore(SqlStore):
     name_type = 'TEXT COLLATE "C"'
-    driver_errors = (psycopg.Error, OSError)
+    _connections: Connections
 
     def __init__(self, url: str, label: str, secrets: Sequence[str], timeout: float) -> None:
-        self._connections = Connections(url)
+        self._url = url
         super().__init__(label, timeout, secrets)
 
+    def _run(self, work: Callable[[], T], *, set_up: bool = True, tries: int = 2) -> T:
+        if "_connections" not in vars(self):
+            # Importing psycopg reads many files, so it waits for the first use, which is never
+            # on an event loop. It does not count against the timeout.
+            try:
+                from .postgres_pool import DRIVER_ERRORS, Connections
+            except ImportError as error:
+                raise missing_driver("postgres") from error
+            self.driver_errors = DRIVER_ERRORS
+            vars(self).setdefault("_connections", Connections(self._url))
+        return super()._run(work, set_up=set_up, tries=tries)
+
     def _disconnect(self) -> None:
-        self._connections.close()
+        if "_connections" in vars(self):
+            self._connections.close()
 
     def _query(self, statement: str, /, *values: object) -> list[Any]:
         with self._connections.borrow() as connection:

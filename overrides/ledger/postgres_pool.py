@@ -20,6 +20,7 @@ from .forks import ForkAware
 
 #: The most connections that one client opens. They are opened only while callers wait for one.
 MAX_CONNECTIONS = 20
+DRIVER_ERRORS = (psycopg.Error, OSError)
 
 _NAME = "sume-ledger"
 _DEFAULTS = {"connect_timeout": 10, "tcp_user_timeout": 30_000, "keepalives_idle": 10}

@@ -144,10 +144,6 @@ class LedgerReader:
         name = f"{self.scope}/upload/{digest}"
         return self.store.get([name]).get(name)
 
-    def uploaded(self, digest: str) -> str | None:
-        name = f"{self.scope}/upload/{digest}"
-        return self.store.get([name]).get(name, {}).get("url")
-
     def _listed(self, size: int, *words: str) -> list[Claim]:
         rows = self.store.page(index_id(self.scope, *words), size)
         return [claim_from(row.record) for row in rows if self._is_own(row.name, "claim")]

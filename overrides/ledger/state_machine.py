@@ -244,20 +244,6 @@ class LedgerStateMachine(LedgerDocuments):
 
         return self.store.update([name], run)
 
-    def remember_upload(self, digest: str, url: str, *, instead_of: str | None) -> str:
-        """Return the content's URL: this one, unless another worker's came first."""
-        name = f"{self.scope}/upload/{digest}"
-
-        def change(transaction: Transaction) -> str:
-            record = transaction.found.get(name, {})
-            current: str | None = record.get("url")
-            if current and current != instead_of:
-                return current
-            transaction.written[name] = {**record, "url": url, "created_at": transaction.now}
-            return url
-
-        return self.store.update([name], change)
-
     def _change(
         self,
         claim: Claim,

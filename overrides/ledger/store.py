@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar, NamedTuple, TypeVar
 
-from ..errors import LedgerError
+from ..errors import InputError, LedgerError
 from .deadline import is_out_of_time, start_deadline, time_left
 from .forks import ForkAware
 from .layout import END, TIME_DIGITS, VERSION, Document
@@ -37,13 +37,17 @@ class OldRecord(NamedTuple):
     text: str
 
 
+def missing_driver(extra: str) -> InputError:
+    return InputError(f"This ledger needs a driver. Install sume-typed-client[{extra}].")
+
+
 class Store(ForkAware, abc.ABC):
     """Threads can share it. It connects, and creates or upgrades the ledger, on first use."""
 
     #: Whether its work must be kept off an event loop.
     blocks: ClassVar[bool] = True
     #: What the driver raises, and `OSError`, which includes a missed deadline.
-    driver_errors: ClassVar[tuple[type[Exception], ...]] = ()
+    driver_errors: tuple[type[Exception], ...] = ()
     remedy: ClassVar[str] = "Check that the server is up and that the URL is right."
 
     def __init__(self, label: str, timeout: float, secrets: Sequence[str] = ()) -> None:

@@ -7,7 +7,7 @@ import re
 from urllib.parse import unquote
 
 from ..errors import InputError
-from .store import Store
+from .store import Store, missing_driver
 
 _HOST = re.compile(r"(\[[^\]]*\]|[\w.%-]*)(:\d*)?")
 
@@ -41,16 +41,18 @@ def open_store(url: str | None, timeout: float = 30) -> Store:
 
             return SqliteStore(_sqlite_path(rest), timeout)
         case "postgresql":
-            try:
-                from .postgres import PostgresStore
-            except ImportError as error:
-                raise _missing_driver("postgres") from error
+            from importlib.util import find_spec
+
+            from .postgres import PostgresStore
+
+            if not find_spec("psycopg"):
+                raise missing_driver("postgres")
             return PostgresStore(*_read_server_url(scheme, rest), timeout)
         case "redis" | "rediss" | "unix":
             try:
                 from .redis import RedisStore
             except ImportError as error:
-                raise _missing_driver("redis") from error
+                raise missing_driver("redis") from error
             return RedisStore(*_read_server_url(scheme, rest), timeout)
     raise InputError(
         "The ledger must be a URL: sqlite:///ledger.db, postgresql://host/database, redis://host, "
@@ -90,7 +92,3 @@ def _read_server_url(scheme: str, rest: str) -> tuple[str, str, list[str]]:
     passwords = [credentials.partition(":")[2], *re.findall(r"(?i)password=([^&]*)", query)]
     secrets = [form for password in passwords for form in (password, unquote(password)) if form]
     return f"{scheme}://{before_options}{query}", f"{scheme}://{place}", secrets
-
-
-def _missing_driver(extra: str) -> InputError:
-    return InputError(f"This ledger needs a driver. Install sume-typed-client[{extra}].")

@@ -11,7 +11,7 @@ from typing import Any, Generic, get_args
 
 from ..errors import InputError
 from ..jobs import routes
-from ..ledger.budgets import Budget, read_tags, time_zone
+from ..ledger.budgets import Budget, load_time_zones, read_tags, time_zone
 from ..ledger.reader import ClaimFilter, Page
 from ..ledger.records import Claim, ClaimState, Spend
 from ..ledger.state_machine import LedgerStateMachine
@@ -96,11 +96,13 @@ def set_budget(session: Session, business_id: str, usd: Usd | None) -> Flow[None
 
 def spend(session: Session, of: str | Budget, at: date | float | None) -> Flow[Spend]:
     if isinstance(of, Budget):
+        yield from load_time_zones([of])
         seconds = None if at is None else _read_time(at, "at", time_zone(of.tz))
-        return session.use_ledger(lambda ledger: ledger.spend(of, seconds))
+        return (yield from session.use_ledger(lambda ledger: ledger.spend(of, seconds)))
     if at is not None:
         raise InputError("at= chooses the period of a Budget. A business id has no periods.")
-    return session.use_ledger(lambda ledger: ledger.spend(read_name(of, "business_id")))
+    name = read_name(of, "business_id")
+    return (yield from session.use_ledger(lambda ledger: ledger.spend(name)))
 
 
 def spends(session: Session) -> LedgerPages[Spend]:

@@ -1,3 +1,6 @@
+import csv
+import io
+import json
 import re
 import sqlite3
 import time
@@ -7,6 +10,7 @@ from datetime import UTC, datetime
 import pytest
 
 from sume_client import BudgetExceededError, OutcomeUnknownError, Sume
+from tests.ledger.raw import run_redis, run_sql
 
 
 def printed_commands(error):
@@ -311,3 +315,72 @@ def test_every_durable_store(cli, lose, durable_ledger):
     assert key in cli("ledger list --state open --ledger", durable_ledger).out
     ran = cli("ledger resolve --nothing-bought --json", key, "--ledger", durable_ledger)
     assert ran.json["claim"]["state"] == "refused"
+
+
+def test_tags_and_dates_filter_the_list(cli, buy, monkeypatch):
+    """JSON lines have each claim's model and tags."""
+    for day, tenant in (1, "acme"), (2, "acme"), (2, "bolt"), (3, "acme"):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", datetime(2025, 11, day, tzinfo=UTC).timestamp)
+            buy(f"{tenant} {day}", client={"tags": {"tenant": tenant, "team": "a=b"}})
+    filters = (
+        "--tag 'tenant = acme' --tag team=a=b --since 2025-11-02 --until 2025-11-03t09:00+09:00"
+    )
+    [claim] = map(json.loads, cli(f"ledger list --format JSONL {filters}").out.splitlines())
+    assert (claim["created_at"], claim["model"]) == ("2025-11-02T00:00:00Z", "gpt-image-2")
+    assert claim["tags"] == {"tenant": "acme", "team": "a=b"}
+    assert "'tenant': 'acme'" in cli("ledger show", claim["key"]).out
+
+
+@pytest.mark.parametrize("text", ['=HYPERLINK("a","b")', "+1", "-1", "@a", "\uff1d1"])
+def test_csv_holds_no_formula(cli, buy, text):
+    """Money stays a number, and the tags can be read back whole."""
+    buy(business_id=text, take=text, client={"tags": {text: text}}, wait=True)
+    [row] = csv.DictReader(io.StringIO(cli("ledger list --format csv").out))
+    assert (row["business_id"], row["take"], row["cost_usd"]) == (f"'{text}", f"'{text}", "0.05")
+    assert json.loads(row["tags"]) == {text: text}
+    assert not any(cell.startswith(text[0]) for cell in row.values())
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--tag acme", "NAME=VALUE"),
+        ("--tag a=1 --tag a=2", "each --tag once"),
+        ("--since 11/01/2025", "such as 2026-11-01"),
+        ("--format csv --json", "either"),
+    ],
+)
+def test_a_bad_filter_is_refused(cli, buy, options, cause):
+    """The message names the cause."""
+    buy()
+    ran = cli(f"ledger list {options}")
+    assert ran.status == 2 and cause in ran.out + ran.err
+
+
+@pytest.mark.parametrize("line", ["list", "list --state open", "prune --older-than 0s", "spend"])
+def test_streamed_json_is_laid_out_as_one_object(cli, buy, line):
+    """It is the text that `json.dumps` gives, with an empty list too."""
+    buy(business_id="a")
+    buy(business_id="b")
+    ran = cli(f"ledger {line} --json")
+    assert ran.out == json.dumps(ran.json, indent=2) + "\n"
+
+
+def test_reconcile_says_what_it_could_not_reach(cli, fake, buy):
+    """The claim is named, and so is the error."""
+    key = buy().idempotency_key
+    fake.faults.error("unauthorized", on="poll", rate=1)
+    assert cli("ledger reconcile --json").json["unreachable"] == [key]
+    assert re.search(r"1 +unreachable.*\n.*401", cli("ledger reconcile").out)
+
+
+def test_commands_create_nothing_on_an_empty_server(cli, postgres, redis):
+    """`doctor` still proves that it could write there."""
+    postgres_url, redis_url = postgres.url(), redis.url()
+    for url in postgres_url, redis_url:
+        for line in "list", "spend a", "prune --older-than 1d", "reconcile":
+            assert cli(f"ledger {line} --ledger", url).status == 0
+        assert "read it back. There is no ledger there yet" in cli("doctor --ledger", url).out
+    tables = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()"
+    assert run_sql(postgres_url, tables) == run_redis(redis_url, "KEYS", "*") == []

@@ -14,7 +14,7 @@ import psycopg
 import pytest
 import redis as redis_py
 
-from sume_client import BudgetExceededError, OutcomeUnknownError
+from sume_client import Budget, BudgetExceededError, OutcomeUnknownError
 from tests.support.orders import teaser, video
 
 FORMATS = Path(__file__).with_name("formats")
@@ -22,23 +22,27 @@ WHOSE = {"base_url": "https://api.example.test", "namespace": "shop"}
 ORDER = {"business_id": "order-42"}
 
 
-def restore(url):
-    script = (FORMATS / "ledger-1.sql").read_text(encoding="utf-8")
+def restore(url, version=1):
+    def read(ending):
+        return (FORMATS / f"ledger-{version}.{ending}").read_text(encoding="utf-8")
+
     if url.startswith("postgres"):
+        script = read("postgres.sql" if version > 1 else "sql")
         with psycopg.connect(url, client_encoding="UTF8") as connection:
             connection.execute(script.replace("name TEXT", 'name TEXT COLLATE "C"'))
     elif url.startswith("sqlite"):
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
-            connection.executescript(script)
+            connection.executescript(read("sqlite.sql" if version > 1 else "sql"))
     else:
         with redis_py.Redis.from_url(url) as connection:
-            for command in json.loads((FORMATS / "ledger-1.redis.json").read_bytes()):
+            for command in json.loads(read("redis.json")):
                 connection.execute_command(*command)
 
 
-def test_a_version_1_ledger(fake, connect, durable_ledger):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_ledger(fake, connect, durable_ledger, version):
     """Its receipts, open claim, budget and upload all still do their work."""
-    restore(durable_ledger)
+    restore(durable_ledger, version)
     sume = connect(ledger=durable_ledger, **WHOSE)
     assert [claim.state for claim in sume.ledger.claims()] == [
         "accepted",
@@ -59,6 +63,20 @@ def test_a_version_1_ledger(fake, connect, durable_ledger):
         teaser(sume, generation_spend_cap_usd=3, **ORDER)
     assert [request.kind for request in fake.requests].count("poll") == 1  # the unsettled run
     assert teaser(sume, take=2, **ORDER).id == fake.charges[0].id
+
+
+def test_the_budgets_and_indexes_of_format_2(fake, durable_ledger):
+    """Totals, tags, jobs and documents are found under the names that they were stored with."""
+    restore(durable_ledger, 2)
+    with fake.client(ledger=durable_ledger, **WHOSE) as sume:
+        claims = sume.ledger.claims(tags={"tenant": "acme"})
+        assert (len(claims), claims[0].model) == (4, "kling-4")
+        assert sume.ledger.find(claims[0].job_id) == claims[0]
+        assert sume.ledger.claims(state="open", **ORDER) == claims[2:3]
+        for budget in Budget("tenant:주문", 1, "month", "Asia/Seoul"), Budget("everyone", 1):
+            assert sume.ledger.spend(budget, at=claims[0].created_at).total_usd == Decimal("4.80")
+        assert [spend.business_id for spend in sume.ledger.spends()] == ["order-42"]
+        assert list(sume._session.ledger.iter_documents("sample")) == [("a", {"version": 1})]
 
 
 def test_the_fingerprint_of_an_api_key_is_frozen(fake, connect, sqlite_ledger, tmp_path):

@@ -2,6 +2,8 @@
 
 import itertools
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -195,3 +197,29 @@ def test_a_relative_path_is_fixed_when_the_client_is_made(fake, monkeypatch, tmp
         monkeypatch.chdir("other")
         teaser(sume)
     assert list(tmp_path.rglob("*.db")) == [tmp_path / "state" / "ledger.db"]
+
+
+def test_a_first_async_call_reads_no_disk_on_the_event_loop(fake, socket_options, postgres):
+    """In a new process, PostgreSQL's driver and a budget's time zone must both be loaded."""
+    program = """
+import asyncio, sys
+from blockbuster import blockbuster_ctx
+from sume_client import AsyncSume, Budget, InputError
+
+async def main(**options):
+    async with AsyncSume(budgets=[Budget("a", 5, "day", "Asia/Seoul")], **options) as sume:
+        call = {"instruction": "A teaser", "generation_spend_cap_usd": 2}
+        await sume.agent.completions.create(**call)
+        try:
+            wrong = sume.with_options(budgets=[Budget("b", 5, "day", "Mars/Olympus")])
+            await wrong.agent.completions.create(**call, take=1)
+        except InputError as error:
+            print(error)
+
+with blockbuster_ctx() as blockbuster:
+    blockbuster.functions["threading.Lock.acquire"].deactivate()
+    asyncio.run(main(api_key=sys.argv[1], base_url=sys.argv[2], ledger=sys.argv[3]))
+"""
+    settings = fake.api_key, socket_options["base_url"], postgres.url()
+    printed = subprocess.check_output([sys.executable, "-c", program, *settings], text=True)
+    assert "IANA" in printed and len(fake.submits) == 1
