@@ -75,6 +75,16 @@ class LedgerAccess:
         """Run `work` before the next use of the ledger, which cannot be reached now."""
         self._postponed.append(work)
 
+    def close(self) -> Flow[None]:
+        """Make a last try at the postponed work, and close the store's connections."""
+
+        def run() -> None:
+            with suppress(LedgerError):
+                self._catch_up()
+            self._ledger.store.close()
+
+        yield InThread(run, self._submit, None)
+
     def _catch_up(self) -> None:
         while self._postponed:
             try:

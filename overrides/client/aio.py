@@ -42,7 +42,7 @@ class AsyncClient(BaseClient):
             return
         runner = self._session.async_runner
         await runner.close()
-        await runner.run(self._session.use_ledger(lambda ledger: ledger.store.close()))
+        await runner.run(self._session.ledger_access.close())
 
     aclose = close
 

@@ -41,7 +41,7 @@ class SyncClient(BaseClient):
         if self._session.parent:
             return
         self._session.runner.close()
-        self._session.ledger.store.close()
+        self._session.runner.run(self._session.ledger_access.close())
 
     @property
     def ledger(self) -> Ledger:

@@ -234,7 +234,7 @@ def _failure(job_id: str, key: str | None, status: str, error: Any) -> JobFailed
     said = ": ".join(filter(None, [reason, as_text(dig(error, "message"))])) or "no reason given"
     return JobFailedError(
         f"{job_id} ended as {status} ({said.rstrip('.')}). The same call returns this job again; "
-        "only a new take= tries again.",
+        "only a new take=, or retry_failed=True in a batch, tries again.",
         status=status,
         code=code,
         reason=reason,

@@ -20,11 +20,10 @@ from ..transport.failures import as_text
 from ..transport.flow import Flow, gather
 from ..transport.sources import Pages
 from .prepare import Intent
-from .send_errors import how_to_resolve as how_to_resolve
+from .send_errors import how_to_resolve
 
 #: How many pages of 100 jobs a search reads.
 MAX_PAGES = 200
-recorded = from_claim
 
 
 @public()
