@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from ..jobs.webhooks import WebhookHeaders
     from ..paid.webhook_delivery import WebhookDelivery
     from .batch import BatchItem
+    from .quote import BatchQuote, Quote
 
 
 class SyncClient(BaseClient):
@@ -169,12 +170,49 @@ class SyncClient(BaseClient):
 
         return self._session.runner.run(download(self._session, artifact, folder, name))
 
+    def quote(
+        self, method: Callable[..., Receipt], /, *, generation_spend_cap_usd: Usd, **arguments: Any
+    ) -> Quote:
+        """
+        Return what a call of a paid method would cost, and what looks wrong with its arguments.
+
+        Nothing is bought or reserved. A price over the cap is listed in `problems`, not raised.
+        """
+        from .quote import quote
+
+        arguments["generation_spend_cap_usd"] = generation_spend_cap_usd
+        return self._session.runner.run(quote(self._session, method, arguments))
+
+    def quote_batch(
+        self,
+        method: Callable[..., Receipt],
+        entries: Iterable[Mapping[str, Any]],
+        *,
+        generation_spend_cap_usd: Usd,
+        retry_failed: bool = False,
+        wait_timeout: float | None = None,
+        progress: bool | None = None,
+        **shared: Any,
+    ) -> BatchQuote:
+        """
+        Return what `batch` would cost with the same arguments, and the problems of each entry.
+
+        Entries that are already paid for count as 0. Nothing is bought or reserved. `wait_timeout`
+        and `progress` have no effect; they are accepted so that one set of arguments fits both.
+        """
+        from .quote import quote_batch
+
+        shared["generation_spend_cap_usd"] = generation_spend_cap_usd
+        flow = quote_batch(self._session, method, entries, shared, retry_failed)
+        return self._session.runner.run(flow)
+
     def batch(
         self,
         method: Callable[..., Receipt],
         entries: Iterable[Mapping[str, Any]],
         *,
         generation_spend_cap_usd: Usd,
+        retry_failed: bool = False,
         wait_timeout: float | None = 7200,
         progress: bool | None = None,
         **shared: Any,
@@ -185,11 +223,13 @@ class SyncClient(BaseClient):
         The cap is for each entry. It and the `shared` arguments go to every entry that does not
         set its own. Identical entries are successive takes. `wait_timeout` bounds the wait for
         each job, and for room in the queue. The `progress` bar shows by default on a terminal.
+
+        `retry_failed` buys one more attempt for each entry whose job failed in an earlier run.
         """
         from .batch import Batch
 
         shared["generation_spend_cap_usd"] = generation_spend_cap_usd
-        batch = Batch(self._session, method, entries, shared, wait_timeout, progress)
+        batch = Batch(self._session, method, entries, shared, wait_timeout, progress, retry_failed)
         return self._session.runner.iterate(batch)
 
     # What generated methods call.

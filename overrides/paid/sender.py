@@ -20,6 +20,7 @@ import httpx
 from ..errors import LedgerError
 from ..jobs.handle import JobHandle, from_reply
 from ..ledger import senders
+from ..ledger.budgets import load_time_zones
 from ..ledger.records import Claim
 from ..ledger.state_machine import ClaimDecision, ClaimResult, LedgerStateMachine
 from ..runtime.encoding import Encoded
@@ -62,6 +63,7 @@ class Sender:
     def try_claim(self, wanted: Claim, *, hold_micros: int | None) -> Flow[ClaimResult]:
         """Ask the ledger whether to send. After `SEND`, the caller must send and record."""
         session, name = self._session, senders.new_sender()
+        yield from load_time_zones(session.budgets)
         self._name, self.claim, asked_at = name, wanted, time.monotonic()
 
         def claim(ledger: LedgerStateMachine) -> ClaimResult:

@@ -48,11 +48,7 @@ def apply_event(session: Session, event: WebhookEvent) -> Flow[WebhookDelivery]:
     except (APIError, APIConnectionError) as error:
         if claim is None and not isinstance(error, NotFoundError):
             # Without the job's key we cannot tell whether it is ours, if any claim lacks a job.
-            if (
-                yield from session.use_ledger(
-                    lambda ledger: any(c.state == "open" for c in ledger.claims())
-                )
-            ):
+            if (yield from session.use_ledger(lambda ledger: ledger.count_claims()[0])):
                 raise
             claim = yield from session.use_ledger(lambda ledger: ledger.find_by_job(job_id))
         return WebhookDelivery(event, claim)
