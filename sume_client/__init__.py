@@ -19,9 +19,11 @@ __all__ = [
     "AuthenticationError",
     "BadRequestError",
     "BatchItem",
+    "BatchQuote",
     "Budget",
     "BudgetExceededError",
     "Claim",
+    "ClaimState",
     "ConflictError",
     "Content",
     "Downloadable",
@@ -38,6 +40,7 @@ __all__ = [
     "PermissionDeniedError",
     "Progress",
     "QueueFullError",
+    "Quote",
     "RateLimitError",
     "Readable",
     "Receipt",
@@ -73,6 +76,7 @@ if TYPE_CHECKING:
     from sume_client._client import AsyncSume, Sume
     from sume_client.overrides.client.batch import BatchItem
     from sume_client.overrides.client.ledger import AsyncLedger, Ledger
+    from sume_client.overrides.client.quote import BatchQuote, Quote
     from sume_client.overrides.client.routing import RequestOptions
     from sume_client.overrides.errors import (
         APIConnectionError,
@@ -114,7 +118,7 @@ if TYPE_CHECKING:
         verify_webhook,
     )
     from sume_client.overrides.ledger.budgets import Budget
-    from sume_client.overrides.ledger.records import Claim, Spend
+    from sume_client.overrides.ledger.records import Claim, ClaimState, Spend
     from sume_client.overrides.paid.recovery import ReconcileReport
     from sume_client.overrides.paid.webhook_delivery import WebhookDelivery
     from sume_client.overrides.runtime.call import UNSET, Content, FilePart, Unset, Usd
@@ -131,9 +135,11 @@ else:
             "AuthenticationError": "sume_client.overrides.errors",
             "BadRequestError": "sume_client.overrides.errors",
             "BatchItem": "sume_client.overrides.client.batch",
+            "BatchQuote": "sume_client.overrides.client.quote",
             "Budget": "sume_client.overrides.ledger.budgets",
             "BudgetExceededError": "sume_client.overrides.errors",
             "Claim": "sume_client.overrides.ledger.records",
+            "ClaimState": "sume_client.overrides.ledger.records",
             "ConflictError": "sume_client.overrides.errors",
             "Content": "sume_client.overrides.runtime.call",
             "Downloadable": "sume_client.overrides.jobs.download",
@@ -150,6 +156,7 @@ else:
             "PermissionDeniedError": "sume_client.overrides.errors",
             "Progress": "sume_client.overrides.jobs.result",
             "QueueFullError": "sume_client.overrides.errors",
+            "Quote": "sume_client.overrides.client.quote",
             "RateLimitError": "sume_client.overrides.errors",
             "Readable": "sume_client.overrides.jobs.upload_source",
             "Receipt": "sume_client.overrides.jobs.receipt",

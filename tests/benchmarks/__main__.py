@@ -5,7 +5,18 @@ import sys
 
 from tests.benchmarks.rounds import show
 
-ALL = ("peers", "ledger", "ledger_servers", "ledger_scale", "keys", "crowd", "transfers", "regenerate", "state_size", "rivals")
+ALL = (
+    "peers",
+    "ledger",
+    "ledger_servers",
+    "ledger_scale",
+    "keys",
+    "crowd",
+    "transfers",
+    "regenerate",
+    "state_size",
+    "rivals",
+)
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(ALL):
