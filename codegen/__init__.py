@@ -1,8 +1,11 @@
 """
 The pipeline that writes `sume_client/`. Start at `pipeline.py`.
 
-* `spec` fetches and reads a document, and lays the overlay on it.
-* `api` normalizes it into routes and shapes, and decides what is paid.
-* `names` gives them their public names, and keeps those in the lock.
-* `emit` types them with openapi-python-client, and renders `templates/`.
+* `spec` fetches and parses Sume's document, and applies the overlay to it.
+* `api` normalizes it into routes and shapes, and decides which routes are paid.
+* `names` gives them their public names, and records those in the names lock.
+* `normalized` writes the result as `openapi.normalized.json`, and keeps what upstream dropped.
+* `emit` runs openapi-python-client on that file, with our `templates/`.
+
+"Upstream" means Sume's OpenAPI document. "Published" means that the committed client has it.
 """

@@ -4,10 +4,10 @@ import signal
 import sys
 
 if __name__ == "__main__":
-    # A CI runner stops a job with SIGTERM. It must clear up as Ctrl-C does.
+    # A CI runner stops a job with SIGTERM. Treat it as Ctrl-C, so that we clean up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        # Imported here, so that an interrupt during the import also ends in one line.
+        # Imported here, so that an interrupt during the import also prints no traceback.
         from codegen.cli import main
 
         sys.exit(main())

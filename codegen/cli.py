@@ -13,7 +13,7 @@ from codegen.pipeline import generate_only, regenerate
 from codegen.spec import source
 from codegen.tree import Tree
 
-_SHOWN = 20
+_MAX_FILES_LISTED = 20
 
 
 def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
     started = time.monotonic()
 
     def progress(step: str) -> None:
-        _say(f"[{time.monotonic() - started:5.1f} s] {step}")
+        _log(f"[{time.monotonic() - started:5.1f} s] {step}")
 
     try:
         document = _choose_source(options, progress)
@@ -35,18 +35,18 @@ def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
                 tree, document, remove=options.remove, check=options.check, progress=progress
             )
     except Refusal as refusal:
-        _say(f"error: {refusal} Nothing was changed.")
+        _log(f"error: {refusal} Nothing was changed.")
         return 1
     except KeyboardInterrupt:
-        _say("Interrupted. Nothing was changed.")
+        _log("Interrupted. Nothing was changed.")
         return 130
 
-    _publish(outcome.report, options.report)
+    _write_report(outcome.report, options.report)
     if document is None and not (options.offline or options.normalized):
-        _say("WARNING: this client is from the snapshot, NOT from Sume's live document.")
+        _log("WARNING: this client is from the snapshot, NOT from Sume's live document.")
     if options.check and outcome.changed:
-        _say(f"error: {len(outcome.changed)} files are out of date. Run again without --check.")
-        _say("\n".join(f"  {name}" for name in outcome.changed[:_SHOWN]))
+        _log(f"error: {len(outcome.changed)} files are out of date. Run again without --check.")
+        _log("\n".join(f"  {name}" for name in outcome.changed[:_MAX_FILES_LISTED]))
         return 1
     progress(f"Changed {len(outcome.changed)} files" if outcome.changed else "Already up to date")
     return 0
@@ -64,19 +64,19 @@ def _choose_source(
         return source.read(source.live_url())
     except Unreachable as error:
         rule = "!" * 78
-        _say(f"{rule}\nWARNING: {error}\nUsing the committed snapshot instead.\n{rule}")
+        _log(f"{rule}\nWARNING: {error}\nUsing the committed snapshot instead.\n{rule}")
         return None
 
 
-def _publish(report: str, path: Path | None) -> None:
+def _write_report(report: str, path: Path | None) -> None:
     if path:
         try:
             path.write_bytes(report.encode())
             return
         except OSError as error:
             # The old snapshot is gone by now, so this report cannot be made again.
-            _say(f"WARNING: cannot write {path}: {error.strerror}. Here is the report.")
-    # Bytes, because the report quotes the document and a Windows pipe is not UTF-8.
+            _log(f"WARNING: cannot write {path}: {error.strerror}. Here is the report.")
+    # Bytes, because the report can hold any character and a Windows pipe is not UTF-8.
     sys.stdout.buffer.write(report.encode())
     sys.stdout.flush()
 
@@ -112,5 +112,5 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _say(message: str) -> None:
+def _log(message: str) -> None:
     print(message, file=sys.stderr, flush=True)

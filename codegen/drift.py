@@ -1,4 +1,4 @@
-"""The report for a reviewer: what a new document changes, with what concerns money first."""
+"""The drift report: what a new document changes. Changes about money come first."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def report(old: Catalogue, new: Catalogue, kept: Sequence[Kept] = ()) -> str:
     kept_routes = {key for key, entry in new.lock.methods.items() if entry.name in kept_names}
 
     sections = {
-        "Changes in what is paid or capped": [*_money(in_both, added, removed)],
+        "Changes in what is paid or capped": [*_payment_changes(in_both, added, removed)],
         "Kept for released programs, until you pass the name to `--remove`": [
             f"{code_span(name)}: {what}" for name, what in kept
         ],
@@ -52,10 +52,10 @@ def report(old: Catalogue, new: Catalogue, kept: Sequence[Kept] = ()) -> str:
         "Fields added": fields.added,
         "Overlay entries that are no longer needed": [
             f"{code_span(place)}: {markdown(reason)}"
-            for place, reason in new.api.needless
+            for place, reason in new.api.unneeded_entries
             if key_of(place) not in kept_routes
         ],
-        "Typed loosely, or read in part": [
+        "Typed loosely, or only partly supported": [
             f"{code_span(place)}: {markdown(reason)}" for place, reason in new.api.notes
         ],
     }
@@ -76,52 +76,55 @@ def _title(method: Method) -> str:
     return f"{code_span(str(method.route))} (`{method.dotted}`)"
 
 
-def _money(
+def _payment_changes(
     in_both: list[tuple[Method, Method]], added: list[Method], removed: list[Method]
 ) -> Iterator[str]:
     for was, now in in_both:
-        if (before := _terms(was.route.guard)) != (after := _terms(now.route.guard)):
-            yield f"{_title(now)} was {before}, and is now {after}{_why(now.route)}"
+        if (before := _payment_summary(was.route.guard)) != (
+            after := _payment_summary(now.route.guard)
+        ):
+            yield f"{_title(now)} was {before}, and is now {after}{_reasons(now.route)}"
     for method in added:
         if method.route.guard.paid:
-            yield f"{_title(method)} is new and {_terms(method.route.guard)}{_why(method.route)}"
+            summary = _payment_summary(method.route.guard)
+            yield f"{_title(method)} is new and {summary}{_reasons(method.route)}"
     for method in removed:
         if method.route.guard.paid:
             yield f"{_title(method)} was paid, and is no longer in the document."
 
 
-def _terms(guard: Guard) -> str:
+def _payment_summary(guard: Guard) -> str:
     resend = "resendable" if guard.resendable else "not resendable"
     if not guard.paid:
         return f"free ({resend})"
     return f"paid (cap {'sent to Sume' if guard.cap_in_body else 'checked locally'}, {resend})"
 
 
-def _why(route: Route) -> str:
+def _reasons(route: Route) -> str:
     if not route.guard.paid:
         return "."
     because = f", because {' and '.join(route.guard.reasons)}."
     if route.reply.kind in ("text", "stream"):
-        return f"{because} Its reply is not JSON, so it is no ordinary receipt."
+        return f"{because} Its reply is not JSON, so its receipt has no job to wait for."
     if not names_a_job(route.reply.shape):
         return f"{because} Its reply names no job: is it really paid?"
     return because
 
 
 class _FieldChanges:
-    """Compares by position, so a renamed or inlined schema is no change."""
+    """Compares fields by their position, so renaming or inlining a schema is not a change."""
 
     def __init__(self) -> None:
         self.added: list[str] = []
         self.removed: list[str] = []
         self.retyped: list[str] = []
-        # A model that many routes share is reported under the first only.
+        # A model that many routes share is reported only under the first one.
         self._seen: set[tuple[frozenset[Record], frozenset[Record]]] = set()
 
     def compare(self, was: Method, now: Method) -> None:
-        if (before := _form(was.route)) != (after := _form(now.route)):
+        if (before := _media_summary(was.route)) != (after := _media_summary(now.route)):
             self.retyped.append(f"{_title(now)}: {markdown(before)}, now {markdown(after)}")
-        queue = deque([(f"{now.route} ", _slots(was.route), _slots(now.route))])
+        queue = deque([(f"{now.route} ", _parts(was.route), _parts(now.route))])
         while queue:
             prefix, old, new = queue.popleft()
             self.removed += [code_span(prefix + name) for name in old if name not in new]
@@ -138,12 +141,12 @@ class _FieldChanges:
                     queue.append((f"{place}.", fields_of(union(olds)), fields_of(union(news))))
 
 
-def _form(route: Route) -> str:
+def _media_summary(route: Route) -> str:
     body = route.body.media_type if route.body else "no body"
     return f"takes {body} and returns {'pages' if route.pages else route.reply.kind}"
 
 
-def _slots(route: Route) -> Mapping[str, Field]:
+def _parts(route: Route) -> Mapping[str, Field]:
     arguments = {a.key.replace(":", ".", 1): Field(a.shape, a.required) for a in route.arguments}
     return {**arguments, "reply": Field(route.reply.shape), "error": Field(route.error)}
 
@@ -153,16 +156,16 @@ def _changes(old: Field, new: Field) -> Iterator[str]:
         yield f"{describe(old.shape)}, now {describe(new.shape)}"
     if old.required != new.required:
         yield "now required" if new.required else "now optional"
-    before, after = set(_values(old.shape)), set(_values(new.shape))
+    before, after = set(_enum_values(old.shape)), set(_enum_values(new.shape))
     for verb, values in (("loses", before - after), ("gains", after - before)):
         if values:
             yield f"{verb} {', '.join(map(code_span, sorted(values)))}"
 
 
-def _values(shape: Shape) -> Iterator[str]:
+def _enum_values(shape: Shape) -> Iterator[str]:
     for variant in variants(shape):
         match variant:
             case Choice():
                 yield from map(str, variant.values)
             case Array(item=inner) | Map(value=inner):
-                yield from _values(inner)
+                yield from _enum_values(inner)

@@ -1,8 +1,8 @@
-"""The ways in which a run ends early. The message is all that the user is shown."""
+"""The errors that stop a run. The user sees only their message."""
 
 
 class Refusal(Exception):
-    """The run cannot go on, and has changed nothing."""
+    """The run cannot continue, and has changed nothing."""
 
 
 class Unreachable(Refusal):

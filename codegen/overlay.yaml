@@ -1,10 +1,10 @@
 # What we know about Sume that its document does not say. Routes are matched by method and path,
 # whatever their {placeholders} are called. The drift report names entries that are no longer needed.
 
-# Verdicts that overrule the document. A write is otherwise paid if its body has the cap field, if it
+# Rules that override the document. A write is otherwise paid if its body has the cap field, if it
 # declares Idempotency-Key or a 402, or if it creates a job or a run.
 #   paid:       the call needs a cap and gets a key
-#   resendable: it may be sent again after a send that may have arrived
+#   resendable: it is safe to retry even if an earlier attempt may have reached Sume
 #   makes_job:  the paid call starts a job or run, so a 2xx reply must name one
 #   pages:      the method follows the cursor
 rules:
@@ -37,7 +37,7 @@ needs:
   POST /v1/jobs/{id}/cancel: []
   POST /v1/files/generate-upload-url: []
 
-# Live routes that the document lacks, as OpenAPI operations. Each is added only while it is lacking.
+# Live routes that the document lacks, as OpenAPI operations. Each is used only until the document has it.
 additions:
   POST /v1/open/estimate:
     summary: Price a router request.

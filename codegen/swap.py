@@ -1,4 +1,4 @@
-"""Putting the staged files in place, all of them or none."""
+"""Replaces the generated files with the new ones. Either all are replaced or none is."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _LINK = "overrides"
 
 
 def differences(files: Mapping[str, bytes], root: Path) -> list[str]:
-    """Name the files that a swap would add, change or remove."""
+    """List the files that a swap would add, change or remove."""
     present = {name for name in files if (root / name).is_file()} | set(_generated(root))
     return sorted(
         name
@@ -31,14 +31,14 @@ def differences(files: Mapping[str, bytes], root: Path) -> list[str]:
 def swap(files: Mapping[str, bytes], root: Path) -> None:
     targets = [PACKAGE, *(name for name in files if not name.startswith(f"{PACKAGE}/"))]
     try:
-        # Beside the targets, so that each is replaced by a rename and none is ever half written.
+        # On the same disk as the targets, so that a rename replaces each one in a single step.
         with _uninterrupted(), tempfile.TemporaryDirectory(prefix=".swap-", dir=root) as scratch:
             new, old = Path(scratch, "new"), Path(scratch, "old")
             for name, content in files.items():
                 (new / name).parent.mkdir(parents=True, exist_ok=True)
                 (new / name).write_bytes(content)
             with ExitStack() as undo:
-                # Moved, whatever it is: a clone without symlinks has a file or a junction here.
+                # Move the link instead of making a new one: some clones have a file in its place.
                 _move(root / PACKAGE / _LINK, new / PACKAGE / _LINK, undo)
                 for name in targets:
                     _move(root / name, old / name, undo)
@@ -52,8 +52,8 @@ def _generated(root: Path) -> Iterator[str]:
     for entry in (root / PACKAGE).glob("*"):
         if entry.name != _LINK:
             for path in (entry, *entry.rglob("*")):
-                is_litter = "__pycache__" in path.parts or path.name.startswith(".")
-                if path.is_file() and not is_litter:
+                is_ignored = "__pycache__" in path.parts or path.name.startswith(".")
+                if path.is_file() and not is_ignored:
                     yield path.relative_to(root).as_posix()
 
 
@@ -66,7 +66,7 @@ def _move(source: Path, target: Path, undo: ExitStack) -> None:
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Once the swap has begun it is quicker to finish than to stop, so Ctrl-C is ignored."""
+    """Ignore Ctrl-C during the swap, which is quicker to finish than to undo."""
     with ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):

@@ -1,4 +1,4 @@
-"""The project's files: those that a run reads, and those that it replaces."""
+"""Reads the project's files that a run depends on."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""From a document, however it is written, to routes and shapes in one normal form."""
+"""Turns a document, however it is written, into routes and shapes in one normal form."""

@@ -1,4 +1,4 @@
-"""Reading what an operation takes as its body, and what it answers with."""
+"""Reads an operation's request body and its responses."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from codegen.api.shapes import (
     union,
     variants,
 )
-from codegen.spec.document import CAP_FIELD, Json, mapping, prose
+from codegen.spec.document import CAP_FIELD, Json, mapping, text_of
 
 _JSON = "application/json"
 _FORMS = ("multipart/form-data", "application/x-www-form-urlencoded")
@@ -33,7 +33,7 @@ def read_body(context: Context, value: Any, place: str) -> tuple[Body | None, li
     media_type, media = pick(offered or {_JSON: {}})
     if len(offered) > 1:
         context.note(place, f"sent as {media_type}, of {len(offered)} media types")
-    required, about = declared.get("required") is True, prose(declared.get("description"))
+    required, about = declared.get("required") is True, text_of(declared.get("description"))
     shape = context.inputs.shape(media.get("schema"), place)
 
     if media_type == "*/*" and shape not in (ANY, FILE, STRING):
@@ -53,8 +53,8 @@ def read_body(context: Context, value: Any, place: str) -> tuple[Body | None, li
         # An object with no declared fields may be empty, so it is never a required argument.
         return body, [Argument("content", "body", shape, required and not is_object, about)]
     if kinds.count(Record) > 1:
-        context.note(place, "a union of objects, whose fields are offered together")
-    # Many documents leave `required` off a body that is required, so only `false` is believed.
+        context.note(place, "a union of objects, so the fields of all of them are arguments")
+    # Many documents leave `required` off a body that is required, so trust only `false`.
     optional = declared.get("required") is False
     return body, [
         Argument("body", name, field.shape, field.required and not optional, field.description)
@@ -69,7 +69,7 @@ def read_reply(context: Context, method: str, responses: dict[str, Json], place:
     offered = [mapping(response.get("content")) for response in successes.values()]
     picked = [pick(content) for content in offered if content]
     media_type, _ = pick(dict(picked))
-    if others := {_essence(each) for content in offered for each in content} - {media_type}:
+    if others := {_base_type(each) for content in offered for each in content} - {media_type}:
         context.note(place, f"read as {media_type}, not {', '.join(sorted(others))}")
     if media_type in ("", "*/*"):
         return Reply("undeclared")
@@ -89,12 +89,12 @@ def read_error(context: Context, responses: dict[str, Json], place: str) -> Shap
 
 def list_responses(responses: dict[str, Json]) -> tuple[Response, ...]:
     schemas = _error_schemas(responses)
-    modelled = list(schemas.values())[:1]
+    first = list(schemas.values())[:1]
     return tuple(
         Response(
             status.replace("DEFAULT", "default"),
-            prose(response.get("description")),
-            has_error_model=status in schemas and schemas[status] in modelled,
+            text_of(response.get("description")),
+            has_error_model=status in schemas and schemas[status] in first,
         )
         for status, response in responses.items()
     )
@@ -115,14 +115,14 @@ def pick(content: Json) -> tuple[str, Json]:
     def rank(option: tuple[str, Json]) -> tuple[bool, ...]:
         return option[0] != _JSON, not is_json(option[0]), option[0] not in _FORMS
 
-    options = [(_essence(name), mapping(media)) for name, media in content.items()]
+    options = [(_base_type(name), mapping(media)) for name, media in content.items()]
     return min(options, key=rank, default=("", {}))
 
 
 def is_json(media_type: str) -> bool:
-    # `application/stream+json` is a sequence of texts, whatever its suffix says.
+    # `application/stream+json` is a stream of JSON values, despite its suffix.
     return media_type.endswith(("/json", "+json")) and not media_type.endswith("/stream+json")
 
 
-def _essence(media_type: str) -> str:
+def _base_type(media_type: str) -> str:
     return media_type.partition(";")[0].strip().lower()

@@ -1,4 +1,4 @@
-"""What the readers of parameters, bodies and replies share."""
+"""The state that the readers of parameters, bodies and replies share."""
 
 from __future__ import annotations
 
@@ -22,5 +22,5 @@ class Context:
     def follow(self, value: Any, place: str) -> Json:
         target = resolve(self.document, value)
         if target is None:
-            self.note(place, f"left untyped: the $ref {value['$ref']} leads nowhere")
+            self.note(place, f"left untyped: the target of $ref {value['$ref']} is missing")
         return target or {}

@@ -1,4 +1,4 @@
-"""Which routes are paid, and which lists have pages."""
+"""Decides which routes are paid, and which lists have pages."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _NOT_CREATING = frozenset({"cancel", "status"})
 def infer(
     method: str, path: str, body: Body | None, reply: Reply, statuses: set[str], *, keyed: bool
 ) -> Guard:
-    """Go by the document. Any sign will do, because a paid route taken for free is unguarded."""
+    """Decide from the document. One sign is enough, because a free route gets no cap or key."""
     if method in _READS:
         return Guard()
     has_cap = body is not None and body.has_cap
@@ -33,17 +33,18 @@ def infer(
     return Guard(tuple(sign for sign, seen in signs.items() if seen), has_cap, resendable=keyed)
 
 
-def discount(route: Route, boilerplate: set[str]) -> Route:
+def ignore_common_signs(route: Route, common_signs: set[str]) -> Route:
     """
-    Free an edit or a deletion whose only signs are those that the document puts on free writes too.
+    Treat an edit or a deletion as free if its only signs of payment are on free writes too.
 
-    As a paid call it would be answered from the ledger, so changing a value back would do nothing.
+    A repeated paid call is answered from the ledger. If an edit were paid, changing a value back to
+    an earlier one would send nothing.
     """
-    is_free = route.method != "POST" and boilerplate.issuperset(route.guard.reasons)
+    is_free = route.method != "POST" and common_signs.issuperset(route.guard.reasons)
     return replace(route, guard=Guard()) if is_free else route
 
 
-def overrule(guard: Guard, rule: Rule, reply: Reply) -> Guard:
+def apply_rule(guard: Guard, rule: Rule, reply: Reply) -> Guard:
     if rule.paid is False:
         # A free call carries no key, so a declared header no longer makes a resend safe.
         guard = Guard()
@@ -64,7 +65,7 @@ def _reply_fields(reply: Shape) -> set[str]:
 
 
 def find_pages(path: str, arguments: list[Argument], reply: Shape) -> Pages | None:
-    """Recognise Sume's pattern: `starting_after` takes the `next_cursor` beside a list."""
+    """Recognize Sume's paging: a list with a `next_cursor`, passed back as `starting_after`."""
     if not any(argument.key == "query:starting_after" for argument in arguments):
         return None
     levels: list[tuple[str, ...]] = [("data",), ()]

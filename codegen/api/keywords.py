@@ -1,4 +1,4 @@
-"""What the parts of a schema say together, one keyword at a time. See `normalize`."""
+"""Combines one keyword across all the parts of a schema. `normalize` explains parts."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import math
 from typing import Any
 
 from codegen.api.shapes import ANY, NULL, Array, Choice, Limits, Map, Scalar, Shape, union
-from codegen.spec.document import Json, mapping, prose, sequence
+from codegen.spec.document import Json, mapping, sequence, text_of
 
 OBJECT_KEYS = ("properties", "additionalProperties", "patternProperties")
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 
 
 class Untypable(Exception):
-    """The schema gives no Python type. The message is the reason, for the report."""
+    """No Python type fits the schema. The message is the reason, for the report."""
 
 
 def types(parts: list[Json]) -> list[str]:
@@ -110,6 +110,6 @@ def limits(parts: list[Json], *keywords: str) -> Limits:
 
 
 def description(parts: list[Json]) -> str:
-    text = next(filter(None, (prose(part.get("description")) for part in parts)), "")
+    text = next(filter(None, (text_of(part.get("description")) for part in parts)), "")
     deprecated = any(part.get("deprecated") is True for part in parts)
     return f"Deprecated. {text}".strip() if deprecated else text

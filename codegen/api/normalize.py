@@ -1,7 +1,7 @@
 """
-From JSON Schema, in any of OpenAPI's dialects, to shapes.
+Turns JSON Schema, in any of OpenAPI's dialects, into shapes.
 
-A schema is read as a list of *parts* that all hold at once: itself, what its `$ref` points at,
+A schema is read as a list of *parts* that all apply at once: itself, what its `$ref` points at,
 and the members of its `allOf`. A union is read once for each variant, with that variant added
 to the parts. So one rule covers `allOf`, `$ref` with siblings, and fields beside a `oneOf`.
 """
@@ -35,7 +35,7 @@ from codegen.api.shapes import (
 from codegen.errors import Refusal
 from codegen.spec.document import Json, lookup, mapping, resolve, sequence
 
-# Unions and references can multiply a short document into an endless one.
+# Unions and references can make a short document expand almost without end.
 MAX_NESTING = 24
 MAX_STEPS = 20_000
 MAX_VARIANTS = 300
@@ -45,7 +45,7 @@ _UNIONS = ("oneOf", "anyOf")
 _SHAPING_KEYS = (*OBJECT_KEYS, *_UNIONS, "type", "enum", "const", "items", "allOf", "$ref")
 _ONLY_NULL: Json = {"enum": [None]}
 #: Fields whose enum upstream changes from week to week.
-_DRIFTING = ("model", "model_id", "models")
+_CHANGING_ENUMS = ("model", "model_id", "models")
 
 
 class Normalizer:
@@ -57,30 +57,30 @@ class Normalizer:
         self._is_input = is_input
         self._records: dict[tuple[int, ...], Record] = {}
         self._unfilled: deque[tuple[Record, list[Json], str]] = deque()
-        #: Parts that the document only implies. They are kept, as a record is known by their ids.
+        #: Parts that we add. They must stay alive, because a record is cached by its parts' ids.
         self._implied_parts: dict[tuple[object, ...], Json] = {}
         self._steps = 0
 
     def shape(self, schema: Any, place: str) -> Shape:
-        shape = self._spot([schema], place)
+        shape = self._read_within_limits([schema], place)
         # Records are filled from a queue, so that no chain of references can exhaust the stack.
         while self._unfilled:
             self._fill(*self._unfilled.popleft())
         return shape if self._is_input else opened(shape)
 
-    def _spot(self, schemas: Sequence[Any], place: str) -> Shape:
+    def _read_within_limits(self, schemas: Sequence[Any], place: str) -> Shape:
         self._steps, queued = 0, len(self._unfilled)
         try:
-            return self._inner(schemas, place, ())
+            return self._read_nested(schemas, place, ())
         except OverflowError:
-            # Nothing holds the variants that were begun, and filling them could take minutes.
+            # Discard the variants read so far. Nothing uses them, and filling them is slow.
             while len(self._unfilled) > queued:
                 self._unfilled.pop()
                 self._records.popitem()
-            blend = self._blend(schemas, place) if self._is_input else None
-            return blend or self._degrade(place, "it has too many variants or levels")
+            merged = self._merge_variants(schemas, place) if self._is_input else None
+            return merged or self._use_plain_json(place, "it has too many variants or levels")
 
-    def _blend(self, schemas: Sequence[Any], place: str) -> Shape | None:
+    def _merge_variants(self, schemas: Sequence[Any], place: str) -> Shape | None:
         """Read a request's variants as one object, so that its fields and its cap are not lost."""
         try:
             certain, possible = self._parts(schemas), self._parts(schemas, ("allOf", *_UNIONS))
@@ -95,21 +95,23 @@ class Normalizer:
         implied = self._implied_parts.setdefault(identity, {"properties": others})
         return self._object([*certain, implied], place, ())
 
-    def _inner(self, schemas: Sequence[Any], place: str, above: tuple[object, ...]) -> Shape:
-        """Read a field, an item or a map's value. A fault in it goes no further up."""
+    def _read_nested(
+        self, schemas: Sequence[Any], place: str, parents: tuple[object, ...]
+    ) -> Shape:
+        """Read a field, an item or a map's value. A mistake in it affects only that value."""
         try:
             parts = self._parts(schemas)
             identity = frozenset(id(part) for part in parts if "$ref" not in part)
-            if parts and identity in above:
+            if parts and identity in parents:
                 raise Untypable("it contains itself with no object in between")
-            shape = self._read(parts, place, (*above, identity))
-        except Untypable as fault:
-            return self._degrade(place, str(fault))
+            shape = self._read(parts, place, (*parents, identity))
+        except Untypable as error:
+            return self._use_plain_json(place, str(error))
         if len(variants(shape)) > MAX_VARIANTS:
             raise OverflowError
-        return self._degrade(place, "nothing satisfies it") if shape == NEVER else shape
+        return self._use_plain_json(place, "nothing satisfies it") if shape == NEVER else shape
 
-    def _degrade(self, place: str, reason: str) -> Shape:
+    def _use_plain_json(self, place: str, reason: str) -> Shape:
         self._notes.append(Note(place, f"plain JSON, because {reason}"))
         return ANY
 
@@ -127,44 +129,46 @@ class Normalizer:
                 stack.extend(reversed(sequence(schema.get(keyword))))
             if isinstance(reference := schema.get("$ref"), str):
                 if resolve(self._document, schema) is None:
-                    raise Untypable(f"the $ref {reference} leads nowhere")
+                    raise Untypable(f"the target of $ref {reference} is missing")
                 stack.append(lookup(self._document, reference))
         return list(parts.values())
 
-    def _read(self, parts: list[Json], place: str, above: tuple[object, ...]) -> Shape:
+    def _read(self, parts: list[Json], place: str, parents: tuple[object, ...]) -> Shape:
         self._steps += len(parts) + 1
-        if self._steps > MAX_STEPS or len(above) > MAX_NESTING:
+        if self._steps > MAX_STEPS or len(parents) > MAX_NESTING:
             raise OverflowError
         if any(part.get("not") == {} for part in parts):
             return NEVER
         if branches := self._branches(parts):
-            shape = union(self._read(branch, place, (*above, None)) for branch in branches)
+            shape = union(self._read(branch, place, (*parents, None)) for branch in branches)
         elif (values := keywords.enum(parts)) is not None:
             shape = keywords.enum_shape(values)
         else:
-            shape = union(self._typed(name, parts, place, above) for name in keywords.types(parts))
+            shape = union(
+                self._typed(name, parts, place, parents) for name in keywords.types(parts)
+            )
         nullable = any(part.get("nullable") is True or part.get("x-nullable") for part in parts)
         return union([shape, NULL]) if nullable else shape
 
     def _branches(self, parts: list[Json]) -> list[list[Json]]:
-        """Return the parts once for each variant of the first union that is still undecided."""
+        """Return the parts once for each variant of the first union not yet expanded."""
         present = {id(part) for part in parts}
         for part in parts:
             for keyword in _UNIONS:
                 options = sequence(part.get(keyword))
                 if not any(map(_gives_a_type, options)):
-                    continue  # It only constrains, as `anyOf: [{required: [a]}, ...]` does.
+                    continue  # It adds no type, as in `anyOf: [{required: [a]}, ...]`.
                 targets = (resolve(self._document, option) for option in options)
                 if not present.isdisjoint(map(id, chain(options, targets))):
-                    continue  # Decided: by us, or by a variant that inherits from its union.
+                    continue  # A variant of this union is already among the parts.
                 return [
-                    self._parts([*parts, option, *self._implied(part, option)])
+                    self._parts([*parts, option, *self._implied_by(part, option)])
                     for option in options
                     if isinstance(option, dict)
                 ]
         return []
 
-    def _implied(self, parent: Json, option: Json) -> Iterator[Json]:
+    def _implied_by(self, parent: Json, option: Json) -> Iterator[Json]:
         """Yield what a variant means without saying it: null, or its discriminator's value."""
         if option.get("nullable") is True and not _gives_a_type(option):
             yield _ONLY_NULL  # OpenAPI 3.0 has no null type, and this is how tools write it.
@@ -186,13 +190,15 @@ class Normalizer:
         part = {"required": [name], "properties": {name: {"enum": values}}}
         yield self._implied_parts.setdefault((name, *values), part)
 
-    def _typed(self, name: str, parts: list[Json], place: str, above: tuple[object, ...]) -> Shape:
+    def _typed(
+        self, name: str, parts: list[Json], place: str, parents: tuple[object, ...]
+    ) -> Shape:
         match name:
             case "object":
-                return self._object(parts, place, above)
+                return self._object(parts, place, parents)
             case "array":
                 item = union(
-                    self._inner(each, f"{place}[]", above) for each in keywords.items(parts)
+                    self._read_nested(each, f"{place}[]", parents) for each in keywords.items(parts)
                 )
                 return Array(item, keywords.limits(parts, "minItems", "maxItems"))
             case "string" if self._is_input and any(map(keywords.is_binary, parts)):
@@ -205,14 +211,16 @@ class Normalizer:
                 return Scalar(name)
         return ANY
 
-    def _object(self, parts: list[Json], place: str, above: tuple[object, ...]) -> Shape:
+    def _object(self, parts: list[Json], place: str, parents: tuple[object, ...]) -> Shape:
         extras = [part["additionalProperties"] for part in parts if "additionalProperties" in part]
         if not keywords.properties(parts):
             patterns = [
                 each for p in parts for each in mapping(p.get("patternProperties")).values()
             ]
             options = [[pattern] for pattern in patterns] + ([extras] if any(extras) else [])
-            return Map(union(self._inner(each, f"{place}{{}}", above) for each in options or [[]]))
+            return Map(
+                union(self._read_nested(each, f"{place}{{}}", parents) for each in options or [[]])
+            )
         identity = tuple(id(part) for part in parts if "properties" in part or "required" in part)
         if identity not in self._records:
             if len(self._records) >= MAX_RECORDS:
@@ -221,7 +229,7 @@ class Normalizer:
             self._records[identity] = Record(self._is_input, keywords.description(own))
             self._unfilled.append((self._records[identity], parts, place))
         record = self._records[identity]
-        # A TypedDict is closed, so an object that invites other fields also takes any mapping.
+        # A TypedDict is closed, so an object that allows other fields also takes any mapping.
         is_open = self._is_input and extras and False not in extras
         return union([record, Map(ANY)]) if is_open else record
 
@@ -234,9 +242,9 @@ class Normalizer:
             is_forbidden = False in schemas or any(each.get("not") == {} for each in own)
             if is_forbidden or any(each.get(unwanted) is True for each in own):
                 continue
-            shape = self._spot(schemas, f"{place}.{name}")
+            shape = self._read_within_limits(schemas, f"{place}.{name}")
             # A reply may hold a value that is newer than the document, unless it is a tag.
-            if name in _DRIFTING if self._is_input else not is_tag(shape):
+            if name in _CHANGING_ENUMS if self._is_input else not is_tag(shape):
                 shape = opened(shape)
             # Some tools mark a field with a default as required, though a caller may leave it out.
             has_default = self._is_input and any("default" in each for each in own)

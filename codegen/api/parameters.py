@@ -1,4 +1,4 @@
-"""Reading an operation's path, query, header and cookie parameters."""
+"""Reads an operation's path, query, header and cookie parameters."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from codegen.api import content
 from codegen.api.context import Context
 from codegen.api.routes import Argument, Location, Style
 from codegen.api.shapes import ANY, NULL, STRING, Array, Map, Record, Shape, union, variants
-from codegen.spec.document import PLACEHOLDER, Json, bare_path, mapping, prose, resolve
+from codegen.spec.document import PLACEHOLDER, Json, bare_path, mapping, resolve, text_of
 
-#: By place and name. A header's name is in lower case.
+#: An operation's parameters by location and name. A header's name is in lower case.
 Declared = dict[tuple[Location, str], Json]
 
 _LOCATIONS: tuple[Location, ...] = ("path", "query", "header", "cookie")
@@ -23,20 +23,22 @@ _OWN_HEADERS = ("authorization", "idempotency-key", "x-api-key", *_TRANSPORT_HEA
 
 
 def declare(context: Context, path: str, operation: Json, place: str) -> Declared:
-    declared = _written_into(path)
+    declared = _query_in_path(path)
     for each in operation["parameters"]:
         parameter = context.follow(each, f"{place} parameter")
-        where, name = prose(parameter.get("in")).lower(), prose(parameter.get("name"))
+        where, name = text_of(parameter.get("in")).lower(), text_of(parameter.get("name"))
         location = next((each for each in _LOCATIONS if each == where), None)
         if name and location:
             declared[location, name.lower() if location == "header" else name] = parameter
         elif parameter:
-            context.note(f"{place} parameter", f"{name!r} is left out: it has no name or no place")
+            context.note(
+                f"{place} parameter", f"{name!r} is left out: it has no name or no valid `in`"
+            )
     return declared
 
 
 def placeholders(context: Context, path: str, declared: Declared, place: str) -> Iterator[Argument]:
-    # The path has the last word: a placeholder may be undeclared, or a parameter unused.
+    # Follow the path itself, because a placeholder may be undeclared or a parameter unused.
     for position, name in enumerate(PLACEHOLDER.findall(bare_path(path))):
         argument = _argument(context, "path", name, declared.get(("path", name), {}), place)
         kept = [each for each in variants(argument.shape) if each not in (ANY, NULL)]
@@ -44,18 +46,18 @@ def placeholders(context: Context, path: str, declared: Declared, place: str) ->
 
 
 def options(context: Context, declared: Declared, place: str) -> Iterator[Argument]:
-    """Yield the parameters outside the path, less credentials and what the client sets."""
+    """Yield the parameters outside the path, except credentials and what the client sets."""
     schemes = mapping(mapping(context.document.get("components")).get("securitySchemes"))
     ours = {("header", name) for name in _OWN_HEADERS} | {
-        (prose(scheme.get("in")), prose(scheme.get("name")).lower())
+        (text_of(scheme.get("in")), text_of(scheme.get("name")).lower())
         for scheme in map(mapping, schemes.values())
     }
     for (location, name), parameter in declared.items():
         if location != "path" and (location, name.lower()) not in ours:
-            yield _argument(context, location, prose(parameter["name"]), parameter, place)
+            yield _argument(context, location, text_of(parameter["name"]), parameter, place)
 
 
-def _written_into(path: str) -> Declared:
+def _query_in_path(path: str) -> Declared:
     """Declare the query that some documents write into a path: `/search?kind=all&q={q}`."""
     query = path.partition("#")[0].partition("?")[2]
     return {
@@ -80,7 +82,7 @@ def _argument(
         name,
         shape,
         required=parameter.get("required") is True and not has_default,
-        description=prose(parameter.get("description") or mapping(schema).get("description")),
+        description=text_of(parameter.get("description") or mapping(schema).get("description")),
         style="json" if content.is_json(media_type) else _style(location, parameter, shape),
     )
 

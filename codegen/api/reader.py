@@ -1,4 +1,4 @@
-"""Reading a document's operations into routes. None is ever left out."""
+"""Reads a document's operations as routes. No operation is ever left out."""
 
 from __future__ import annotations
 
@@ -9,36 +9,39 @@ from dataclasses import replace
 from codegen.api import content, guard, parameters
 from codegen.api.context import Context
 from codegen.api.routes import Api, Note, Route
-from codegen.spec.document import CAP_FIELD, Json, from_origin, mapping, operations, prose
+from codegen.spec.document import CAP_FIELD, Json, mapping, operations, text_of, with_full_paths
 from codegen.spec.overlay import Overlay, Rule, key_of
 
 _STATUS = re.compile(r"[1-5](\d\d|XX)|default", re.IGNORECASE | re.ASCII)
 
 
 def read_api(document: Json, overlay: Overlay) -> Api:
-    document = from_origin(document)
+    document = with_full_paths(document)
     context = Context(overlay.apply(document))
     declared = [_read(context, *operation) for operation in operations(context.document)]
-    boilerplate = _boilerplate(document, overlay, declared)
-    declared = [guard.discount(route, boilerplate) for route in declared]
+    common_signs = _common_signs(document, overlay, declared)
+    declared = [guard.ignore_common_signs(route, common_signs) for route in declared]
     rules = {key_of(name): rule for name, rule in overlay.rules.items()}
     info = mapping(document.get("info"))
     reconstruction = info.get("x-reconstruction") is True
     return Api(
-        title=prose(info.get("title")),
+        title=text_of(info.get("title")),
         version=str(info.get("version", "")),
         reconstruction=reconstruction,
-        routes=[_hand_over_cap(_overrule(each, rules.get(each.key, Rule()))) for each in declared],
+        routes=[
+            _without_cap_argument(_apply_rule(each, rules.get(each.key, Rule())))
+            for each in declared
+        ],
         notes=list(dict.fromkeys(context.notes)),
-        needless=list(_needless(document, overlay, declared, reconstruction)),
+        unneeded_entries=list(_unneeded_entries(document, overlay, declared, reconstruction)),
     )
 
 
 def _read(context: Context, method: str, path: str, operation: Json) -> Route:
-    """Go by the document alone."""
+    """Read an operation as the document declares it, before any rule of the overlay."""
     place = f"{method} {path}"
     if operation["servers"]:
-        context.note(place, "it names servers of its own, but goes to the base URL")
+        context.note(place, "it names servers of its own, but is sent to the base URL")
     declared = parameters.declare(context, path, operation, place)
     body, fields = content.read_body(context, operation.get("requestBody"), f"{place} body")
     arguments = [
@@ -56,8 +59,8 @@ def _read(context: Context, method: str, path: str, operation: Json) -> Route:
     return Route(
         method=method,
         path=path,
-        summary=prose(operation.get("summary")),
-        description=prose(operation.get("description")),
+        summary=text_of(operation.get("summary")),
+        description=text_of(operation.get("description")),
         deprecated=operation.get("deprecated") is True,
         arguments=tuple(arguments),
         body=body,
@@ -69,21 +72,21 @@ def _read(context: Context, method: str, path: str, operation: Json) -> Route:
     )
 
 
-def _boilerplate(document: Json, overlay: Overlay, declared: list[Route]) -> set[str]:
-    """Return the signs of payment that the document gives all the free writes that we call."""
+def _common_signs(document: Json, overlay: Overlay, declared: list[Route]) -> set[str]:
+    """Return the signs of payment that appear on every write that we know to be free."""
     free = {key_of(name) for name, rule in overlay.rules.items() if rule.paid is False}
     called = set(map(key_of, overlay.needs)) - set(map(key_of, overlay.lacking(document)))
     signs = [set(route.guard.reasons) for route in declared if route.key in free & called]
     return set.intersection(*signs) if signs else set()
 
 
-def _overrule(route: Route, rule: Rule) -> Route:
-    verdict = guard.overrule(route.guard, rule, route.reply)
+def _apply_rule(route: Route, rule: Rule) -> Route:
+    ruled = guard.apply_rule(route.guard, rule, route.reply)
     # Each page of a paid route would be another purchase.
-    return replace(route, guard=verdict, pages=None if verdict.paid else rule.pages or route.pages)
+    return replace(route, guard=ruled, pages=None if ruled.paid else rule.pages or route.pages)
 
 
-def _hand_over_cap(route: Route) -> Route:
+def _without_cap_argument(route: Route) -> Route:
     """The client puts the cap in the body, so it is not one of the method's fields."""
     if not route.guard.cap_in_body:
         return route
@@ -91,7 +94,7 @@ def _hand_over_cap(route: Route) -> Route:
     return replace(route, arguments=others)
 
 
-def _needless(
+def _unneeded_entries(
     document: Json, overlay: Overlay, declared: list[Route], reconstruction: bool
 ) -> Iterator[Note]:
     lacking = overlay.lacking(document)
@@ -103,7 +106,7 @@ def _needless(
         if (route := routes.get(key_of(name))) is None:
             yield Note(name, "no such route")
             continue
-        ruled, route = _overrule(route, rule), _overrule(route, Rule())
-        # That our own reconstruction agrees with a rule says nothing about Sume's document.
+        ruled, route = _apply_rule(route, rule), _apply_rule(route, Rule())
+        # A rule is still needed if only our own reconstruction agrees with it.
         if (ruled.guard, ruled.pages) == (route.guard, route.pages) and not reconstruction:
             yield Note(name, "the document says the same as the rule")

@@ -1,4 +1,4 @@
-"""The normal form of an operation: what a call takes, what it gives back and how it is guarded."""
+"""The normal form of an operation: its arguments, its reply and whether it is paid."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from codegen.spec.overlay import Pages
 
 #: `body` is one field of the body, and `content` is the whole of it.
 Location: TypeAlias = Literal["path", "body", "content", "query", "header", "cookie"]
-#: How a value is written: as `Call` would, as JSON, as fields of its own, or with a separator.
+#: How a value is written: by default, as JSON, one parameter per field, or with a separator.
 Style: TypeAlias = Literal["plain", "json", "spread", ",", " ", "|"]
 
 
 class Note(NamedTuple):
-    """A spot that is typed more loosely than the document has it."""
+    """A remark for the drift report, such as a place that is typed more loosely than declared."""
 
     place: str
     reason: str
@@ -25,13 +25,13 @@ class Note(NamedTuple):
 @dataclass(frozen=True)
 class Argument:
     location: Location
-    #: The wire's name.
+    #: Its name in the request.
     name: str
     shape: Shape
     required: bool = False
     description: str = ""
     style: Style = "plain"
-    #: A placeholder's number in the path, which lasts when upstream renames it.
+    #: A placeholder's number in the path. It stays the same if upstream renames the placeholder.
     position: int | None = None
 
     @property
@@ -64,6 +64,8 @@ class Response(NamedTuple):
 
 @dataclass(frozen=True)
 class Guard:
+    """Whether a route is paid, and how it may be sent. See `runtime.call.Operation`."""
+
     #: Why the route is paid. A free route has no reasons.
     reasons: tuple[str, ...] = ()
     cap_in_body: bool = False
@@ -85,7 +87,7 @@ class Route:
     arguments: tuple[Argument, ...]
     body: Body | None
     reply: Reply
-    #: The body of a refusal. It gets a model, although a call raises instead of returning it.
+    #: The body of an error response. It gets a model, although a call raises instead of returning it.
     error: Shape
     responses: tuple[Response, ...]
     pages: Pages | None
@@ -97,7 +99,7 @@ class Route:
 
     @property
     def slots(self) -> dict[str, Shape]:
-        """Every shape of the route, by its position."""
+        """The shape of each argument, of the reply and of the error, by its key in the lock."""
         arguments = {argument.key: argument.shape for argument in self.arguments}
         return {**arguments, "reply": self.reply.shape, "error": self.error}
 
@@ -113,5 +115,5 @@ class Api:
     reconstruction: bool
     routes: list[Route]
     notes: list[Note]
-    #: Overlay entries that this document has made needless, each with the reason.
-    needless: list[Note]
+    #: Overlay entries that this document has made unnecessary, each with the reason.
+    unneeded_entries: list[Note]

@@ -1,4 +1,4 @@
-"""The normal form of a schema. Names, `$ref`s, `allOf`, titles and defaults are gone."""
+"""A shape is the normal form of a schema, with no names, `$ref`, `allOf`, titles or defaults."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Choice:
-    """An enum, with its values in order. Beside its plain type in a union, it is an open one."""
+    """An enum, with sorted values. In a union with its plain type, it is an open enum."""
 
     type: Literal["string", "integer", "boolean"]
     values: tuple[Value, ...]
@@ -40,7 +40,7 @@ class Map:
 
 @dataclass(frozen=True)
 class Union:
-    """Flat and free of repeats. With no variants, it is a schema that nothing satisfies."""
+    """Has no nested unions and no repeats. If it has no variants, no value satisfies it."""
 
     variants: tuple[Shape, ...]
 
@@ -123,7 +123,7 @@ def _enums(values: Iterable[Value]) -> list[Shape]:
 
 
 def is_tag(shape: Shape) -> TypeGuard[Choice]:
-    """An enum of one value tells the variants of a union apart."""
+    """A tag is an enum with one value. It identifies a variant of a union."""
     return isinstance(shape, Choice) and len(shape.values) == 1
 
 
@@ -156,7 +156,7 @@ def records_in(shape: Shape) -> Iterator[Record]:
 
 
 def fields_of(shape: Shape) -> dict[str, Field]:
-    """Return the fields of an object. Those of a union of objects are laid over each other."""
+    """Return the fields of an object. For a union of objects, merge the fields of them all."""
     records = [each for each in variants(shape) if isinstance(each, Record)]
     fields = {}
     for name in dict.fromkeys(name for record in records for name in record.fields):

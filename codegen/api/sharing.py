@@ -1,4 +1,4 @@
-"""Finding the records that are alike, so that an inline schema and a `$ref` give one model."""
+"""Finds records with the same structure, so that an inline schema and a `$ref` give one model."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from codegen.api.shapes import (
 
 @dataclass(frozen=True)
 class Sharing:
-    """Maps each record to the one that stands for all that are like it."""
+    """Maps each record to the shared record that represents all those with its structure."""
 
     _shared: dict[Record, Record]
 
@@ -70,13 +70,13 @@ def _reachable(shapes: Iterable[Shape]) -> dict[Record, list[Record]]:
 
 
 def _classify(holders: dict[Record, list[Record]]) -> dict[Record, int]:
-    """Records can be recursive, so start with all of one kind and split until nothing splits."""
+    """Number the distinct structures. Records can be recursive, so split groups until stable."""
     kinds = dict.fromkeys(holders, 0)
     sizes = [len(kinds)]
-    doubtful = list(holders)
-    while doubtful:
+    to_check = list(holders)
+    while to_check:
         groups: dict[Hashable, list[Record]] = {}
-        for record in doubtful:
+        for record in to_check:
             groups.setdefault((kinds[record], _signature(record, kinds)), []).append(record)
         moved = []
         # The largest group goes last, and so keeps its kind if nothing else is left in it.
@@ -86,8 +86,8 @@ def _classify(holders: dict[Record, list[Record]]) -> dict[Record, int]:
                 kinds |= dict.fromkeys(group, len(sizes))
                 sizes.append(len(group))
                 moved += group
-        # Only a record that holds one which has just moved can have come to differ.
-        doubtful = list(dict.fromkeys(holder for record in moved for holder in holders[record]))
+        # A record needs another check only if it holds a record that has just moved.
+        to_check = list(dict.fromkeys(holder for record in moved for holder in holders[record]))
     return kinds
 
 

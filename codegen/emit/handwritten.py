@@ -73,8 +73,7 @@ class HandwrittenApi:
                 return self._class(module, node, public_name or name)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 return Definition(name, _signature(node, name), _docstring(node))
-        value = getattr(node, "value", None)
-        code = value.value if isinstance(value, ast.Constant) else ast.unparse(value or node)
+        code = _type(getattr(node, "value", None))
         return Definition(name, f"{name} = {code}", module.comment_above(node))
 
     def _class(self, module: _Module, node: ast.ClassDef, name: str) -> Definition:

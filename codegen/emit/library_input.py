@@ -36,7 +36,7 @@ _MAX_MODULE_NAME = 80
 
 def parsed_names(values: Sequence[Value]) -> list[str]:
     """Return the name under which the library knows each value: its own, or a placeholder."""
-    identifiers = [PythonIdentifier(each.wire_name, "field_") for each in values]
+    identifiers = [str(PythonIdentifier(each.wire_name, "field_")) for each in values]
     counts = Counter(identifiers)
 
     def is_safe(value: Value, identifier: str) -> bool:

@@ -1,4 +1,4 @@
-"""Writing a document's text into source code and Markdown, where it must stay text."""
+"""Escapes a document's text for source code and Markdown, so that it stays plain text."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ WIDTH = 100
 
 
 def literal(value: object) -> str:
-    """Escaping all that is not ASCII keeps every character, and lets none hide from a reviewer."""
+    """Write a Python literal in ASCII, so that a reviewer can see invisible characters."""
     return ascii(value)
 
 
 def or_unset(annotation: str) -> str:
-    """Annotate what may be left out. `None` stays last in a union."""
+    """Add `Unset` to an annotation. `None` stays last in a union."""
     if annotation == "Any":
         return annotation
     members = annotation.removesuffix(" | None")

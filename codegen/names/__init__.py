@@ -1,1 +1,1 @@
-"""Public names: made from method, path and position, and held by the lock."""
+"""Chooses public names from the HTTP method, path and position, and records them in the lock."""

@@ -1,4 +1,4 @@
-"""An API with every public name settled: all that rendering needs."""
+"""An API in which every method, argument, model and field has its public name."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ def keep_models_whole(
         for entry in locked.values():
             positions = [position for position in entry.at if position.variant == 0]
             records = {record for position in positions for record in finder.at(position)}
-            replies = {each for each in records if not each.is_input and _agrees(entry, each)}
+            replies = {each for each in records if not each.is_input and _tags_match(entry, each)}
             if len(replies) > 1:
                 sharing.combine(replies)
                 changed = True
@@ -46,7 +46,7 @@ class ModelFinder:
         self._slots = {method.key: method.route.slots for method in methods}
         self._sharing = sharing
         self.records: dict[str, Record] = {}
-        # An owner is nearly always older than what it holds, so one pass finds nearly all.
+        # A model is found through the model that holds it, so repeat until nothing is new.
         count = -1
         while count < len(self.records):
             count = len(self.records)
@@ -62,11 +62,11 @@ class ModelFinder:
             records = number_variants(self.at(position))
             if position.variant == 0 and 0 in records:
                 return records[0]
-            # A variant with another tag is another thing, however alike its fields are.
+            # A variant with a different tag is a different model, even with the same fields.
             ranks = {
-                record: (_likeness(entry, record), number == position.variant)
+                record: (_similarity(entry, record), number == position.variant)
                 for number, record in records.items()
-                if _agrees(entry, record)
+                if _tags_match(entry, record)
             }
             if ranks:
                 return max(ranks, key=ranks.__getitem__)
@@ -81,10 +81,10 @@ class ModelFinder:
         return self._sharing.within(shapes[position.step]) if position.step in shapes else []
 
 
-def _agrees(entry: ModelEntry, record: Record) -> bool:
+def _tags_match(entry: ModelEntry, record: Record) -> bool:
     return all(entry.tags.get(name, tag) == tag for name, tag in record.tags.items())
 
 
-def _likeness(entry: ModelEntry, record: Record) -> tuple[bool, float]:
+def _similarity(entry: ModelEntry, record: Record) -> tuple[bool, float]:
     old, new = set(entry.fields), set(record.fields)
     return entry.tags == record.tags, len(old & new) / (len(old | new) or 1)

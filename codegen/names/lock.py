@@ -53,7 +53,7 @@ class MethodEntry(_Entry):
 class ModelEntry(_Entry):
     #: Where the model is used. If the uses come to differ, the name stays with the first.
     at: list[Position]
-    #: With the fields, these recognise a variant after its union has been reordered.
+    #: With the fields, these identify a variant after its union has been reordered.
     tags: dict[str, str | bool | int] = {}
     fields: dict[str, Identifier] = {}
 
@@ -62,7 +62,7 @@ class Lock(_Entry):
     #: Where the snapshot came from, unless it is our reconstruction.
     source: str = "a local file"
     methods: dict[str, MethodEntry] = {}
-    #: Oldest first. When two become alike, the older is the class and the newer its alias.
+    #: Oldest first. When two get the same structure, the older is the class and the newer an alias.
     models: dict[Identifier, ModelEntry] = {}
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Naming a route's method from its HTTP method and path: `GET /v1/jobs/{id}` is `jobs.get`."""
+"""Names a route's method from its HTTP method and path: `GET /v1/jobs/{id}` is `jobs.get`."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def name_methods(
     """Return the methods, and the lock's entries with the new ones among them."""
     namer = _Namer(routes, locked)
     methods, entries = [], dict(locked)
-    for key, route in _keyed(routes, locked):
+    for key, route in _with_lock_keys(routes, locked):
         old = locked.get(key)
         *resource, name = old.name.split(".") if old else namer.claim(route)
         wanted = {argument.key: argument.name for argument in route.arguments}
@@ -50,8 +50,10 @@ def name_methods(
     return sorted(methods, key=lambda each: each.dotted), dict(sorted(entries.items()))
 
 
-def _keyed(routes: list[Route], locked: Mapping[str, MethodEntry]) -> Iterator[tuple[str, Route]]:
-    """OpenAPI forbids `/a/{id}` beside `/a/{name}`. Documents have both, and each gets a key."""
+def _with_lock_keys(
+    routes: list[Route], locked: Mapping[str, MethodEntry]
+) -> Iterator[tuple[str, Route]]:
+    """Give each route a key, even in an invalid document with both `/a/{id}` and `/a/{name}`."""
 
     def order(route: Route) -> tuple[bool, bool, int, str, str]:
         is_new = route.key not in locked or locked[route.key].path != route.path
@@ -59,8 +61,8 @@ def _keyed(routes: list[Route], locked: Mapping[str, MethodEntry]) -> Iterator[t
 
     seen = set()
     for route in sorted(routes, key=order):
-        twin = f"{route.key} as {route.path}"
-        key = twin if route.key in seen or twin in locked else route.key
+        long_key = f"{route.key} as {route.path}"
+        key = long_key if route.key in seen or long_key in locked else route.key
         seen.add(key)
         yield key, route
 
@@ -72,7 +74,7 @@ class _Namer:
         self._resources = {name[:end] for name in names for end in range(1, len(name))}
         if len(self._methods) < len(names) or self._methods & self._resources:
             clash = next(n for n in names if names.count(n) > 1 or n in self._resources)
-            raise Refusal(f"The names lock gives {'.'.join(clash)} two meanings.")
+            raise Refusal(f"The names lock gives {'.'.join(clash)} two meanings. Rename one.")
         # A published shortcut, such as `sume.remix`, keeps its meaning too.
         nested = {name[1] for name in names if name[0] == words.SHORTCUT_GROUP and len(name) > 2}
         self._shortcuts = {(name,) for name in nested} - self._resources
@@ -81,7 +83,7 @@ class _Namer:
         self._uses = Counter(path[:end] for path in literals for end in range(1, len(path) + 1))
 
     def claim(self, route: Route) -> Path:
-        *segments, last = self._natural(route)
+        *segments, last = self._preferred_name(route)
         resource: Path = ()
         taken = self._methods | self._shortcuts
         for segment in segments:
@@ -94,12 +96,12 @@ class _Namer:
         self._methods.add(name)
         return name
 
-    def _natural(self, route: Route) -> Path:
+    def _preferred_name(self, route: Route) -> Path:
         literals = _literals(route.path)
         is_item = _is_item(route.path)
         is_plural = re.search(r"[^sui]s$", literals[-1]) is not None
         is_collection = not is_item and (is_plural or literals in self._with_items)
-        # The last word is the method, as in `jobs.cancel`, unless other routes need it to group.
+        # The last word is the method, as in `jobs.cancel`, unless other routes lie under it.
         is_action = not is_item and not is_collection and route.method in ("GET", "POST")
         if is_action and len(literals) > 1 and self._uses[literals] == 1:
             return literals
@@ -113,7 +115,7 @@ def _is_item(path: str) -> bool:
 
 
 def _literals(path: str) -> Path:
-    # A dot before a letter parts two names, as in `user.create`. One in `1.0` does not.
+    # A dot before a letter separates two names, as in `user.create`. One in `1.0` does not.
     pieces = re.split(r"[/:#?]|\.(?=[A-Za-z])", PLACEHOLDER.sub("/", path))
     names = [words.snake(piece, prefix="v") for piece in pieces if words.words(piece)]
     return tuple(names[1:] if names[:1] == ["v1"] else names) or ("root",)

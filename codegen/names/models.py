@@ -1,4 +1,4 @@
-"""Naming a model from its position: the object at `data` in `jobs.get`'s reply is `JobsGetData`."""
+"""Names a model from its position: the object at `data` in `jobs.get`'s reply is `JobsGetData`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from codegen.names.methods import Method
 #: A use of a model: the route's key or the record that holds it, the step, and the variant.
 _Use = tuple[str | Record, str, int]
 
-#: Names that the modules of models import, and that a route and a field could spell.
+#: Names that the modules of models import, so no model may have them.
 _IMPORTED = frozenset({"ClassVar", "FilePart", "NotRequired", "TypeAlias", "TypedDict"})
 
 
@@ -25,18 +25,16 @@ _IMPORTED = frozenset({"ClassVar", "FilePart", "NotRequired", "TypeAlias", "Type
 class Model:
     record: Record
     name: str
-    #: The method under which it was first found. Its module is that method's.
-    home: Method
-    #: Other published names, of models that have since become like this one.
+    #: Other published names, of models that now have the same structure as this one.
     aliases: list[str] = field(default_factory=list)
-    #: The Python name of each field, by the wire's.
+    #: The Python name of each field, by its JSON name.
     fields: dict[str, str] = field(default_factory=dict)
 
 
-class _Spot(NamedTuple):
+class _Place(NamedTuple):
     """A slot of a route or a field of a model, and the name that a new model there would get."""
 
-    home: Method
+    method: Method
     owner: str | Record
     step: str
     shape: Shape
@@ -59,16 +57,18 @@ def name_models(
     # Breadth first, so that a shared model is named after its shallowest use.
     queue = deque(_roots(methods))
     while queue:
-        home, owner, step, shape, base = queue.popleft()
+        method, owner, step, shape, base = queue.popleft()
         for number, record in number_variants(sharing.within(shape)).items():
             uses.setdefault(record, []).append((owner, step, number))
             if record in models:
                 continue
-            fresh = _fresh(base, shape, record, number)
-            name, *aliases = published.get(record) or [words.claim_class(fresh, taken)]
-            models[record] = Model(record, name, home, aliases)
+            wanted = _new_name(base, shape, record, number)
+            name, *aliases = published.get(record) or [words.claim_class(wanted, taken)]
+            models[record] = Model(record, name, aliases)
             for wire, each in sorted(record.fields.items()):
-                queue.append(_Spot(home, record, wire, each.shape, _below(name, home, wire)))
+                queue.append(
+                    _Place(method, record, wire, each.shape, _nested_name(name, method, wire))
+                )
 
     entries = dict(locked)
     for record, model in models.items():
@@ -76,23 +76,23 @@ def name_models(
     return models, entries
 
 
-def _roots(methods: list[Method]) -> Iterator[_Spot]:
+def _roots(methods: list[Method]) -> Iterator[_Place]:
     for method in sorted(methods, key=lambda each: (each.route.method != "GET", each.dotted)):
         for slot, shape in method.route.slots.items():
             name = words.pascal(f"{method.dotted} {method.arguments.get(slot, slot)}")
-            yield _Spot(method, method.key, slot, shape, name)
+            yield _Place(method, method.key, slot, shape, name)
 
 
-def _below(parent: str, home: Method, wire: str) -> str:
-    """Sume's envelope adds no word, and a name that grows too long starts again from the route."""
+def _nested_name(parent: str, method: Method, wire: str) -> str:
+    """Name a field's model. `data` adds no word, and a long name restarts from the method's."""
     stem = parent.removesuffix("Reply").removesuffix("Data").removesuffix("Param")
     last = words.pascal(words.snake(wire))
     if len(stem + last) > words.MAX_LENGTH:
-        stem = words.pascal(home.dotted)
+        stem = words.pascal(method.dotted)
     return stem + last
 
 
-def _fresh(name: str, shape: Shape, record: Record, variant: int) -> str:
+def _new_name(name: str, shape: Shape, record: Record, variant: int) -> str:
     if any(isinstance(each, Array) for each in variants(shape)):
         name += "Item"
     if variant:
@@ -115,7 +115,7 @@ def _entries(
         old |= {w: n for w, n in entry.fields.items() if w not in old and n not in old.values()}
     model.fields = words.assign({wire: wire for wire in record.fields}, old, words.FIELDS)
 
-    # Each name keeps the uses that it had, so that it goes back to them if the models part again.
+    # Each name keeps the uses that it had, so that it goes back to them if the models split again.
     variant = {(owner, step): index for owner, step, index in uses}
     unclaimed = dict(variant)
     positions: dict[str, list[Position]] = {name: [] for name in names}

@@ -1,4 +1,4 @@
-"""From any text to a Python name, and the fixed way in which a clash is settled."""
+"""Turns any text into a Python name, and resolves name collisions in a fixed way."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ ARGUMENTS = (KEYWORDS | TYPES) | {
     "timeout",
 }
 FIELDS = (KEYWORDS | TYPES) | {"additional_properties", "from_dict", "self", "to_dict"}
-#: `list` is too good a name for a method to give up, so such a class says `builtins.list`.
+#: A method may be called `list`. Its class then writes the type as `builtins.list`.
 MEMBERS = (KEYWORDS | TYPES | {"builtins", "cached_property"}) - {"list"}
 CLIENT_MEMBERS = MEMBERS | {
     "aclose",
@@ -85,11 +85,11 @@ def assign(
     """
     Name the arguments of a method or the fields of a model, and return them with the locked ones.
 
-    Those that are gone stay, so that an old name never comes to mean something else.
+    Names that upstream dropped stay locked, so that an old name never gets a new meaning.
     """
     names = dict(locked)
     taken = set(names.values())
-    # A wire name that is already good Python goes before one that only turns into it.
+    # `foo_bar` chooses before `fooBar`, so that a valid Python name keeps its spelling.
     for key in sorted(wanted, key=lambda key: snake(wanted[key]) != wanted[key]):
         if key not in names:
             options = candidates(snake(wanted[key]), reserved)

@@ -1,1 +1,1 @@
-"""From a URL or a file to a document with the overlay on it."""
+"""Reads an OpenAPI document from a URL or a file, and applies the overlay to it."""

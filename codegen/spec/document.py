@@ -1,4 +1,4 @@
-"""An OpenAPI 3 document: what we insist on, and tolerant ways to read the rest."""
+"""Checks that a document is OpenAPI 3, and reads its parts without failing on mistakes."""
 
 from __future__ import annotations
 
@@ -41,23 +41,23 @@ def load(content: bytes) -> Json:
 
 
 def dump(document: Json) -> str:
-    """Write a snapshot. One layout, whatever the source's was, keeps its diffs readable."""
+    """Write a document, always in the same layout so that its diffs stay readable."""
     return json.dumps(document, indent=2) + "\n"
 
 
 def route_key(method: str, path: str) -> str:
-    """Identify a route whatever its placeholders are called or it ends in: `GET /v1/jobs/{}`."""
+    """Identify a route, ignoring placeholder names and a final slash: `GET /v1/jobs/{}`."""
     return f"{method.upper()} {PLACEHOLDER.sub('{}', path).rstrip('/') or '/'}"
 
 
 def bare_path(path: str) -> str:
-    """Drop the `?query` or `#label` with which a document gives one path several operations."""
+    """Drop a `?query` or `#label`. Documents add those to give one path several operations."""
     return "/" + re.split(r"[?#]", path)[0].removeprefix("/")
 
 
-def from_origin(document: Json) -> Json:
-    """Move a `/v1` that only the server's URL has to the paths, where the client expects it."""
-    urls = [prose(mapping(server).get("url")) for server in sequence(document.get("servers"))]
+def with_full_paths(document: Json) -> Json:
+    """If `/v1` is only in the server's URL, add it to each path, where the client expects it."""
+    urls = [text_of(mapping(server).get("url")) for server in sequence(document.get("servers"))]
     paths = {path: item for path, item in document["paths"].items() if not path.startswith("x-")}
     in_server = any(url.rstrip("/").endswith("/v1") for url in urls)
     if not in_server or any(path.startswith("/v1/") for path in paths):
@@ -72,7 +72,7 @@ def operations(document: Json) -> Iterator[tuple[str, str, Json]]:
             continue
         item = resolve(document, entry)
         if item is None:
-            raise Refusal(f"The path {path!r} is a $ref that leads nowhere.")
+            raise Refusal(f"The path {path!r} is a $ref whose target is missing.")
         item = {**item, **mapping(entry)}
         for method, value in item.items():
             if method.lower() in METHODS:
@@ -100,7 +100,7 @@ def lookup(document: Json, reference: str) -> Any:
 
 
 def resolve(document: Json, value: Any) -> Json | None:
-    """Follow `$ref`s to an object. Give `None` if they dangle or go round in a circle."""
+    """Follow `$ref`s to an object. Return `None` if a target is missing or they form a cycle."""
     seen = set()
     while isinstance(reference := mapping(value).get("$ref"), str):
         value = lookup(document, reference)
@@ -118,7 +118,7 @@ def sequence(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def prose(value: Any) -> str:
+def text_of(value: Any) -> str:
     return value.strip() if isinstance(value, str) else ""
 
 

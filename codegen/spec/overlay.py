@@ -10,14 +10,14 @@ from codegen.spec import syntax
 from codegen.spec.document import METHODS, Json, operations, resolve, route_key
 
 
-def _tidy(route: str) -> str:
+def _normalize_route(route: str) -> str:
     method, _, path = " ".join(route.split()).partition(" ")
     if method.lower() not in METHODS or not path.startswith("/"):
         raise ValueError("write a route as `POST /v1/some/path`")
     return f"{method.upper()} {path}"
 
 
-RouteName = Annotated[str, AfterValidator(_tidy)]
+RouteName = Annotated[str, AfterValidator(_normalize_route)]
 
 
 def key_of(route: str) -> str:
@@ -25,7 +25,7 @@ def key_of(route: str) -> str:
 
 
 class _Strict(BaseModel):
-    # A misspelled `paid` must not be passed over in silence.
+    # A misspelled `paid` must be an error, or a paid route could be treated as free.
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
@@ -61,10 +61,10 @@ class Overlay(_Strict):
 
     def apply(self, document: Json) -> Json:
         paths = dict(document["paths"])
-        ruled = {key_of(route) for route in self.rules}
-        # The path is part of a paid call's key, so a ruled route keeps the spelling that we know.
+        with_rules = {key_of(route) for route in self.rules}
+        # The path is part of a paid call's key, so a route with a rule gets no final slash.
         for method, path, _ in operations(document):
-            if route_key(method, path) in ruled and path.rstrip("/") not in paths:
+            if route_key(method, path) in with_rules and path.rstrip("/") not in paths:
                 paths[path.rstrip("/")] = paths.pop(path)
         for route in self.lacking(document):
             method, path = route.split(" ", 1)

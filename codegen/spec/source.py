@@ -1,4 +1,4 @@
-"""Getting a document's bytes, from a URL or a file."""
+"""Gets a document's bytes, from a URL or a file."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ MAX_BYTES = 64 * 2**20
 
 class Source(NamedTuple):
     content: bytes
-    #: Where it came from, in words that are fit to commit: no credentials and no local path.
+    #: Where it came from, with no credentials and no local path, because this is committed.
     origin: str
 
 

@@ -1,4 +1,4 @@
-"""Reading JSON or YAML into plain JSON values of a bounded size."""
+"""Parses JSON or YAML into plain JSON values, with limits on depth and size."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ MAX_VALUES = 3_000_000
 
 
 def parse(content: bytes, what: str) -> Any:
-    """Go by the content, because neither a file's suffix nor a server's media type is reliable."""
+    """Detect the format from the content, because suffixes and media types are unreliable."""
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -42,9 +42,9 @@ def validate(model: type[ModelT], data: Any, what: str) -> ModelT:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        fault = error.errors()[0]
-        place = " > ".join(map(str, fault["loc"])) or "the top"
-        raise Refusal(f"{what} is wrong at {place}: {fault['msg']}.") from None
+        problem = error.errors()[0]
+        place = " > ".join(map(str, problem["loc"])) or "the top"
+        raise Refusal(f"{what} is wrong at {place}: {problem['msg']}.") from None
 
 
 def _json(text: str, what: str) -> Any:
@@ -55,7 +55,7 @@ def _json(text: str, what: str) -> Any:
 
 
 class _Constructor(SafeConstructor):
-    """Makes none of the types that YAML has and JSON has not. A date stays text."""
+    """Builds only the types that JSON has. For example, a date stays text."""
 
 
 for _tag in ("timestamp", "binary", "value"):

@@ -1,4 +1,4 @@
-"""One document with every kind of fault and oddity that we know of, beside Sume's routes."""
+"""One document with every kind of mistake and oddity that we know of, beside Sume's routes."""
 
 from tests.codegen.documents import (
     BINARY,

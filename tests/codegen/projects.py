@@ -24,9 +24,9 @@ class Project:
     def __init__(self, root, *extras, source=ROOT):
         self.root = Path(root)
         self.tree = Tree(self.root)
-        litter = shutil.ignore_patterns("__pycache__", ".*")
+        ignored = shutil.ignore_patterns("__pycache__", ".*")
         for name in ("codegen", "overrides", "sume_client", "docs", *extras):
-            shutil.copytree(source / name, self.root / name, symlinks=True, ignore=litter)
+            shutil.copytree(source / name, self.root / name, symlinks=True, ignore=ignored)
         for name in ("pyproject.toml", "README.md"):
             shutil.copy(source / name, self.root)
 
@@ -57,7 +57,7 @@ class Project:
         return done.stdout
 
     def contents(self):
-        """Every file and link, to show what a run has left alone."""
+        """Every file and link, to show what a run did not change."""
         return {
             path.relative_to(self.root).as_posix(): (
                 path.readlink() if path.is_symlink() else path.is_dir() or path.read_bytes()

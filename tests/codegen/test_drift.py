@@ -64,14 +64,14 @@ def test_routes_and_fields():
     }
 
 
-def test_a_new_layout_is_no_drift():
+def test_a_new_layout_is_not_drift():
     """Renaming a placeholder or inlining a recursive schema changes nothing for a caller."""
     node = obj(next=ref("Node"))
     old = document({"GET /a/{id}": operation(ref("Node"))}, Node=node)
     assert sections(old, document({"GET /a/{key}": operation(obj(next=node))}, Node=node)) == {}
 
 
-def test_needless_overlay_entries():
+def test_unneeded_overlay_entries():
     """A rule for a route that is gone, or that the document agrees with, is listed."""
     rules = {"POST /a": {"paid": True}, "POST /b": {"paid": True}, "POST /c": {"paid": True}}
     spec = document({"POST /a": operation(JOB), "POST /b": operation()})

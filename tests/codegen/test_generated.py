@@ -27,7 +27,7 @@ def generated(tmp_path_factory):
         yield SimpleNamespace(project=project, report=report, package=package)
 
 
-class Wire:
+class Server:
     """Answers with `replies` in turn, and keeps what it was sent."""
 
     def __init__(self):
@@ -49,13 +49,13 @@ class Wire:
 
 
 @pytest.fixture
-def wire():
-    return Wire()
+def server():
+    return Server()
 
 
 @pytest.fixture
-def sume(generated, wire):
-    with wire.connect(generated.package.Sume) as client:
+def sume(generated, server):
+    with server.connect(generated.package.Sume) as client:
         yield client
 
 
@@ -85,49 +85,51 @@ def test_a_second_run_changes_nothing(generated):
     generated.project.passes("-m", "codegen", "--offline", "--check")
 
 
-def test_clashing_operation_ids_and_schema_names(sume, wire):
+def test_clashing_operation_ids_and_schema_names(sume, server):
     """`getJob` and `get_job`, and `Response` and `response`, do not overwrite each other."""
-    wire.replies = [[], {"d": "text"}, {"d": 1}]
+    server.replies = [[], {"d": "text"}, {"d": 1}]
     assert sume.pets.list() == []
     first, second = sume.pets.get(id="a"), sume.pets.get_2(name="b")
     assert (first.d, second.d) == ("text", 1)
     assert type(first) is not type(second)
 
 
-def test_a_discriminator_picks_the_variant(generated, sume, wire):
-    """Variants with the same fields are told apart, and an unknown one passes for neither."""
+def test_a_discriminator_picks_the_variant(generated, sume, server):
+    """Variants with the same fields are told apart, and an unknown one is mistaken for neither."""
     models = generated.package.models
-    wire.replies = [[{"kind": "Dog"}, {"kind": "cat"}, {"kind": "newt", "legs": 4}]]
+    server.replies = [[{"kind": "Dog"}, {"kind": "cat"}, {"kind": "newt", "legs": 4}]]
     dog, cat, newt = sume.pets.list()
     assert (type(dog), type(cat)) == (models.PetsListReplyItemDog, models.PetsListReplyItemCat)
     assert not isinstance(newt, type(dog) | type(cat))
     assert (newt.kind, newt.legs) == ("newt", 4)
 
 
-def test_recursive_schemas(sume, wire):
+def test_recursive_schemas(sume, server):
     """A model that holds itself goes out as dicts and comes back as models."""
-    wire.replies = [{"children": [{"parent": {"parent": None}}]}]
+    server.replies = [{"children": [{"parent": {"parent": None}}]}]
     node = sume.nodes.create(children=[{"children": []}])
-    assert json.loads(wire.last.content) == {"children": [{"children": []}]}
+    assert json.loads(server.last.content) == {"children": [{"children": []}]}
     assert type(node.children[0].parent) is type(node)
 
 
-def test_a_fault_degrades_one_spot(generated, sume, wire):
+def test_a_mistake_affects_only_its_own_field(generated, sume, server):
     """The fields beside one that cannot be typed keep their models, and the report names it."""
-    wire.replies = [{"fine": {"n": 1}, "dangling": {"n": 2}, "keyed": {"a": {"b": {"kind": "c"}}}}]
+    server.replies = [
+        {"fine": {"n": 1}, "dangling": {"n": 2}, "keyed": {"a": {"b": {"kind": "c"}}}}
+    ]
     reply = sume.loose.get()
     assert (reply.fine.n, reply.dangling, reply.keyed["a"]["b"].kind) == (1, {"n": 2}, "c")
     listed = re.findall(r"`GET /v1/loose reply\.(\S+)`: plain JSON", generated.report)
     assert listed == ["json[]", "loop", "dangling", "odd", "never"]
 
 
-def test_every_clashing_argument_reaches_the_wire(sume, wire):
+def test_every_clashing_argument_is_sent(sume, server):
     """Each field has an argument of its own, and none is taken for a per-call argument."""
     names = set(inspect.signature(sume.names.create).parameters)
     names -= {"timeout", "extra_body", "timeout_2", "foo_bar_4", "nested"}
-    wire.replies = [{}]
+    server.replies = [{}]
     sume.names.create(**{name: [name] for name in names}, timeout_2="q", foo_bar_4="h", timeout=3)
-    body = json.loads(wire.last.content)
+    body = json.loads(server.last.content)
     assert set(body) == {"", *CLASHING}
     assert [body[name] for name in ("class", "take", "foo_bar", "fooBar", "3d")] == [
         ["class_"],
@@ -136,20 +138,20 @@ def test_every_clashing_argument_reaches_the_wire(sume, wire):
         ["foo_bar_2"],
         ["field_3d"],
     ]
-    assert (wire.last.url.params["timeout"], wire.last.headers["fooBar"]) == ("q", "h")
-    assert wire.last.extensions["timeout"]["read"] == 3
+    assert (server.last.url.params["timeout"], server.last.headers["fooBar"]) == ("q", "h")
+    assert server.last.extensions["timeout"]["read"] == 3
 
 
-def test_every_clashing_field_survives_a_reply(sume, wire):
+def test_every_clashing_field_survives_a_reply(sume, server):
     """No field's name breaks the model or hides another."""
-    wire.replies = [data := {name: [name] for name in ["", *CLASHING]}]
+    server.replies = [data := {name: [name] for name in ["", *CLASHING]}]
     reply = sume.names.create()
     assert reply.to_dict() == data
     assert (reply.from_, reply.to_dict_, reply.d) == (["from"], ["to_dict"], ["d"])
     assert reply.additional_properties == {}
 
 
-def test_hostile_text_stays_text(generated, sume, wire):
+def test_hostile_text_stays_text(generated, sume, server):
     """Enum values and field names come through unchanged, and descriptions as docstrings."""
     from sume_client import _snapshot
 
@@ -158,7 +160,7 @@ def test_hostile_text_stays_text(generated, sume, wire):
     assert 'raise SystemExit("ran")' in sume.hostile.create.__doc__
     assert HOSTILE[:2] == (_snapshot.TITLE, _snapshot.VERSION)
     data = {text: text for text in HOSTILE}
-    wire.replies = [httpx.Response(200, content=json.dumps(data))]
+    server.replies = [httpx.Response(200, content=json.dumps(data))]
     reply = sume.hostile.create()
     assert (reply.to_dict(), reply.additional_properties) == (data, {})
 
@@ -178,51 +180,51 @@ def test_enum_values_that_differ_in_case(sume):
     assert sizes == Literal["4K", "4k", "19.5:9", "auto-", "sume/auto"]
 
 
-def test_bodies_that_have_no_fields(sume, wire):
+def test_bodies_that_have_no_fields(sume, server):
     """A plain value is passed whole, an optional body can be left out, and a required one is {}."""
     sume.plain.create(body=7)
     sume.plain.create()
     sume.free.create()
     sume.free.create(body={"a": 1}, extra_body={"b": 2})
-    assert [each.content for each in wire.requests] == [b"7", b"", b"{}", b'{"a":1,"b":2}']
+    assert [each.content for each in server.requests] == [b"7", b"", b"{}", b'{"a":1,"b":2}']
 
 
-def test_a_union_of_objects_as_a_body(sume, wire):
+def test_a_union_of_objects_as_a_body(sume, server):
     """Its fields are keywords, and only those that every variant needs are required."""
     sume.either.create(a=1)
-    assert wire.last.content == b'{"a":1}'
+    assert server.last.content == b'{"a":1}'
     with pytest.raises(TypeError, match="'a'"):
         sume.either.create(b="x")
 
 
-def test_multipart_form_and_binary_bodies(sume, wire):
+def test_multipart_form_and_binary_bodies(sume, server):
     """Each goes out in its own media type."""
     sume.forms.multipart(file=("cup.png", b"\x89PNG", "image/png"), note="hi")
     sume.forms.encoded(a="b c")
     sume.blobs.replace("b1", content=b"\x00\xff")
-    multipart, form, binary = wire.requests
+    multipart, form, binary = server.requests
     assert b'filename="cup.png"\r\nContent-Type: image/png\r\n\r\n\x89PNG' in multipart.content
     assert b'name="note"\r\n\r\nhi' in multipart.content
     assert form.content == b"a=b%20c"
     assert (binary.headers["content-type"], binary.content) == ("image/png", b"\x00\xff")
 
 
-def test_replies_that_are_not_json(sume, wire):
+def test_replies_that_are_not_json(sume, server):
     """Bytes stream, text is a string, and an empty reply is `None`."""
-    wire.replies = [
+    server.replies = [
         httpx.Response(200, content=iter([b"ab", b"cd"])),
         httpx.Response(200, text="é"),
     ]
     assert b"".join(sume.blobs.get("b1")) == b"abcd"
-    assert wire.last.headers["accept"] == "video/mp4"
+    assert server.last.headers["accept"] == "video/mp4"
     assert sume.blobs.caption("b1") == "é"
-    wire.replies = [httpx.Response(204), httpx.Response(204), {"kind": "cat"}]
+    server.replies = [httpx.Response(204), httpx.Response(204), {"kind": "cat"}]
     assert sume.pets.delete("a") is None
     assert sume.pets.replace("a") is None
     assert sume.pets.replace("a").kind == "cat"
 
 
-def test_parameter_styles(sume, wire):
+def test_parameter_styles(sume, server):
     """Each is written as the document asks, and credentials are never arguments."""
     sume.search.get(
         many=["a", "b"],
@@ -233,7 +235,7 @@ def test_parameter_styles(sume, wire):
         x_tags=["p", "q"],
         theme="dark; a=b",
     )
-    assert sorted(wire.last.url.params.multi_items()) == [
+    assert sorted(server.last.url.params.multi_items()) == [
         ("b", "y"),
         ("deep[a]", "x"),
         ("filter", '{"c":1}'),
@@ -241,20 +243,20 @@ def test_parameter_styles(sume, wire):
         ("many", "a"),
         ("many", "b"),
     ]
-    assert wire.last.headers["x-tags"] == "p,q"
-    assert wire.last.headers["cookie"] == "theme=dark%3B%20a%3Db"
+    assert server.last.headers["x-tags"] == "p,q"
+    assert server.last.headers["cookie"] == "theme=dark%3B%20a%3Db"
     sume.search.get()
-    assert (wire.last.url.query, "cookie" in wire.last.headers) == (b"", False)
+    assert (server.last.url.query, "cookie" in server.last.headers) == (b"", False)
 
 
-def test_odd_paths(sume, wire):
+def test_odd_paths(sume, server):
     """Keywords, hand-written members, repeated placeholders and written-in queries all work."""
     sume.close_.get()
     sume.async_.jobs.import_()
     sume.twice.get("a", "b")
     sume.search.kind_saved(kind="saved")
     sume.root.get()
-    assert [each.url.raw_path.decode() for each in wire.requests] == [
+    assert [each.url.raw_path.decode() for each in server.requests] == [
         "/v1/close",
         "/v1/async/jobs/import",
         "/v1/twice/a/b",
@@ -263,42 +265,42 @@ def test_odd_paths(sume, wire):
     ]
 
 
-def test_an_operation_cannot_name_another_host(generated, sume, wire):
+def test_an_operation_cannot_name_another_host(generated, sume, server):
     """The API key goes only to the base URL, and the report says so."""
     sume.close_.get()
-    assert wire.last.url.host == "sume.test"
+    assert server.last.url.host == "sume.test"
     assert "`GET /v1/close`: it names servers of its own" in generated.report
 
 
-async def test_any_cursor_list_is_followed(generated, sume, wire):
+async def test_any_cursor_list_is_followed(generated, sume, server):
     """A route that the overlay does not know is paged by its pattern, sync and async."""
     first = {"data": {"formats": [{"id": "a"}], "next_cursor": "a"}}
-    wire.replies = [first, {"data": {"formats": [{"id": "b"}]}}] * 2
+    server.replies = [first, {"data": {"formats": [{"id": "b"}]}}] * 2
     assert [each.id for each in sume.formats.list()] == ["a", "b"]
-    async with wire.connect(generated.package.AsyncSume) as client:
+    async with server.connect(generated.package.AsyncSume) as client:
         assert [each.id async for each in client.formats.list()] == ["a", "b"]
-    assert wire.last.url.params["starting_after"] == "a"
+    assert server.last.url.params["starting_after"] == "a"
 
 
-def test_a_new_paid_route_is_guarded(generated, sume, wire):
-    """With no hand edit it needs a cap, is held to the estimate, and gets a key."""
+def test_a_new_paid_route_is_guarded(generated, sume, server):
+    """With no hand edit it needs a cap, is checked against the estimate, and gets a key."""
     with pytest.raises(TypeError, match="generation_spend_cap_usd"):
         sume.music_router.generate(model="m")
     estimate = {"data": {"usd": "2.00", "usd_micros": 2_000_000}}
-    wire.replies = [estimate, estimate, RECEIPT]
+    server.replies = [estimate, estimate, RECEIPT]
     with pytest.raises(generated.package.SpendCapError):
         sume.music_router.generate(model="m", generation_spend_cap_usd=1)
-    assert [each.url.path for each in wire.requests] == ["/v1/open/estimate"]
+    assert [each.url.path for each in server.requests] == ["/v1/open/estimate"]
     receipt = sume.music_router.generate(model="m", generation_spend_cap_usd=3)
-    assert wire.last.headers["idempotency-key"] == receipt.idempotency_key
-    assert wire.last.content == b'{"model":"m"}'
+    assert server.last.headers["idempotency-key"] == receipt.idempotency_key
+    assert server.last.content == b'{"model":"m"}'
 
 
-def test_a_new_route_with_the_cap_field_is_sent_it(sume, wire):
+def test_a_new_route_with_the_cap_field_is_sent_it(sume, server):
     """The cap goes in the body once, and a field called `take` is not our `take`."""
-    wire.replies = [RECEIPT]
+    server.replies = [RECEIPT]
     sume.formats.runs.create("f1", take_=5, take=1, generation_spend_cap_usd=2)
-    assert json.loads(wire.last.content) == {"generation_spend_cap_usd": 2, "take": 5}
+    assert json.loads(server.last.content) == {"generation_spend_cap_usd": 2, "take": 5}
 
 
 def test_the_tools_schemas_match_the_methods(generated, sume):

@@ -24,7 +24,7 @@ def route(name, spec, overlay=None):
     return next(each for each in found if str(each) == name)
 
 
-def verdict(*arguments):
+def flags(*arguments):
     guard = route(*arguments).guard
     return guard.paid, guard.cap_in_body, guard.resendable
 
@@ -48,7 +48,24 @@ def verdict(*arguments):
 )
 def test_what_is_paid(name, spec, expected):
     """Any one sign makes a write paid, and only a declared key makes it resendable."""
-    assert verdict(name, spec) == expected
+    assert flags(name, spec) == expected
+
+
+@pytest.mark.parametrize(
+    ("spec", "rule", "expected"),
+    [
+        (operation(JOB), {}, True),
+        (operation(obj(status_url=STRING)), {}, True),
+        (operation(obj(text=STRING), parameters=[KEY]), {}, False),
+        (operation(parameters=[KEY]), {"makes_job": True}, True),
+        (operation(JOB), {"makes_job": False}, False),
+        (operation(JOB), {"paid": False}, False),
+    ],
+)
+def test_which_paid_routes_make_a_job(spec, rule, expected):
+    """Those whose reply has a job or a status URL, unless the overlay says otherwise."""
+    overlay = Overlay(rules={"POST /v1/a": rule})
+    assert route("POST /v1/a", spec, overlay).guard.makes_job is expected
 
 
 def test_the_key_and_the_cap_are_never_ordinary_arguments():
@@ -61,23 +78,23 @@ def test_the_key_and_the_cap_are_never_ordinary_arguments():
 )
 def test_the_free_writes_stay_free(path):
     """Whatever upstream declares for them, and whatever it calls the placeholder."""
-    assert verdict(f"POST {path}", EVERY_SIGN, Tree().overlay()) == (False, False, True)
+    assert flags(f"POST {path}", EVERY_SIGN, Tree().overlay()) == (False, False, True)
 
 
-def test_the_overlay_overrules_either_way():
+def test_the_overlay_overrides_in_both_directions():
     """A route that it makes free gets no key, so its declared header no longer allows a resend."""
     overlay = Overlay.load(b"rules:\n  POST /v1/a: {paid: true}\n  post  /v1/b: {paid: false}")
-    assert verdict("POST /v1/a", operation(), overlay) == (True, False, False)
-    assert verdict("POST /v1/b", EVERY_SIGN, overlay) == (False, False, False)
+    assert flags("POST /v1/a", operation(), overlay) == (True, False, False)
+    assert flags("POST /v1/b", EVERY_SIGN, overlay) == (False, False, False)
 
 
-def test_an_addition_lasts_only_while_it_is_lacking():
+def test_an_addition_is_used_only_until_the_document_has_it():
     """The document's own operation wins, and the report says that ours can go."""
     spec = sume_routes()
     spec["paths"]["/v1/open/balance"] = {"get": operation(summary="Theirs")}
     api = catalogue(spec, overlay=Tree().overlay()).api
     assert [each.summary for each in api.routes if each.path == "/v1/open/balance"] == ["Theirs"]
-    assert ("GET /v1/open/balance", "the document has it now") in api.needless
+    assert ("GET /v1/open/balance", "the document has it now") in api.unneeded_entries
 
 
 @pytest.mark.parametrize(
@@ -89,7 +106,7 @@ def test_an_addition_lasts_only_while_it_is_lacking():
     ],
 )
 def test_a_mistake_in_the_overlay_is_named(text, message):
-    """A rule that is passed over in silence could leave a route unguarded."""
+    """A rule that is silently ignored could leave a route unguarded."""
     with pytest.raises(Refusal, match=message):
         Overlay.load(text.encode())
 
@@ -104,7 +121,7 @@ def test_a_mistake_in_the_overlay_is_named(text, message):
         (obj(data=array(STRING)), None),
     ],
 )
-def test_pages_are_recognised_only_when_plain(reply, items):
+def test_pages_are_recognised_only_when_unambiguous(reply, items):
     """If it is unclear which list the cursor belongs to, the method returns the whole reply."""
     pages = route(
         "GET /v1/voices", operation(reply, parameters=[parameter("starting_after")])

@@ -88,7 +88,7 @@ def test_a_word_that_groups_routes_is_a_resource():
 
 
 def test_a_new_route_never_renames_an_old_one():
-    """Newcomers that want a published name get a numbered one, whichever sorts first."""
+    """New routes that want a published name get a numbered one, whichever sorts first."""
     old = ["GET /v1/a/{x}/{y}", "GET /v1/a/{x}/result", "GET /v1/b/{name}"]
     before = catalogue(routes(*old))
     new = ["GET /v1/a/{x}", "GET /v1/a/{x}/result/parts", "GET /v1/b/{id}"]
@@ -124,7 +124,7 @@ def test_a_disguise_changes_no_name():
     assert set(models(plain)) == set(models(disguised))
 
 
-def test_alike_schemas_share_a_model():
+def test_equal_schemas_share_a_model():
     """Inline or referenced, and however deep their recursion is unrolled."""
     node = obj(next=ref("Node"))
     spec = replies(a=ref("Node"), b=obj(next=obj(next=ref("Node"))), c=obj(next=obj(next=STRING)))
@@ -146,7 +146,7 @@ def test_a_shared_model_outlives_the_route_that_named_it():
     assert models(after) == {"AGetReply": ["x"], "AGetX": ["id"]}
 
 
-def test_models_that_merge_and_part_again():
+def test_models_that_merge_and_split_again():
     """Both names work while they are one model, and each then goes back to its own route."""
     apart = catalogue(replies(a=THING, b=obj(n=INTEGER)))
     together = catalogue(replies(a=THING, b=THING), apart)
@@ -245,3 +245,11 @@ def test_a_route_with_and_without_a_closing_slash_is_two_methods():
         "a.get": "/v1/a/",
         "a.get_2": "/v1/a",
     }
+
+
+def test_a_new_route_never_takes_a_published_shortcut():
+    """`sume.remix` keeps meaning `sume.sume.remix`, unless `/v1/remix` had the name first."""
+    nested, top = "POST /v1/sume/remix/restyle", "POST /v1/remix/restyle"
+    both = routes(nested, top)
+    assert methods(catalogue(both, catalogue(routes(nested))))[top] == "remix_2.restyle"
+    assert methods(catalogue(both, catalogue(routes(top))))[top] == "remix.restyle"

@@ -79,8 +79,8 @@ def test_a_union_that_only_constrains_is_one_object():
     assert [each.required for each in shape.fields.values()] == [False, False]
 
 
-def test_enums_are_open_where_they_drift():
-    """A reply's are open, but for tags. A request's are closed, but for `model`."""
+def test_enums_are_open_where_upstream_adds_values():
+    """A reply's enums are open, except tags. A request's are closed, except `model`."""
     request, reply, _ = read(obj(model=enum("a", "b"), size=enum("s", "l"), kind=enum("cat")))
     closed, opened = "string enum", "string or string enum"
     assert [describe(each.shape) for each in request.fields.values()] == [opened, closed, closed]
@@ -101,7 +101,7 @@ def test_a_field_with_a_default_can_be_left_out():
 
 
 def test_a_long_chain_of_references_is_typed_to_its_end():
-    """It is not nesting that the limits are about, and it exhausts no stack."""
+    """The nesting limit does not apply to it, and it does not overflow the stack."""
     chain = {f"S{n}": obj(next=ref(f"S{n + 1}")) for n in range(1500)}
     named = catalogue(document({"GET /a": operation(ref("S0"))}, **chain, S2500=STRING))
     assert (len(named.models), named.api.notes) == (1500, [])
@@ -136,7 +136,7 @@ REFS = st.sampled_from(["A", "B", "A/properties/a", "Missing"]).map(lambda name:
 
 
 def mostly(strategy):
-    """Junk one time in eight: often enough to be met, and seldom enough to leave a document."""
+    """Junk one time in eight: often enough to be tested, and the document stays mostly valid."""
     return st.integers(0, 7).flatmap(lambda roll: JUNK if roll == 7 else strategy)
 
 
@@ -220,9 +220,9 @@ def test_a_long_chain_of_models_is_generated():
     assert_compiles(export(catalogue(document(routes, **chain, S250=STRING)), ""))
 
 
-def test_a_path_that_leads_nowhere_is_refused():
-    """Its operations cannot be known, and none may be lost in silence."""
-    with pytest.raises(Refusal, match="'/a' is a \\$ref that leads nowhere"):
+def test_a_path_whose_target_is_missing_is_refused():
+    """Its operations cannot be known, and none may be lost without notice."""
+    with pytest.raises(Refusal, match="'/a' is a \\$ref whose target is missing"):
         catalogue({"openapi": "3.1.0", "paths": {"/a": {"$ref": "#/components/pathItems/A"}}})
 
 

@@ -114,7 +114,7 @@ def test_an_unreachable_host_falls_back_to_the_snapshot(project, capsys):
     assert routes.exists()
 
 
-def test_a_named_source_has_no_fall_back(refused, tmp_path):
+def test_a_named_source_has_no_fallback(refused, tmp_path):
     """`--spec` gives that document or an error."""
     assert "Cannot reach" in refused("--spec", NOWHERE)
     assert "No such file" in refused("--spec", tmp_path / "missing.json")
@@ -123,8 +123,8 @@ def test_a_named_source_has_no_fall_back(refused, tmp_path):
 @pytest.mark.parametrize(
     ("path", "message"), [("down", "answered 503"), ("login", "HTML"), ("cut", "download from")]
 )
-def test_a_host_that_answers_badly_has_no_fall_back(refused, host, monkeypatch, path, message):
-    """It was reached, so the snapshot would hide a real fault."""
+def test_a_host_that_answers_badly_has_no_fallback(refused, host, monkeypatch, path, message):
+    """It was reached, so the snapshot would hide a real problem."""
     monkeypatch.setenv("SUME_OPENAPI_URL", f"http://{host}/{path}")
     assert message in refused()
 

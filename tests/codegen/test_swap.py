@@ -31,7 +31,7 @@ def test_the_committed_client_is_up_to_date(project):
 
 
 def test_check_names_what_differs_and_writes_nothing(project, capsys):
-    """An edited, a missing and a stray file all fail it, and a plain run mends them."""
+    """An edited, a missing and a stray file all fail it, and a plain run fixes them."""
     clean = project.contents()
     touched = ["docs/reference.md", "sume_client/_routes.py", "sume_client/models/stray.py"]
     (project.root / touched[0]).unlink()
@@ -93,7 +93,7 @@ def test_a_client_that_fails_in_staging_is_not_swapped_in(project, name, additio
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_leaves_the_tree_as_it_was(project, tmp_path, number):
-    """It ends in one line, and the staging folder is removed."""
+    """It prints one line, and the staging folder is removed."""
     (spec := tmp_path / "spec.json").write_text(json.dumps(SPEC))
     (scratch := tmp_path / "scratch").mkdir()
     # Staging now waits in its last step, until it is stopped.
@@ -147,7 +147,7 @@ def test_a_swap_that_fails_at_any_step_is_undone(project, at_rename, number):
 
 
 def test_a_swap_that_has_begun_is_finished(project, at_rename):
-    """A signal in the middle does not leave half of it."""
+    """A signal in the middle does not leave the swap half done."""
     at_rename(3, lambda: os.kill(os.getpid(), signal.SIGINT))
     swap(FILES, project.root)
     assert FILES.items() <= project.contents().items()

@@ -90,7 +90,7 @@ def test_a_stream_of_bytes(fake, connect, socket_options):
         list(sume._stream(call))
 
 
-def test_a_paid_operation_has_no_free_way_out(fake, sume):
+def test_a_paid_operation_cannot_be_sent_as_a_free_one(fake, sume):
     """Not even for generated code."""
     with pytest.raises(SpendCapError):
         sume._fetch(Call(PAID), bytes)
