@@ -87,7 +87,7 @@ class Route:
     arguments: tuple[Argument, ...]
     body: Body | None
     reply: Reply
-    #: The body of an error response. It gets a model, although a call raises instead of returning it.
+    #: The body of an error response. It gets a model, although the call raises an exception.
     error: Shape
     responses: tuple[Response, ...]
     pages: Pages | None

@@ -37,7 +37,7 @@ def stock(project, spec):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     options = ("--path", spec, "--config", "stock.json", "--output-path", "stock")
     started = time.perf_counter()
-    # Its exit code says little, since it drops what it cannot read. So look for the files.
+    # It skips what it cannot read, so its exit code is no guide. Look for the files instead.
     done = project.python("-m", "openapi_python_client", "generate", *options, PATH=path)
     seconds = time.perf_counter() - started
     assert list((project.root / "stock").glob("*/api/*/*.py")), done.stderr[-2000:]
@@ -45,7 +45,7 @@ def stock(project, spec):
 
 
 def measure() -> list[tuple[str, str, str]]:
-    what, target = "Regenerating Vercel's document", "2 times the stock generator or less"
+    what, target = "Regenerating Vercel's document", "No slower than the stock generator"
     if not corpus.SHARED.exists():
         return [(what, "not measured: the document is not beside this checkout", target)]
     mine, theirs, peaks = [], [], []

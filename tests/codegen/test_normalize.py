@@ -103,7 +103,7 @@ def test_a_field_with_a_default_can_be_left_out():
 def test_a_long_chain_of_references_is_typed_to_its_end():
     """The nesting limit does not apply to it, and it does not overflow the stack."""
     chain = {f"S{n}": obj(next=ref(f"S{n + 1}")) for n in range(1500)}
-    named = catalogue(document({"GET /a": operation(ref("S0"))}, **chain, S2500=STRING))
+    named = catalogue(document({"GET /a": operation(ref("S0"))}, **chain, S1500=STRING))
     assert (len(named.models), named.api.notes) == (1500, [])
 
 
