@@ -129,22 +129,31 @@ class _Keeper:
                 now["reply"], new["responses"] = was["reply"], old["responses"]
 
     def keep_models(self, new: Json, old: Json, owners: dict[str, str]) -> None:
+        """`owners` gives the class that each name in the new document stands for."""
         for name, published in old.items():
             aliases = extension(published).pop("aliases", ())
-            if name in owners:
-                model, fields = new[owners[name]], layout.fields(published)
-                kept = self._keep_fields(model, fields, f"{owners[name]}.", "field")
-                if not extension(model).get("input"):
-                    # A reply's field keeps its exact type. If it is missing, it reads as `UNSET`.
-                    model["required"] += [each.wire_name for each in kept if each.required]
-                    self._keep_field_types(model, published, owners[name])
-            elif self._keeps(name, "model"):
-                model = new[name] = _mark_dropped(published)
-            else:
-                continue
+            # An alias may have become a class of its own again.
+            for owner in dict.fromkeys(owners[each] for each in (name, *aliases) if each in owners):
+                self._keep_model_fields(owner, new[owner], published)
+            if name not in owners:
+                if not self._keeps(name, "model"):
+                    continue
+                new[name] = _mark_dropped(published)
             for alias in aliases:
                 if alias not in owners and self._keeps(alias, "model"):
+                    model = new[owners.get(name, name)]
                     model.setdefault("x-sume", {}).setdefault("aliases", []).append(alias)
+
+    def _keep_model_fields(self, name: str, new: Json, old: Json) -> None:
+        kept = self._keep_fields(new, layout.fields(old), f"{name}.", "field")
+        if extension(new).get("input"):
+            return
+        # A reply's field keeps its exact type. If a reply lacks it, it reads as `UNSET`.
+        new["required"] += [each.wire_name for each in kept if each.required]
+        for each in layout.fields(new):
+            was = old["properties"].get(each.wire_name, each.schema)
+            if _changes_access(was, each.schema) and self._keeps(f"{name}.{each.name}", "type"):
+                new["properties"][each.wire_name] = was
 
     def _keep_fields(self, new: Json, old: list[Value], prefix: str, what: str) -> list[Value]:
         """Add the missing fields as optional ones, and return them."""
@@ -153,13 +162,6 @@ class _Keeper:
         kept = [each for each in missing if self._keeps(prefix + each.name, what)]
         new["properties"] |= {each.wire_name: _mark_dropped(each.schema) for each in kept}
         return kept
-
-    def _keep_field_types(self, new: Json, old: Json, model_name: str) -> None:
-        for each in layout.fields(new):
-            was = old["properties"].get(each.wire_name, each.schema)
-            name = f"{model_name}.{each.name}"
-            if _changes_access(was, each.schema) and self._keeps(name, "type of the field"):
-                new["properties"][each.wire_name] = was
 
 
 def _mark_dropped(node: Json) -> Json:

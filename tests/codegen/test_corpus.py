@@ -8,7 +8,7 @@ import pytest
 
 from codegen.tree import Tree
 from tests.codegen import corpus
-from tests.codegen.projects import Project
+from tests.codegen.projects import ROOT, Project
 
 pytestmark = pytest.mark.slow
 
@@ -51,7 +51,7 @@ def test_no_operation_is_lost(regenerated, document):
     source = "".join(path.read_text(encoding="utf-8") for path in modules)
     calls = re.findall(r'Operation\(\s*"(\w+)",\s*"([^"]+)"', source)
     assert sorted(map(" ".join, calls)) == sorted(table)
-    assert source.count("import build as _build") == 2 * len(table)
+    assert source.count("build as _build") == 2 * len(table)
 
 
 def test_every_published_name_is_kept(regenerated):
@@ -94,4 +94,6 @@ def test_the_hand_written_tests_pass_unchanged(regenerated, selection):
         "sys.exit(pytest.main())"
     )
     # The copy has no outside data beside it, so the few tests that want some are skipped there.
-    regenerated.passes("-c", script, "-q", *selection, PYTHONPATH=str(regenerated.root))
+    # The tests that run the released commit find it through GIT_DIR.
+    variables = {"PYTHONPATH": str(regenerated.root), "GIT_DIR": str(ROOT / ".git")}
+    regenerated.passes("-c", script, "-q", *selection, **variables)

@@ -104,6 +104,14 @@ def test_a_dropped_field_stays_beside_the_new_ones():
     assert api.models["AGetReply"]["x-sume"]["aliases"] == ["BGetReply"]
 
 
+def test_an_alias_keeps_its_fields_when_it_becomes_a_class_again():
+    """A program may have used them under either name."""
+    api = Published({"GET /v1/a": operation(THING), "GET /v1/b": operation(obj(n=INTEGER))})
+    api.update({"GET /v1/a": operation(THING), "GET /v1/b": operation(THING)}, remove=["*"])
+    routes = {"GET /v1/a": operation(THING), "GET /v1/b": operation(obj(other=STRING))}
+    assert api.update(routes) == ["BGetReply.id"]
+
+
 @pytest.mark.parametrize("plain", [{}, {"type": "object", "nullable": True}])
 @pytest.mark.parametrize("wrap", [lambda schema: schema, array], ids=["alone", "in a list"])
 @pytest.mark.parametrize("was_model", [True, False])

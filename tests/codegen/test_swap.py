@@ -45,6 +45,13 @@ def test_check_names_what_differs_and_writes_nothing(project, capsys):
     assert project.contents() == clean
 
 
+def test_a_broken_package_is_regenerated(project):
+    """The pipeline imports nothing from it, not even for the reference."""
+    (project.root / "sume_client" / "__init__.py").write_text("raise SystemExit('broken')")
+    project.passes("-m", "codegen", "--offline", PYTHONPATH=str(project.root))
+    assert "broken" not in (project.root / "sume_client" / "__init__.py").read_text()
+
+
 def test_the_report_can_be_saved(project, tmp_path, capsys):
     """If the file cannot be written, the report is printed instead of being lost."""
     assert main(["--offline", "--report", str(tmp_path / "drift.md")], project.tree) == 0
