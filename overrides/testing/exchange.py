@@ -8,7 +8,6 @@ does the sleeping, so the same code serves threads and asyncio. No lock is held 
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
@@ -47,7 +46,7 @@ class Exchange:
         if isinstance(self.outcome, Reply):
             self._request.status = self.outcome.status
 
-    def run_blocking(self, sleep: Callable[[float], object] = time.sleep) -> Reply | NoReply:
+    def run_blocking(self, sleep: Callable[[float], object]) -> Reply | NoReply:
         with closing(self.run()) as pauses:
             for seconds in pauses:
                 sleep(seconds)

@@ -20,6 +20,7 @@ class JobRoutes:
     def __init__(self, settings: Settings, jobs: Jobs) -> None:
         self._settings = settings
         self._jobs = jobs
+        self._settled_views: dict[tuple[str, str], JSON] = {}
 
     def poll(self, caller: Caller, request: Request, job_id: str) -> Reply:
         """Answer a GET about one job or run."""
@@ -70,10 +71,18 @@ class JobRoutes:
             and query.get("type", job.type) == job.type
         )
         found = list(islice(matches, limit + 1))
-        data: JSON = {"jobs": [views.job_view(job, request) for job in found[:limit]]}
+        data: JSON = {"jobs": [self._list_item(job, request) for job in found[:limit]]}
         if len(found) > limit:
             data["next_cursor"] = found[limit - 1].id
         return data_reply(data)
+
+    def _list_item(self, job: Job, request: Request) -> JSON:
+        # A client that searches for a lost job reads the whole list. Settled jobs never change.
+        key = job.id, request.media_origin
+        view = self._settled_views.get(key) or views.job_view(job, request)
+        if job.settled:
+            self._settled_views[key] = view
+        return view
 
     def _read_run(self, run: Job, request: Request) -> Reply:
         path = STATUS_PATHS[self._settings.run_shape].format(id=run.id)

@@ -39,6 +39,7 @@ class Keys:
         self._clock = clock
         self._records: dict[ScopedKey, _KeyRecord] = {}
         self._in_flight: set[ScopedKey] = set()
+        self._waiting: set[Request] = set()
         self._unanswered: dict[Request, ScopedKey] = {}
 
     def find_job(self, caller: Caller, request: Request) -> Job | None:
@@ -50,12 +51,13 @@ class Keys:
         if scoped_key in self._in_flight:
             code = self._settings.duplicate_in_flight
             if code == "wait":
+                self._waiting.add(request)
                 raise StillInFlight
             names_job = self._settings.conflict_names == "everything"
             if code == "idempotency_conflict" and names_job and record is not None:
                 raise self._conflict(record.outcome, request)
             raise Refusal(code, "This key is still being processed.")
-        if record is None or self._has_expired(record):
+        if record is None or self._has_expired(record, request):
             return None
         if record.fingerprint != self._fingerprint(request):
             raise self._conflict(record.outcome, request)
@@ -73,6 +75,7 @@ class Keys:
             self._unanswered[request] = scoped_key
 
     def mark_answered(self, request: Request) -> None:
+        self._waiting.discard(request)
         if (scoped_key := self._unanswered.pop(request, None)) is not None:
             self._in_flight.remove(scoped_key)
 
@@ -88,8 +91,9 @@ class Keys:
         scopes = {"workspace": "", "api_key": caller.api_key, "route": request.path}
         return caller.workspace.name, scopes[self._settings.key_scope], key
 
-    def _has_expired(self, record: _KeyRecord) -> bool:
-        lifetime = self._settings.key_lifetime_seconds
+    def _has_expired(self, record: _KeyRecord, request: Request) -> bool:
+        # A duplicate that had to wait was recognised when it arrived, however long it then waited.
+        lifetime = None if request in self._waiting else self._settings.key_lifetime_seconds
         if lifetime is not None and self._clock.now() - record.since >= lifetime:
             return True
         if isinstance(record.outcome, Refusal):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
 
@@ -43,7 +44,7 @@ class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         exchange = self._exchange(request, collector)
         if exchange.connects:
             trace(_SENDING, {})
-        response = _response(request, exchange.run_blocking())
+        response = _response(request, exchange.run_blocking(time.sleep))
         trace(_ANSWERED, _status_line(response))
         return response
 

@@ -117,3 +117,21 @@ def test_a_trace_callback_can_stop_a_send(fake, local):
     with pytest.raises(TimeoutError):
         local.http.get("/v1/health", extensions={"trace": stop})
     assert fake.requests == []
+
+
+def test_a_key_does_not_expire_for_a_duplicate_that_is_waiting(fake):
+    """A duplicate that arrived in time gets the first receipt, even if that reply is very late."""
+    fake.key_lifetime_seconds = 600
+    fake.faults.delay(0.05)
+
+    async def main():
+        headers = {"x-api-key": fake.api_key, "idempotency-key": "k"}
+        async with httpx.AsyncClient(transport=fake.transport, headers=headers) as http:
+            url, body = f"{fake.base_url}/v1/video-router/generate", {"model": "kling-4"}
+            both = asyncio.gather(http.post(url, json=body), http.post(url, json=body))
+            while len(fake.submits) < 2:
+                await asyncio.sleep(0)
+            fake.advance(601)
+            return [reply.status_code for reply in await both]
+
+    assert asyncio.run(main()) == [202, 200]
