@@ -4,27 +4,28 @@ import argparse
 import sys
 import time
 
-from tests.chaos.plan import ANYWHERE, STEPS, Settings
-from tests.chaos.storm import SERVERS, run
+from tests.chaos.plan import KILLS, Settings
+from tests.chaos.run import run
+from tests.chaos.stores import STORES
 from tests.support.servers import NotInstalled
-
-KILLS = (*STEPS, ANYWHERE)
 
 
 def main(argv=None):
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-    parser.add_argument("--store", choices=SERVERS, action="append", help="default: each in turn")
-    for name in "seed", "intents", "workers", "rounds", "kills_per_step":
+    parser.add_argument("--store", choices=STORES, action="append", help="default: each in turn")
+    for name in "seed", "intents", "workers", "rounds", "kills_per_step", "delays_per_kind":
         default = getattr(Settings, name)
         option = f"--{name.replace('_', '-')}"
         parser.add_argument(option, type=int, default=default, help=f"default: {default}")
     parser.add_argument(
         "--without",
-        choices=["guard", "budget", "retention"],
-        help="see it fail: use plain httpx, set no budget_usd, or trust keys for a day",
+        choices=["guard", "budget", "retention", "send-check"],
+        help="turn off one protection, to see the audit fail. guard: use plain httpx. budget: set "
+        "no budgets. retention: trust keys for a day. send-check: do not check the time again "
+        "just before sending",
     )
     options = vars(parser.parse_args(argv))
-    stores, settings = options.pop("store") or SERVERS, Settings(**options)
+    stores, settings = options.pop("store") or STORES, Settings(**options)
     if min(settings.intents, settings.workers, settings.rounds) < 1:
         parser.error("--intents, --workers and --rounds must be 1 or more")
     failures = 0
@@ -47,7 +48,7 @@ def describe(report):
     for what, count in report.outcomes.most_common():
         if what not in KILLS:
             yield f"  {count:>7,} calls ended in {what}"
-    for what, count in report.events.items():
+    for what, count in sorted(report.events.items()):
         yield f"  {count:>7,} {what}"
     for check in report.findings:
         if found := report.failed.get(check):

@@ -5,17 +5,23 @@ import pytest
 
 from tests.chaos import audit
 from tests.chaos.__main__ import main
-from tests.chaos.plan import MID_SEND, Plan, Settings
-from tests.chaos.storm import SERVERS, run
+from tests.chaos.plan import MID_SEND, Plan, Settings, kind_of
+from tests.chaos.run import run
+from tests.chaos.stores import STORES
 from tests.support.servers import NotInstalled
 
-SHORT = Settings(seed=1, intents=240, rounds=2, kills_per_step=8, key_retention=0.5)
+# The fake keeps keys for longer than the retention here. On a loaded machine a request can take
+# longer to arrive than the client's margin, which is only half of such a short retention.
+SHORT = Settings(
+    seed=1, intents=240, rounds=2, kills_per_step=8, delays_per_kind=4, key_retention=1
+)
+TINY = replace(SHORT, intents=80, rounds=1, kills_per_step=0, key_retention=0.8, key_lifetime=1)
 PROMISES = {audit.ONCE, audit.RECORDED, audit.WITHIN_BUDGET}
 
 
-@pytest.mark.parametrize("store", SERVERS)
+@pytest.mark.parametrize("store", STORES)
 def test_the_promises_survive(store):
-    """Kills at every step, faults, forgotten keys and a restart break no promise."""
+    """Kills, faults, delays, forgotten keys, and a store that freezes and crashes break nothing."""
     try:
         report = run(store, SHORT)
     except NotInstalled as reason:
@@ -27,6 +33,7 @@ def test_the_promises_survive(store):
 def test_without_the_guard_every_promise_breaks(capsys):
     """The command fails, and names all three promises, when the workers use plain httpx."""
     options = "--store sqlite --intents 60 --rounds 1 --kills-per-step 1 --without guard"
+    options += " --delays-per-kind 1"
     assert main(options.split()) == 1
     printed = capsys.readouterr().out
     for check in *PROMISES, audit.RIGHT_RECEIPT, audit.BALANCED:
@@ -34,23 +41,23 @@ def test_without_the_guard_every_promise_breaks(capsys):
 
 
 def test_without_a_budget_only_the_budget_is_passed():
-    """The budget check fails by itself."""
-    report = run(
-        "sqlite", replace(SHORT, intents=100, rounds=1, kills_per_step=0, without="budget")
-    )
+    """Without budgets, the audit finds that a budget of every kind was passed."""
+    settings = replace(TINY, delays_per_kind=0, key_retention=0, without="budget")
+    report = run("sqlite", settings)
     assert report.failed.keys() & PROMISES == {audit.WITHIN_BUDGET}
+    assert set(map(kind_of, report.failed[audit.WITHIN_BUDGET])) == set(audit.REFUSED_BY)
 
 
-def test_trusting_a_forgotten_key_pays_twice():
-    """The forgotten keys bite: a client that trusts them too long buys again, off the record."""
-    alone = replace(SHORT, intents=120, kills_per_step=24, callers=(1,))  # no twin mends a claim
-    report = run("sqlite", replace(alone, without="retention"))
+@pytest.mark.parametrize("protection", ["retention", "send-check"])
+def test_a_late_resend_pays_twice(protection):
+    """A client that trusts keys too long, or does not check just before sending, pays twice."""
+    report = run("sqlite", replace(TINY, delays_per_kind=2, callers=(1,), without=protection))
     assert report.failed.keys() >= {audit.ONCE, audit.RECORDED}
 
 
-def test_a_tame_run_fails():
+def test_a_run_with_too_few_faults_fails():
     """A step at which nobody was killed fails the run, and so does buying too little."""
-    findings = audit.severity(100, Counter({audit.BOUGHT_IN_STORM: 49}))
+    findings = audit.severity(100, Counter({audit.BOUGHT_DURING_FAULTS: 49}))
     assert f"never: {MID_SEND}" in findings[audit.SEVERE]
     assert findings[audit.PROGRESS]
 

@@ -9,29 +9,35 @@ from typing import NamedTuple
 
 import httpx
 
-from sume_client import LedgerWarning, Sume, SumeError
-from tests.chaos.plan import AFTER_RECORD, CAP, TIGHT_BUDGET, Settings
-from tests.chaos.tripwire import Tripwire
+from sume_client import BudgetExceededError, LedgerWarning, Sume, SumeError
+from sume_client.overrides.ledger.state_machine import LedgerStateMachine
+from sume_client.overrides.transport.monitor import SendMonitor
+from tests.chaos.plan import AFTER_RECORD, CAP, SLOW_STORE, TIGHT_BUDGET, Settings
+from tests.chaos.transport import WorkerTransport
 
 RECEIPT = "a receipt"
+OVER_BUDGET = BudgetExceededError.__name__
+RECONCILED = "a reconcile report"
 
 
 class Outcome(NamedTuple):
-    #: `RECEIPT`, the name of an error, or the step at which the worker was killed.
+    #: `RECEIPT`, `RECONCILED`, the name of an error, or a kill or fault from the plan.
     what: str
     job_id: str | None = None
+    full_budget: str | None = None
 
 
 @dataclass(frozen=True)
-class Site:
+class Deployment:
     """All that a process needs to take part."""
 
     base_url: str
     api_key: str
     ledger: str
+    budgets: dict
     settings: Settings
 
-    def client(self, transport=None):
+    def client(self, **options):
         without = self.settings.without
         retention = 86_400 if without == "retention" else self.settings.key_retention
         return Sume(
@@ -40,46 +46,82 @@ class Site:
             ledger=self.ledger,
             budget_usd=None if without == "budget" else TIGHT_BUDGET,
             key_retention=timedelta(seconds=retention),
-            max_retries=1,  # few, so that some calls end with their outcome unknown
-            transport=transport,
+            **options,
         )
 
+    def call(self, sume, intent):
+        """Make the intent's paid call. Return its outcome, and its receipt if it has one."""
+        if self.settings.without != "budget":
+            sume = sume.with_options(budgets=[self.budgets[n] for n in intent.budget_names[1:]])
+        options = {"generation_spend_cap_usd": CAP, "business_id": intent.order}
+        try:
+            if intent.model is None:
+                receipt = sume.agent.completions.create(instruction=intent.text, **options)
+            else:
+                router = sume.image_router if "image" in intent.model else sume.video_router
+                receipt = router.generate(model=intent.model, prompt=intent.text, **options)
+        except BudgetExceededError as error:
+            return Outcome(OVER_BUDGET, full_budget=error.budget), None
+        except SumeError as error:
+            return Outcome(type(error).__name__), None
+        return Outcome(RECEIPT, receipt.id), receipt
 
-def work(site, pipe):
-    """Answer each task from `pipe` with its outcome, until told to stop."""
-    # A store that restarts is meant to cause these.
+
+def work(deployment, pipe):
+    """Answer each task from `pipe` with its outcome, until killed."""
+    # A store that restarts or stalls is meant to cause these warnings.
     warnings.simplefilter("ignore", LedgerWarning)
     logging.getLogger("sume_client").setLevel(logging.ERROR)
-    tripwire = Tripwire(last_words=lambda step: pipe.send(Outcome(step)))
-    with site.client(tripwire) as sume:
-        for task in iter(pipe.recv, None):
-            tripwire.doom, tripwire.was_accepted = tripwire.doom or task.doom, False
-            if site.settings.without == "guard":
-                outcome, receipt = call_unguarded(site, tripwire, task.intent), None
-            else:
-                outcome, receipt = call(sume, task.intent)
-            if outcome.job_id and tripwire.was_accepted:
-                tripwire.reach(AFTER_RECORD)
-            if receipt and task.waits:
-                with suppress(SumeError):
-                    receipt.wait(timeout=10)
-            pipe.send(outcome)
+    settings = deployment.settings
+    transport = WorkerTransport(lambda what: pipe.send(Outcome(what)), settings.long_delay)
+    _let_the_store_answer_late(transport)
+    if settings.without == "send-check":
+        _remove_the_check_before_sending()
+    timeouts = {"timeout": settings.timeout, "ledger_timeout": settings.timeout}
+    with deployment.client(transport=transport, **timeouts) as sume:
+        while True:
+            task = pipe.recv()
+            transport.start(task)
+            pipe.send(_do(task, deployment, sume, transport))
 
 
-def call(sume, intent):
-    terms = {"generation_spend_cap_usd": CAP, "business_id": intent.order}
-    try:
-        if intent.model is None:
-            receipt = sume.agent.completions.create(instruction=intent.text, **terms)
-        else:
-            router = sume.image_router if "image" in intent.model else sume.video_router
-            receipt = router.generate(model=intent.model, prompt=intent.text, **terms)
-    except SumeError as error:
-        return Outcome(type(error).__name__), None
-    return Outcome(RECEIPT, receipt.id), receipt
+def _do(task, deployment, sume, transport):
+    if task.intent is None:
+        try:
+            sume.ledger.reconcile()
+        except SumeError as error:
+            return Outcome(type(error).__name__)
+        return Outcome(RECONCILED)
+    if deployment.settings.without == "guard":
+        outcome, receipt = _call_with_plain_httpx(deployment, transport, task.intent), None
+    else:
+        outcome, receipt = deployment.call(sume, task.intent)
+    if outcome.job_id and transport.was_accepted:
+        transport.reach(AFTER_RECORD)
+    if receipt and task.waits:
+        with suppress(SumeError):
+            receipt.wait(timeout=10)
+    return outcome
 
 
-def call_unguarded(site, transport, intent):
+def _let_the_store_answer_late(transport):
+    """Allow a delay after the store has decided on a claim, and before the client hears of it."""
+    claim = LedgerStateMachine.claim
+
+    def claim_slowly(*args, **kwargs):
+        result = claim(*args, **kwargs)
+        transport.delay_if_due(SLOW_STORE)
+        return result
+
+    LedgerStateMachine.claim = claim_slowly
+
+
+def _remove_the_check_before_sending():
+    assert SendMonitor.check, "If the method is renamed, this switch must fail and not do nothing."
+    SendMonitor.check = lambda self: None
+
+
+def _call_with_plain_httpx(deployment, transport, intent):
     """The same purchase with no key, no claim and no budget."""
     if intent.model is None:
         path = "agent/completions"
@@ -87,9 +129,10 @@ def call_unguarded(site, transport, intent):
     else:
         path = "image-router/generate" if "image" in intent.model else "video-router/generate"
         body = {"model": intent.model, "prompt": intent.text}
-    http = httpx.Client(transport=transport, headers={"x-api-key": site.api_key})
+    http = httpx.Client(transport=transport, headers={"x-api-key": deployment.api_key})
     try:
-        data = http.post(f"{site.base_url}/v1/{path}", json=body).raise_for_status().json()["data"]
+        response = http.post(f"{deployment.base_url}/v1/{path}", json=body)
+        data = response.raise_for_status().json()["data"]
     except httpx.HTTPError as error:
         return Outcome(type(error).__name__)
     return Outcome(RECEIPT, data.get("job", data)["id"])
