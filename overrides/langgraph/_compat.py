@@ -6,6 +6,7 @@ If a part that protects money is missing, this raises before anything is bought.
 
 # No postponed annotations here: LangGraph injects `config` and `runtime` by their annotations.
 
+import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -31,9 +32,37 @@ def resume_values(config: RunnableConfig) -> ResumeValues:
         return ResumeValues([], None)
     try:
         scratchpad = config["configurable"]["__pregel_scratchpad"]
-        return ResumeValues(list(scratchpad.resume), scratchpad.get_null_resume(False))
+        assigned, waiting = list(scratchpad.resume), scratchpad.get_null_resume(False)
     except (KeyError, AttributeError, TypeError) as error:
         raise _unsupported("__pregel_scratchpad") from error
+    # LangGraph still shows the waiting value after an `interrupt` has taken it.
+    is_taken = any(value is waiting for value in assigned)
+    if is_taken or (waiting in assigned and not _came_with_this_run(scratchpad)):
+        return ResumeValues(assigned, None)
+    return ResumeValues(assigned, waiting)
+
+
+def drop_old_resume_value(config: RunnableConfig) -> None:
+    """Keep the next `interrupt` from returning a value that has already answered a question."""
+    if is_graph_task(config) and resume_values(config).waiting is None:
+        config["configurable"]["__pregel_scratchpad"].get_null_resume(True)
+
+
+def _came_with_this_run(scratchpad: Any) -> bool:
+    """
+    Tell a second `Command(resume=...)` with the same value from a leftover of the first.
+
+    If a task pauses again, the checkpoint keeps the first value, and `invoke(None)` would pass it
+    on as a new answer. A new value is the last pending write. A leftover is loaded before the
+    task's own writes.
+    """
+    try:
+        found = inspect.getclosurevars(scratchpad.get_null_resume).nonlocals
+        if (write := found["null_resume_write"]) is None:
+            return _came_with_this_run(found["parent_scratchpad"])
+        return found["pending_writes"][-1] is write
+    except (AttributeError, LookupError, TypeError):
+        return False  # The question is asked again, and can still be answered by its id.
 
 
 def is_graph_task(config: RunnableConfig) -> bool:
@@ -46,6 +75,12 @@ def send_index(config: RunnableConfig) -> int | None:
         case ("__pregel_push", int(index), *_):
             return index
     return None
+
+
+def keeps_channel_history(config: RunnableConfig) -> bool:
+    """Whether the checkpointer is known to restore a `DeltaChannel`. A subclass may not."""
+    checkpointer = config.get("configurable", {}).get("__pregel_checkpointer")
+    return "get_delta_channel_history" in vars(type(checkpointer))
 
 
 def reviewer_edits(state: Mapping[str, Any]) -> Mapping[str | None, Mapping[str, Any]]:

@@ -188,7 +188,8 @@ def _find_messages_key(fields: Mapping[str, Any], calls: Sequence[ToolCall]) -> 
         messages = value if isinstance(value, list) else []
         steps = [found for m in messages if (found := getattr(m, "tool_calls", None))]
         has_ours = bool(steps) and any(call["id"] in ids for call in steps[-1])
-        return has_ours, has_ours and isinstance(messages[-1], AIMessage), bool(steps)
+        is_last = has_ours and bool(getattr(messages[-1], "tool_calls", None))
+        return has_ours, is_last, bool(steps)
 
     return max(("messages", *fields), key=likelihood)
 

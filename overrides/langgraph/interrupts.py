@@ -11,7 +11,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
 from ..tools.matching import digest
-from ._compat import resume_values
+from ._compat import drop_old_resume_value, resume_values
 
 #: A `ToolNode` runs its tools on threads, and `interrupt` is not thread-safe.
 _LOCK = threading.Lock()
@@ -44,4 +44,5 @@ class InterruptApprover:
 
     def ask(self, question: dict[str, Any]) -> object:
         with _LOCK:
+            drop_old_resume_value(self._config)
             return interrupt(question)

@@ -21,8 +21,8 @@ from langgraph.types import Command
 from ..ledger.budgets import Budget
 from ..public import public
 from ..runtime.call import Usd
-from ..tools.approval import Answers, ask
-from ..tools.paid_tool import Cap, read_reuse
+from ..tools.approval import ask
+from ..tools.paid_tool import Cap, read_reuse, read_waiting
 from ..transport.flow import Flow
 from .callbacks import InputRecorder, ResultMarker, listening
 from .context import GraphContext
@@ -31,6 +31,7 @@ from .marks import reply_mark
 from .state import SumeChannels, sume_start_turn
 from .tool import ANSWERS_CHANNEL, approval_session, paid_tools, result_marker
 from .tools import sume_tools
+from .wait_hooks import add_wait_node
 
 if TYPE_CHECKING:
     from sume_client import AsyncSume, Sume
@@ -41,7 +42,7 @@ class SumeAgentState(AgentState[Any], SumeChannels):
     """The state of an agent that has `SumeMiddleware`: `AgentState` and `SumeState`'s channels."""
 
     #: The approvals for the step that is about to run. It is private, so no input can approve.
-    sume_approvals: NotRequired[Annotated[Answers, PrivateStateAttr]]
+    sume_approvals: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
 
 
 @public("sume_client.langgraph")
@@ -91,6 +92,9 @@ class SumeMiddleware(AgentMiddleware[SumeAgentState, Any]):
         self._paid_tools = paid_tools(self.tools)
         self._session = approval_session(self._paid_tools)
         self._reuses = read_reuse(on_reword)
+        waits = [read_waiting(wait, wait_timeout), *(t.waiting for t in self._paid_tools.values())]
+        if any(waiting.mode == "interrupt" for waiting in waits):
+            add_wait_node(self, sume._session)
 
     def before_agent(self, state: SumeAgentState, runtime: Runtime[Any]) -> dict[str, Any]:
         """Start a new turn."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, convert_to_messages
@@ -97,7 +98,7 @@ class _Run:
         """The mark covers the whole reply, so it follows in an empty chunk of its own."""
         if self._chunks:
             reply = self._chunks[0] + self._chunks[1:]
-            yield AIMessageChunk("", id=reply.id, response_metadata=self._mark(reply))
+            yield AIMessageChunk(content="", id=reply.id, response_metadata=self._mark(reply))
 
     def _mark(self, reply: AIMessage) -> dict[str, Any]:
         messages = self._recorder.input_of(reply)
@@ -107,6 +108,8 @@ class _Run:
 
 
 def _as_messages(input: object) -> list[BaseMessage] | None:
-    if isinstance(input, str):
-        return convert_to_messages([input])
-    return convert_to_messages(input) if isinstance(input, list | PromptValue) else None
+    """Return `None` for any other input. Its reply gets no mark, so nothing is reused for it."""
+    if isinstance(input, str | list | PromptValue):
+        with suppress(NotImplementedError, ValueError):
+            return convert_to_messages([input] if isinstance(input, str) else input)
+    return None

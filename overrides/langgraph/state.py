@@ -15,6 +15,7 @@ from ..jobs.receipt import AsyncReceipt, Receipt
 from ..jobs.result import Result
 from ..public import public
 from ..tools.records import PENDING, SUBMITTED, Generation, make_record, merge
+from ._compat import keeps_channel_history
 from .context import state_fields
 from .marks import is_final_reply, read_mark, request_digest
 
@@ -45,7 +46,7 @@ class SumeChannels(TypedDict):
     sume_turn: NotRequired[Annotated[str | None, _latest]]
     #: What `sume_start_turn` found when the turn began. Only the tools read it.
     sume_turn_start: NotRequired[Annotated[dict[str, Any] | None, _latest]]
-    #: One more than the highest take so far. It shows whether a checkpointer has lost records.
+    #: One more than the highest take so far. Only set if the checkpointer might lose records.
     sume_next_take: NotRequired[Annotated[int | None, _highest]]
     #: One record for each generation.
     sume_generations: NotRequired[
@@ -97,7 +98,9 @@ def _first_safe_take(records: list[Generation] | None, next_take: int | None) ->
 
 def record_update(record: Generation) -> dict[str, Any]:
     """Return the state update for a tool's record."""
-    if "take" in record and record["status"] != PENDING:
+    # A channel in use adds bytes to every checkpoint, so count only where records can get lost.
+    uses_take = "take" in record and record["status"] != PENDING
+    if uses_take and not keeps_channel_history(ensure_config()):
         return {"sume_generations": [record], "sume_next_take": record["take"] + 1}
     return {"sume_generations": [record]}
 

@@ -17,7 +17,7 @@ from ..errors import SumeError
 from ..session import Session
 from ..tools.approval import Answers
 from ..tools.execute import ToolUse
-from ..tools.messages import Refusal, Reply, refused
+from ..tools.messages import AWAITED, Refusal, Reply, refused
 from ..tools.paid_tool import PaidTool
 from ..tools.validation import Validator
 from ..transport.flow import Flow
@@ -151,6 +151,7 @@ def _output(reply: Reply, call: ToolCall, context: GraphContext, position: int) 
         name=call["name"],
         tool_call_id=call["id"] or "",
         status="error" if reply.is_error else "success",
+        response_metadata={AWAITED: reply.awaited} if reply.awaited else {},
     )
     if context.calls[position].is_from_model:
         mark_result(message)

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..ledger.documents import DocumentUpdate
 from ..money import to_usd
-from ..paid.pricing import Price, check_price
+from ..paid.pricing import Price, cap_error, find_price
 from ..paid.recovery import find_claim
 from ..session import Session
 from ..transport.api import logger
 from ..transport.flow import Flow, gather
 from .host import Approver, Context
-from .messages import Refusal, report_recoverable_errors
+from .messages import NO_PRICE, Refusal, brief, report_recoverable_errors
 from .paid_tool import OrderMaker, PaidTool
-from .replays import Choice, look
+from .replays import Choice, check_version, look
 
 #: The version of the question, of a yes with a price, and of the ledger's record of a question.
 VERSION = 1
@@ -56,7 +56,14 @@ def price_if_new(maker: OrderMaker, choice: Choice) -> Flow[Price | None]:
     claim = yield from find_claim(maker.session, choice.order.intent)
     if claim and claim.state != "refused":
         return None
-    return (yield from check_price(maker.session, choice.order.intent))
+    price = yield from find_price(maker.session, choice.order.intent)
+    error = cap_error(choice.order.intent, price)
+    if error is None:
+        return price
+    logger.info("A tool call was refused. %s", error)
+    if price.basis == "unpriced":
+        raise Refusal(f"{NO_PRICE} {brief(price.reason)}") from error
+    raise error
 
 
 def needs_approval(tool: PaidTool, price: Price) -> bool:
@@ -103,15 +110,17 @@ def ask(
     }
 
     answers: Answers = {}
+    questions: dict[str, _Shown] = {}
     approver.consume(len(given))
     if given and calls:
-        found = yield from session.use_ledger(lambda ledger: ledger.get_documents(KIND, calls))
+        found = yield from session.use_ledger(lambda ledger: ledger.get_documents(KIND, keys))
         for number, answer in enumerate(given):
-            shown = _shown_prices(found, f"{approver.task}/{number}")
+            name = f"{approver.task}/{number}"
             # A question from release 0.1 left no prices. Its answer is for the current ones.
-            answers = _read(answer, calls, shown or _pending(calls, {}), keys) | answers
+            questions[name] = _shown_prices(found, name) or _pending(calls, {})
+            answers = _read(answer, calls, questions[name], keys) | answers
     if pending := _pending(calls, answers):
-        yield from _save_prices(session, f"{approver.task}/{len(given)}", pending)
+        yield from _save_prices(session, questions | {f"{approver.task}/{len(given)}": pending})
         answers = _read(approver.ask(_question(calls, pending)), calls, pending, keys) | answers
     if None in answers.values():
         logger.warning("A call was not approved: the answer had no yes or no for its key. %s", _HOW)
@@ -169,7 +178,7 @@ def _read(
         value = said.get(key, default)
         if value is not True:
             answers[key] = False if value is False else None
-        elif covers(_yes(micros), calls[key].price):
+        elif key in calls and covers(_yes(micros), calls[key].price):
             answers[key] = _yes(micros)
     return answers
 
@@ -182,26 +191,31 @@ def _by_key(answer: object) -> dict[str, object]:
     return {str(k).strip(): v for k, v in answer.items()} if isinstance(answer, Mapping) else {}
 
 
-def _save_prices(session: Session, question: str, shown: _Shown) -> Flow[None]:
+def _save_prices(session: Session, questions: Mapping[str, _Shown]) -> Flow[None]:
     """An answer has no price in it, and a paused task keeps nothing. So the ledger remembers."""
+    keys = list({key for shown in questions.values() for key in shown})
 
     def change(update: DocumentUpdate) -> None:
-        for key, micros in shown.items():
-            prices = dict(update.found.get(key, {}).get("prices", {}))
-            # If the question is shown twice, the person may be answering either one.
-            known = [price for price in (micros, prices.get(question)) if price is not None]
-            prices[question] = min(known, default=None)
-            update.written[key] = {
-                "version": VERSION,
-                "claim_keys": [key],
-                "prices": prices,
-                "latest": prices[question],
-            }
+        for key in keys:
+            prices = dict(_prices(update.found[key])) if key in update.found else {}
+            for question in (name for name, shown in questions.items() if key in shown):
+                # If a question is shown twice, the person may be answering either copy.
+                both = (questions[question][key], prices.get(question))
+                latest = prices[question] = min((p for p in both if p is not None), default=None)
+            document = {"version": VERSION, "claim_keys": [key], "prices": prices, "latest": latest}
+            update.written[key] = document
 
-    return session.use_ledger(lambda ledger: ledger.update_documents(KIND, list(shown), change))
+    return session.use_ledger(lambda ledger: ledger.update_documents(KIND, keys, change))
 
 
 def _shown_prices(found: Mapping[str, Mapping[str, Any]], question: str) -> _Shown:
-    exact = {key: d["prices"][question] for key, d in found.items() if question in d["prices"]}
-    # Editing the state of a paused thread gives the task a new name.
+    exact = {key: _prices(d)[question] for key, d in found.items() if question in _prices(d)}
+    # Editing the state of a paused thread gives its task a new name.
     return exact or {key: document["latest"] for key, document in found.items()}
+
+
+def _prices(document: Mapping[str, Any]) -> dict[str, int | None]:
+    """Return the prices that one key was shown with, by the name of the question."""
+    check_version(document, VERSION, "an approval")
+    prices: dict[str, int | None] = document["prices"]
+    return prices

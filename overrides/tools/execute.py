@@ -23,7 +23,6 @@ from ..jobs.result import Progress
 from ..paid.pricing import Price
 from ..paid.submit import buy
 from ..session import Session
-from ..transport.api import logger
 from ..transport.flow import Flow
 from . import approval, messages, replays
 from .host import Approver, Context, History
@@ -71,14 +70,18 @@ def generate(tool: PaidTool, use: ToolUse) -> Flow[Reply]:
     known = next((record for record in history.records if record["key"] == order.key), None)
     is_redelivery = bool(known and choice.is_reused and known.get("turn") != history.turn)
     is_repeat = order.key in finished_keys(history) and not is_redelivery
-    if tool.waiting.timeout is None:
+    made_from = order.arguments if choice.is_reused else None
+    if tool.waiting.host_timeout is not None:
+        reply = messages.unfinished(make_record(handle, PENDING), is_repeat=False)
+        reply = messages.awaited(reply, tool.waiting.host_timeout, is_repeat, made_from)
+    elif tool.waiting.timeout is None:
         reply = messages.unfinished(make_record(handle, SUBMITTED), is_repeat=is_repeat)
     else:
         timeout = tool.waiting.timeout
         reply = yield from follow(maker.session, handle, timeout, use.announce, is_repeat=is_repeat)
     if reply.record:
         _describe_purchase(reply.record, choice, known, history)
-    return messages.with_origin(reply, order.arguments if choice.is_reused else None)
+    return messages.with_origin(reply, made_from)
 
 
 def get_result(
@@ -105,6 +108,8 @@ def get_result(
         return Reply(no_such_job, is_error=True)
     if known and "take" in known and reply.record:
         reply.record.update({"take": known["take"], "turn": history.turn})
+    if waiting.host_timeout is not None and reply.record and reply.record["status"] == PENDING:
+        return messages.awaited(reply, waiting.host_timeout)
     return reply
 
 
@@ -177,7 +182,6 @@ def _approved_price(maker: OrderMaker, choice: Choice, use: ToolUse) -> Flow[Pri
     except SpendCapError as error:
         if error.estimate_usd is None:
             raise
-        logger.info("A tool call was refused. %s", error)
         advice = describe_price_refusal(maker.session, choice.order.intent, error, tool.validator)
         raise Refusal((yield from advice)) from error
     if price is None or tool.approve_above_micros is None:

@@ -14,6 +14,7 @@ from .paid_tool import Order
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W\u2e80-\u9fff]+")
 #: The user's own words usually name the subject. The words that a model adds are mostly style.
 _USER_WORD_WEIGHT = 4
+_FILLER_WORDS = {"a", "an", "and", "at", "for", "in", "it", "of", "on", "the", "to", "with"}
 
 
 class Purchase(TypedDict):
@@ -63,7 +64,7 @@ def match(
         elif order.key in claimed or order.key in received:
             matches[position] = None
 
-    user_words = _words(user_text)
+    user_words = _words(user_text) - _FILLER_WORDS
     calls = {p: _words(order.arguments) for p, order in orders.items() if p not in matches}
     choices = {key: _words(p["arguments"]) for key, p in unused.items() if key not in received}
     pairs = [(position, key) for position in calls for key in choices]

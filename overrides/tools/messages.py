@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import textwrap
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -24,6 +25,10 @@ from .records import Generation
 #: Error codes which mean that this model will not take the request, though another model might.
 _PROVIDER_REFUSALS = ("provider_submission_failed", "provider_not_configured")
 
+#: The name and the version under which a host stores `Reply.awaited`.
+AWAITED, AWAITED_VERSION = "sume_wait", 1
+
+NO_PRICE = "Sume gives no price to check against the spend cap. Try another model."
 CALL_AGAIN = (
     "Other calls in this message got results that were already paid for. Read their made_from, "
     "and call again if you still need this."
@@ -39,6 +44,8 @@ class Reply(NamedTuple):
     content: str
     record: Generation | None = None
     is_error: bool = False
+    #: If the host is to wait for the job: the stored value that `awaited` makes.
+    awaited: dict[str, Any] | None = None
 
 
 class Refusal(Exception):
@@ -66,11 +73,8 @@ def _advice(error: SumeError) -> str | None:
     match error:
         case SpendCapError(__cause__=APIError(retryable=True)):
             return None  # The estimate endpoint is down, so another request would fail too.
-        case SpendCapError(estimate_usd=None):
-            cause = f" {brief(error.__cause__)}" if error.__cause__ else ""
-            return f"Sume gives no price to check against the spend cap. Try another model.{cause}"
         case SpendCapError():
-            return "Its price is over the spend cap. Ask for a cheaper model, or less output."
+            return "Its price is unknown or over the spend cap. Ask for something cheaper."
         case BudgetExceededError():
             return "The budget has no room for it. Ask for something cheaper, or tell the user."
         case APIError(public_reason="content_policy_rejected"):
@@ -82,7 +86,7 @@ def _advice(error: SumeError) -> str | None:
     return None
 
 
-def brief(error: BaseException) -> str:
+def brief(error: object) -> str:
     return textwrap.shorten(str(error), 400, placeholder=" …")
 
 
@@ -113,6 +117,18 @@ def with_origin(reply: Reply, made_from: Mapping[str, Any] | None) -> Reply:
     note = f"{_REUSED} {fields.pop('note', '')}".strip()
     fields |= {"made_from": made_from, "note": note}
     return reply._replace(content=json.dumps(fields, ensure_ascii=False))
+
+
+def awaited(
+    reply: Reply,
+    seconds: float,
+    is_repeat: bool = False,
+    made_from: Mapping[str, Any] | None = None,
+) -> Reply:
+    """Ask the host to wait for the job, and keep what the final reply will have to say."""
+    deadline = time.time() + seconds
+    notes = {"deadline": deadline, "is_repeat": is_repeat, "made_from": made_from}
+    return reply._replace(awaited={"version": AWAITED_VERSION, **notes})
 
 
 def _json(record: Generation, **more: object) -> str:

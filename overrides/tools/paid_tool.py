@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..client.paid_method import PaidMethod
 from ..errors import InputError, SpendCapError
@@ -20,8 +20,6 @@ from .repeats import number_takes, take_name, unused_takes
 from .schema import ANOTHER_TAKE, field_names, is_application_only_field, read_models, tool_schema
 from .validation import InvalidArguments, Validator
 
-T = TypeVar("T")
-
 #: The most that one call may cost: dollars, or a function of the state that returns dollars.
 Cap: TypeAlias = Usd | Callable[[Any], Usd]
 
@@ -32,6 +30,8 @@ class Waiting(NamedTuple):
     mode: bool | Literal["interrupt"]
     #: How long the tool itself polls, or `None` if it returns at once.
     timeout: float | None
+    #: With "interrupt", how long the host waits after the tool has returned.
+    host_timeout: float | None = None
 
 
 def read_waiting(wait: object, wait_timeout: float) -> Waiting:
@@ -40,7 +40,7 @@ def read_waiting(wait: object, wait_timeout: float) -> Waiting:
     if wait is False:
         return Waiting(False, None)
     if isinstance(wait, str) and wait.strip().lower() == "interrupt":
-        return Waiting("interrupt", None)
+        return Waiting("interrupt", None, read_seconds(wait_timeout, "wait_timeout", zero=True))
     raise InputError(
         f'wait must be True, False or "interrupt", not {wait!r}. Seconds go in wait_timeout.'
     )
@@ -215,5 +215,5 @@ class OrderMaker:
         return order_of(take)._replace(wants_another=wants_another)
 
 
-def _for_state(option: T | Callable[[Any], T], context: Context) -> T:
+def _for_state(option: object, context: Context) -> Any:
     return option(context.state) if callable(option) else option

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import LedgerError
 from ..ledger.documents import DocumentUpdate
@@ -89,6 +89,14 @@ def release(maker: OrderMaker, choice: Choice) -> Flow[None]:
     yield from maker.session.try_record(
         lambda ledger: ledger.update_documents(KIND, [name], change), f"that {key} was not bought"
     )
+
+
+def check_version(document: Mapping[str, Any], version: int, what: str) -> None:
+    if document["version"] != version:
+        raise LedgerError(
+            f"The ledger holds {what} of format {document['version']!r}, and this release reads "
+            f"format {version}. Nothing was sent. Upgrade sume-typed-client."
+        )
 
 
 class _Lists:
@@ -250,11 +258,7 @@ def _is_live(claim: Claim | None) -> bool:
 
 def _read(update: DocumentUpdate, name: str) -> list[Purchase]:
     document = update.found.get(name, {"version": VERSION, "purchases": []})
-    if document["version"] != VERSION:
-        raise LedgerError(
-            f"The ledger holds a purchase list of format {document['version']!r}, and this release "
-            f"reads format {VERSION}. Nothing was sent. Upgrade sume-typed-client."
-        )
+    check_version(document, VERSION, "a purchase list")
     purchases: list[Purchase] = document["purchases"]
     return purchases
 

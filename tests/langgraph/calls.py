@@ -1,6 +1,16 @@
-"""Tool calls, as a model makes them."""
+"""Tool calls, as a model makes them and as a reviewer edits them."""
+
+import inspect
+
+import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 
 from sume_client.overrides.demo.model import tool_call
+
+needs_per_call_review = pytest.mark.skipif(
+    "interrupt_mode" not in inspect.signature(HumanInTheLoopMiddleware).parameters,
+    reason="this LangChain has no per-call review",
+)
 
 
 def run(instruction="A teaser", **more):
@@ -19,3 +29,12 @@ def video(**arguments):
 
 def get_result(id_):
     return tool_call("sume_get_result", id=id_)
+
+
+def edit(call):
+    """The decision with which a reviewer replaces a call by `call`."""
+    return {"type": "edit", "edited_action": {"name": call["name"], "args": call["args"]}}
+
+
+def ids(messages):
+    return [message.artifact["id"] for message in messages]

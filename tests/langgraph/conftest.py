@@ -13,6 +13,7 @@ from sume_client.langgraph import (
     SumeMiddleware,
     SumeState,
     SumeToolNode,
+    sume_model,
     sume_start_turn,
     sume_tools,
 )
@@ -29,10 +30,12 @@ class Chat:
         self.steps = []
         self._is_async = flavour == "async"
 
-    def around(self, node, schema=SumeState, **node_options):
+    def around(self, node, schema=SumeState, *, marks=False, **node_options):
+        """Build the loop of model and tools. With `marks`, the model is wrapped in `sume_model`."""
+        model = sume_model(self.model) if marks else self.model
         builder = StateGraph(schema)
         builder.add_node("start", sume_start_turn)
-        builder.add_node("model", lambda state: {"messages": self.model.invoke([])})
+        builder.add_node("model", lambda state: {"messages": model.invoke(state["messages"])})
         builder.add_node("tools", node, **node_options)
         builder.add_edge(START, "start").add_edge("start", "model").add_edge("tools", "model")
         self.graph = builder.add_conditional_edges("model", tools_condition).compile(self.saver)
@@ -45,6 +48,11 @@ class Chat:
 
     def resume(self, answer):
         return self.run(Command(resume=answer))
+
+    def replay(self, *steps):
+        """Run again from before the first model call. `steps` are as in `turn`."""
+        self.steps = [step if isinstance(step, list) else [step] for step in steps]
+        return self.run(None, self.before("model").config)
 
     def before(self, node):
         return [s for s in self.graph.get_state_history(self.config) if node in s.next][-1]
@@ -62,6 +70,12 @@ class Chat:
     @property
     def questions(self):
         return [question.value for question in self.state.get("__interrupt__", [])]
+
+    @property
+    def keys(self):
+        """The keys in the one open approval question."""
+        [question] = self.questions
+        return [call["key"] for call in question["calls"]]
 
     def _reply(self, messages):
         return AIMessage("", tool_calls=self.steps.pop(0)) if self.steps else AIMessage("Done.")
@@ -87,12 +101,16 @@ def way(request):
 def make_chat(way, blank_chat, client):
     """Through `SumeToolNode`, a stock `ToolNode` or `SumeMiddleware`, by `invoke` or `ainvoke`."""
 
-    def make(*others, sume=client, generation_spend_cap_usd=2, **options):
-        options["generation_spend_cap_usd"] = generation_spend_cap_usd
+    def make(*others, sume=client, marks=False, before=(), after=(), **options):
+        """`before` and `after` are middleware. A hand-built graph uses its `wrap_tool_call`."""
+        options.setdefault("generation_spend_cap_usd", 2)
         if way != "agent":
             node = SumeToolNode if way == "node" else ToolNode
-            return blank_chat.around(node([*sume_tools(sume, **options), *others]))
-        middleware = [SumeMiddleware(sume, extra_tools=others, **options)]
+            hooks = ("wrap_tool_call", "awrap_tool_call")
+            wrappers = {name: getattr(m, name) for m in (*before, *after) for name in hooks}
+            tools = [*sume_tools(sume, **options), *others]
+            return blank_chat.around(node(tools, **wrappers), marks=marks)
+        middleware = [*before, SumeMiddleware(sume, extra_tools=others, **options), *after]
         blank_chat.graph = create_agent(
             blank_chat.model, middleware=middleware, checkpointer=blank_chat.saver
         )

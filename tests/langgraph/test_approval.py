@@ -1,23 +1,25 @@
+import sys
+
 import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, StateGraph
 from langgraph.types import RetryPolicy, interrupt
 
-from sume_client import ReplyLostError
-from sume_client.langgraph import SumeToolNode, sume_tool, sume_tools
+from sume_client import ReplyLostError, SumeError
+from sume_client.langgraph import SumeState, SumeToolNode, sume_tool, sume_tools
 from sume_client.overrides.demo.model import tool_call
-from tests.langgraph.calls import image, run, video
+from tests.langgraph.calls import edit, image, needs_per_call_review, run, video
 
+ESTIMATE = "/v1/open/estimate"
 TERMS = {"generation_spend_cap_usd": 50, "approve_above_usd": 0.05}
 
 
 @pytest.fixture
 def chat(make_chat):
     return make_chat(**TERMS)
-
-
-def keys(chat):
-    [question] = chat.questions
-    return [call["key"] for call in question["calls"]]
 
 
 def test_the_question_shows_each_request_and_its_price(chat, fake):
@@ -53,7 +55,7 @@ def test_a_yes_goes_only_to_the_call_it_names(chat, fake, cheap_first):
     """One resume settles the step, in either order, and a call that is left out is a no."""
     order = 1 if cheap_first else -1
     chat.turn([video(), run()][::order])
-    cheap, dear = chat.resume({f" {keys(chat)[::order][0]} ": True})[::order]
+    cheap, dear = chat.resume({f" {chat.keys[::order][0]} ": True})[::order]
     assert (cheap.status, dear.status, chat.questions) == ("success", "error", [])
     assert "did not approve" in dear.text
     assert [charge.usd for charge in fake.charges] == [1]
@@ -65,7 +67,7 @@ def test_a_yes_goes_only_to_the_call_it_names(chat, fake, cheap_first):
 def test_a_vague_yes_approves_nothing(chat, fake, caplog, answer):
     """A bare `True`, a truthy text or a wrong key buys nothing; the model and the log say why."""
     chat.turn(run())
-    [message] = chat.resume(answer(*keys(chat)))
+    [message] = chat.resume(answer(*chat.keys))
     assert (message.status, fake.charges) == ("error", [])
     assert "{key: True}" in message.text and "{key: True}" in caplog.text
 
@@ -73,10 +75,10 @@ def test_a_vague_yes_approves_nothing(chat, fake, caplog, answer):
 def test_a_no_does_not_use_the_take_up(chat, fake):
     """A later turn asks again, about the same key."""
     chat.turn(run())
-    [key] = keys(chat)
+    [key] = chat.keys
     chat.resume({key: False})
     chat.turn(run())
-    assert (keys(chat), fake.charges) == ([key], [])
+    assert (chat.keys, fake.charges) == ([key], [])
     chat.resume({key: True})
     assert [charge.idempotency_key for charge in fake.charges] == [key]
 
@@ -86,7 +88,7 @@ def test_what_is_paid_asks_nobody(chat, fake):
     chat.turn(run())
     fake.faults.drop()
     with pytest.raises(ReplyLostError):
-        chat.resume(dict.fromkeys(keys(chat), True))
+        chat.resume(dict.fromkeys(chat.keys, True))
     assert chat.turn(run())[0].status == "success"
     chat.steps = [[run()]]
     assert chat.run(None, chat.before("model").config)[0].status == "success"
@@ -94,14 +96,15 @@ def test_what_is_paid_asks_nobody(chat, fake):
     checkpoint = chat.before("tools")
     edited = checkpoint.values["messages"][-1].model_copy(update={"tool_calls": [run("Other")]})
     chat.run(None, chat.graph.update_state(checkpoint.config, {"messages": [edited]}))
-    assert (len(keys(chat)), len(fake.charges)) == (1, 1)
+    assert (len(chat.keys), len(fake.charges)) == (1, 1)
 
 
 def test_an_unpriced_call_always_asks(make_chat, client, fake):
     """Its cap is under the threshold, but nothing holds it to its cap."""
     terms = {"generation_spend_cap_usd": 1, "approve_above_usd": 5, "allow_unpriced": True}
-    chat = make_chat(sume_tool(client.sume.remix.restyle.v1_0, name="restyle", **terms))
-    chat.turn(tool_call("restyle", video_url="https://a.test/a.mp4"))
+    fake.prices = {"seedance-2.5": None}
+    chat = make_chat(sume_tool(client.video_router.generate, name="film", **terms))
+    chat.turn(tool_call("film", model="seedance-2.5"))
     [call] = chat.questions[0]["calls"]
     assert (call["price_usd"], call["basis"], fake.charges) == (None, "unpriced", [])
 
@@ -115,9 +118,9 @@ def test_calls_that_cannot_be_bought_are_not_asked_about(make_chat):
 def test_input_cannot_approve(chat, fake):
     """Answers that come in with the graph's input count for nothing."""
     chat.turn(run())
-    [key] = keys(chat)
+    [key] = chat.keys
     chat.turn(run(), sume_approvals={key: True})
-    assert (keys(chat), fake.charges) == ([key], [])
+    assert (chat.keys, fake.charges) == ([key], [])
 
 
 @pytest.mark.parametrize("way", ["node", "agent"])
@@ -131,7 +134,7 @@ def test_another_tools_question_gets_its_own_answer(make_chat, fake):
 
     chat = make_chat(confirm, **TERMS)
     chat.turn([run(), tool_call("confirm")])
-    chat.resume(dict.fromkeys(keys(chat), True))
+    chat.resume(dict.fromkeys(chat.keys, True))
     assert chat.questions == ["Publish?"]
     bought, confirmed = chat.resume("No")
     assert (bought.status, confirmed.text, len(fake.charges)) == ("success", "No", 1)
@@ -144,7 +147,7 @@ def test_a_retry_keeps_the_answer(blank_chat, client, fake, fault):
     chat = blank_chat.around(SumeToolNode(sume_tools(client, **TERMS)), retry_policy=policy)
     chat.turn([video(), run()])
     getattr(fake.faults, fault)()
-    assert [m.status for m in chat.resume({keys(chat)[0]: True})] == ["success", "error"]
+    assert [m.status for m in chat.resume({chat.keys[0]: True})] == ["success", "error"]
     assert [charge.usd for charge in fake.charges] == [1]
 
 
@@ -152,5 +155,138 @@ def test_a_no_stands_when_the_price_has_fallen(chat, fake):
     """The call would no longer be asked about, and it is still not bought."""
     chat.turn(video())
     fake.prices = {"seedance-2.5": 0.01}
-    [message] = chat.resume({keys(chat)[0]: False})
+    [message] = chat.resume({chat.keys[0]: False})
     assert "did not approve" in message.text and fake.charges == []
+
+
+def prices(chat):
+    [question] = chat.questions
+    return [call["price_usd"] for call in question["calls"]]
+
+
+@pytest.mark.parametrize("second_answer", [True, False])
+def test_a_price_that_has_risen_is_asked_again(chat, fake, second_answer):
+    """T8: a yes is for the price that was shown. Only the call whose price rose is asked again."""
+    chat.turn([video(), run()])
+    fake.prices = {"seedance-2.5": 9}
+    chat.resume(dict.fromkeys(chat.keys, True))
+    assert (prices(chat), fake.charges) == (["9.00"], [])
+    told = chat.resume({chat.keys[0]: second_answer})
+    assert [m.status for m in told] == ["success" if second_answer else "error", "success"]
+    assert (len(fake.charges), chat.questions) == (1 + second_answer, [])
+
+
+def test_a_price_that_keeps_rising_is_asked_each_time(chat, fake):
+    """An older yes never covers a newer price, and a price that falls needs no new answer."""
+    chat.turn(video())
+    for price in (2, 3):
+        fake.prices = {"seedance-2.5": price}
+        chat.resume({chat.keys[0]: True})
+        assert (prices(chat), fake.charges) == ([f"{price}.00"], [])
+    fake.prices = {"seedance-2.5": 2.5}
+    chat.resume({chat.keys[0]: True})
+    assert [charge.usd for charge in fake.charges] == [2.5]
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+def test_an_old_yes_does_not_answer_the_second_question(chat, fake, by_id):
+    """Running the paused thread again is no answer, whichever way the first one was given."""
+    chat.turn(video())
+    fake.prices = {"seedance-2.5": 9}
+    answer = {chat.keys[0]: True}
+    chat.resume({chat.state["__interrupt__"][0].id: answer} if by_id else answer)
+    chat.run(None)
+    assert (prices(chat), fake.charges) == (["9.00"], [])
+    chat.resume({chat.state["__interrupt__"][0].id: answer})
+    assert [charge.usd for charge in fake.charges] == [9]
+
+
+@pytest.mark.parametrize(("way", "flavour"), [("agent", "sync")])
+@pytest.mark.parametrize("is_nested", [True, False])
+@pytest.mark.parametrize("saver", [InMemorySaver, SqliteSaver])
+def test_only_a_new_yes_answers_the_second_question(chat, fake, saver, is_nested):
+    """The two answers are equal. They are told apart in a subgraph and with another saver too."""
+    if is_nested:
+        chat.graph.checkpointer = None
+        builder = StateGraph(SumeState).add_node("studio", chat.graph)
+        chat.graph = builder.add_edge(START, "studio").compile()
+    with SqliteSaver.from_conn_string(":memory:") as sqlite:
+        chat.graph.checkpointer = sqlite if saver is SqliteSaver else saver()
+        chat.turn(video())
+        fake.prices = {"seedance-2.5": 9}
+        chat.resume({chat.keys[0]: True})
+        chat.run(None)
+        assert (prices(chat), fake.charges) == (["9.00"], [])
+        chat.resume({chat.keys[0]: True})
+    assert [charge.usd for charge in fake.charges] == [9]
+
+
+def test_a_yes_keeps_its_price_when_the_state_is_edited(chat, fake):
+    """`update_state` on a paused thread starts a new task, which still knows the shown price."""
+    chat.turn(video())
+    chat.graph.update_state(chat.config, {"business_id": "order-1"})
+    fake.prices = {"seedance-2.5": 9}
+    chat.resume({chat.keys[0]: True})
+    assert (prices(chat), fake.charges) == (["9.00"], [])
+    [message] = chat.resume({chat.keys[0]: False})
+    assert (message.status, fake.charges) == ("error", [])
+
+
+def test_a_price_that_rises_just_after_the_yes_is_asked_again(chat, fake):
+    """The tool checks the price once more before it buys, and a higher one is never bought."""
+    chat.turn(video())
+    fake.faults.call(lambda request: setattr(fake, "prices", {"seedance-2.5": 9}), on=ESTIMATE)
+    chat.resume({chat.keys[0]: True})
+    assert (prices(chat), fake.charges) == (["9.00"], [])
+    chat.resume({chat.keys[0]: True})
+    assert [charge.usd for charge in fake.charges] == [9]
+
+
+def test_a_call_that_loses_its_price_is_asked_again(make_chat, client, fake):
+    """Without an estimate it could cost anything, so the yes for $1 does not cover it."""
+    terms = {"generation_spend_cap_usd": 1, "approve_above_usd": 0, "allow_unpriced": True}
+    chat = make_chat(sume_tool(client.video_router.generate, name="film", **terms))
+    chat.turn(tool_call("film", model="seedance-2.5"))
+    fake.prices = {"seedance-2.5": None}
+    chat.resume({chat.keys[0]: True})
+    assert (prices(chat), fake.charges) == ([None], [])
+
+
+@pytest.mark.parametrize("way", ["node", "agent"])
+def test_a_cheap_call_that_became_expensive_is_asked_about(chat, fake):
+    """It was not in the first question, so leaving it out of the answer was not a no."""
+    chat.turn([image(), run()])
+    fake.prices = {"gpt-image-2": 9}
+    chat.resume({chat.keys[0]: True})
+    assert prices(chat) == ["9.00"]
+    assert [m.status for m in chat.resume({chat.keys[0]: True})] == ["success"] * 2
+
+
+@pytest.mark.parametrize(
+    ("way", "mode"),
+    [("agent", "batched"), pytest.param("stock", "per_call", marks=needs_per_call_review)],
+)
+def test_an_edited_call_is_asked_about_once(make_chat, fake, mode):
+    """T4: after a reviewer's edit there is one question, and it shows the edited call."""
+    options = {} if mode == "batched" else {"interrupt_mode": mode}
+    review = HumanInTheLoopMiddleware({"sume_agent_completion": True}, **options)
+    chat = make_chat(after=[review], **TERMS)
+    chat.turn(run())
+    decision = edit(run("Edited"))
+    chat.resume({"decisions": [decision]} if mode == "batched" else decision)
+    assert [call["arguments"] for call in chat.questions[0]["calls"]] == [{"instruction": "Edited"}]
+    [message] = chat.resume({chat.keys[0]: True})
+    assert (message.status, chat.questions) == ("success", [])
+    assert [charge.body["instruction"] for charge in fake.charges] == ["Edited"]
+
+
+def test_a_missing_langgraph_internal_stops_the_call(chat, fake, monkeypatch):
+    """T7: if LangGraph renames its scratchpad, a denied call raises and is not bought."""
+    chat.turn(video())
+    for name, module in list(sys.modules.items()):
+        if name.startswith("langgraph.") and "CONFIG_KEY_SCRATCHPAD" in vars(module):
+            monkeypatch.setattr(module, "CONFIG_KEY_SCRATCHPAD", "__pregel_notes")
+    fake.prices = {"seedance-2.5": 0.01}
+    with pytest.raises(SumeError, match="needs __pregel_scratchpad"):
+        chat.resume({chat.keys[0]: False})
+    assert fake.charges == []

@@ -33,7 +33,8 @@ def test_a_record_is_a_few_fields_of_plain_json(chat, fake):
     [record] = stored["sume_generations"]
     assert record == message.artifact == stored["messages"][2].artifact
     assert record == json.loads(json.dumps(record))
-    assert record.keys() == FROZEN.keys() and record["key"] == FROZEN["key"]
+    assert record.keys() - {"request", "purchase_list"} == FROZEN.keys()
+    assert record["key"] == FROZEN["key"]
     assert record["turn"] == stored["sume_turn"]
     assert all(file.keys() == {"id", "url"} for file in record["artifacts"])
     assert record["artifacts"][0]["url"] in message.text
@@ -62,8 +63,9 @@ def test_a_fork_sees_none_of_the_other_branch(chat, fake):
         assert [record["id"] for record in records] == [charge.id]
 
 
-def test_a_replay_from_before_the_model_sees_none_of_the_other_branch(chat, fake):
+def test_a_replay_from_before_the_model_sees_none_of_the_other_branch(make_chat, fake):
     """The old branch's purchase is not in the new one, so asking for it there is free."""
+    chat = make_chat(on_reword="buy")
     chat.turn(run("One"))
     chat.steps = [[run("Two")]]
     chat.run(None, chat.before("model").config)

@@ -8,11 +8,7 @@ from langgraph.types import Command
 
 from sume_client import InputError, ReplyLostError
 from sume_client.langgraph import SumeToolNode, sume_tools
-from tests.langgraph.calls import get_result, image, run
-
-
-def ids(messages):
-    return [message.artifact["id"] for message in messages]
+from tests.langgraph.calls import get_result, ids, image, run
 
 
 def test_a_repeat_gets_the_latest_take(chat, fake):

@@ -1,0 +1,238 @@
+"""Details of reuse. The scenarios in tests/scenarios/graph cover replays and edits as a whole."""
+
+import json
+
+import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import tool
+from langgraph.types import interrupt
+
+from sume_client import InputError, LedgerError, ReplyLostError
+from sume_client.langgraph import sume_model
+from sume_client.overrides.demo.model import ScriptedModel, tool_call
+from tests.langgraph.calls import ids, image, needs_per_call_review, run, video
+from tests.support.proxy import Proxy
+
+only_sync = pytest.mark.parametrize("flavour", ["sync"])
+
+
+@pytest.fixture(params=["node", "agent"])
+def way(request):
+    return request.param
+
+
+@pytest.fixture
+def chat(make_chat):
+    return make_chat(marks=True)
+
+
+@only_sync
+def test_a_reused_result_says_so(chat, fake):
+    """The message has `made_from`, the record has `reused`, and the stream has an event."""
+    [first] = chat.turn(run("A cup"))
+    chat.steps = [[call := run("One cup")]]
+    events = list(chat.graph.stream(None, chat.before("model").config, stream_mode="custom"))
+    state = chat.graph.get_state(chat.config).values
+    content, original = json.loads(state["messages"][2].text), {"instruction": "A cup"}
+    assert content["made_from"] == original and "not bought again" in content["note"]
+    assert [record["reused"] for record in state["sume_generations"]] == [True]
+    event = {"tool_call_id": call["id"], "id": fake.charges[0].id, "made_from": original}
+    assert {"type": "sume_reused", **event} in events
+    assert "made_from" not in first.text and "reused" not in first.artifact
+
+
+def test_a_loop_on_a_reworded_call_is_free(chat, fake):
+    """The new wording stands for the old purchase, and `another_take` still buys."""
+    chat.turn(run("A cup"))
+    again = run("One cup", another_take=True)
+    told = chat.replay(run("One cup"), run("One cup"), again, run("One cup"))
+    assert ids(told) == [fake.charges[n].id for n in (0, 0, 1, 1)]
+    assert len(fake.charges) == 2
+
+
+@only_sync
+def test_the_users_words_decide_the_match(chat, fake):
+    """The styles are swapped on the replay, and each call still gets its own subject."""
+    warm, cold = "warm golden light", "cold blue shadows"
+    chat.steps = [[run(f"cup, {warm}"), run(f"boat, {cold}")]]
+    first = chat.run({"messages": [HumanMessage("A cup and a boat")]})
+    assert ids(chat.replay([run(f"boat, {warm}"), run(f"cup, {cold}")])) == ids(first)[::-1]
+
+
+@only_sync
+@pytest.mark.parametrize("reason", ["cap", "budget", "content"])
+def test_a_refused_call_is_not_reused(make_chat, client, fake, reason):
+    """After a refusal the model's cheaper call is bought as it is worded, beside its sibling."""
+    chat = make_chat(marks=True, generation_spend_cap_usd=0.9 if reason == "cap" else 5)
+    if reason == "budget":
+        client.ledger.set_budget("order-1", 1.2)
+    cheap, dear = video(model="wan-3.0", prompt="A cup"), video(model="veo-3.1", prompt="A boat")
+    if reason == "content":
+        dear["args"]["aspect_ratio"] = "wide"
+    told = chat.turn([cheap, dear], video(model="wan-3.0", prompt="A boat"))
+    assert [message.status for message in told] == ["success", "error", "success"]
+    assert [charge.body["model"] for charge in fake.charges] == ["wan-3.0"] * 2
+
+
+@only_sync
+@needs_per_call_review
+def test_a_call_that_a_reviewer_rejected_is_never_bought(make_chat, fake):
+    """Its sibling listed it as a placeholder. On a replay the new wording takes that place."""
+    review = {"allowed_decisions": ["reject"], "when": lambda r: "Bad" in str(r.tool_call["args"])}
+    reviewer = HumanInTheLoopMiddleware({run()["name"]: review}, interrupt_mode="per_call")
+    chat = make_chat(marks=True, after=[reviewer])
+    chat.turn([run("A cup"), run("Bad boat")])
+    chat.resume({"type": "reject"})
+    chat.replay([run("One cup"), run("Good boat")])
+    assert [charge.body["instruction"] for charge in fake.charges] == ["A cup", "Good boat"]
+
+
+@only_sync
+def test_a_run_under_another_cap_is_bought(make_chat, fake):
+    """A run's cap is part of its request. An image's is not, so the image is reused."""
+    make_chat(marks=True).turn(run("A cup"), image())
+    chat = make_chat(marks=True, generation_spend_cap_usd=3)
+    chat.replay(run("One cup"), image(prompt="One cup"))
+    assert [charge.body.get("generation_spend_cap_usd") for charge in fake.charges] == [2, None, 3]
+
+
+def test_a_persons_answer_to_a_tool_is_part_of_the_question(make_chat, fake):
+    """The tool returns what the person typed, so another answer buys and the same one is free."""
+
+    @tool
+    def ask_colour() -> str:
+        """Ask the user."""
+        return interrupt("Which colour?")
+
+    chat = make_chat(ask_colour, marks=True)
+    for number, colour in enumerate(["red", "blue", "red"]):
+        (chat.replay if number else chat.turn)(tool_call("ask_colour"), run(f"{colour} {number}"))
+        chat.resume(colour)
+    assert [charge.body["instruction"] for charge in fake.charges] == ["red 0", "blue 1"]
+
+
+@only_sync
+def test_a_new_request_id_buys_the_very_same_call(chat, fake):
+    """With no checkpointer and a model that does not reword, each id is still bought once."""
+    chat.graph.checkpointer = None
+    for request_id in ("a", "b", " a ", "b"):
+        chat.config["configurable"]["sume_request_id"] = request_id
+        chat.turn(run())
+    assert len(fake.charges) == 2
+
+
+@only_sync
+@pytest.mark.parametrize("way", ["node"])
+def test_a_redelivered_request_can_ask_for_more(chat, fake):
+    """The reused result is known to be received, even after its message has been removed."""
+    chat.config["configurable"]["sume_request_id"] = "a"
+    chat.turn(run("A cup"))
+    chat.steps = [[run("One cup")]]
+    chat.graph.invoke(
+        {"messages": [HumanMessage("Please")]}, chat.config, interrupt_after=["tools"]
+    )
+    removed = chat.graph.get_state(chat.config).values["messages"][-2:]
+    chat.graph.update_state(chat.config, {"messages": [RemoveMessage(m.id) for m in removed]})
+    chat.steps = [[run("A boat")]]
+    chat.run(None)
+    assert [charge.body["instruction"] for charge in fake.charges] == ["A cup", "A boat"]
+
+
+@only_sync
+def test_an_edit_of_an_older_message_is_not_a_redelivery(chat, fake):
+    """The turn adds no message, but the model now reads something else."""
+    for id_, text in [("1", "A cup"), ("2", "A boat"), ("1", "A blue cup")]:
+        chat.steps = [[run(text)]]
+        chat.run({"messages": [HumanMessage(text, id=id_)]})
+    assert len(fake.charges) == 3
+
+
+@only_sync
+@pytest.mark.parametrize("way", ["agent"])
+def test_an_unfinished_turn_that_is_sent_again_is_free(chat, fake):
+    """One result was received and one was lost, and the application closed the open call."""
+    lost = video(prompt="A boat")
+    fake.faults.drop(on="/v1/video-router/generate")
+    with pytest.raises(ReplyLostError):
+        chat.turn(run("A cup"), lost)
+    closed = ToolMessage("Cancelled", name=lost["name"], tool_call_id=lost["id"])
+    chat.steps = [[run("One cup")], [video(prompt="One boat")]]
+    told = chat.run({"messages": [closed, HumanMessage("Please")]})
+    assert ids(told) == [charge.id for charge in fake.charges]
+
+
+@only_sync
+def test_an_edit_still_counts_after_the_request_is_summarised(chat, fake):
+    """The model's previous reply carries the digest of the message that is gone."""
+    for number, text in enumerate(["A cup", "A boat", "A cup"]):
+        config = {"configurable": {"thread_id": str(number)}}
+        chat.steps = [[tool_call("sume_get_result", id="job_x")], [run(f"{text} {number}")]]
+        ask = {"messages": [HumanMessage(text, id="ask")], "business_id": "order-1"}
+        chat.graph.invoke(ask, config, interrupt_after=["tools"])
+        marker = {"lc_source": "summarization"}
+        summary = HumanMessage(f"Summary {number}", id="ask", additional_kwargs=marker)
+        chat.graph.invoke(None, chat.graph.update_state(config, {"messages": [summary]}))
+    assert [charge.body["instruction"] for charge in fake.charges] == ["A cup 0", "A boat 1"]
+
+
+@only_sync
+def test_a_list_of_a_newer_format_stops_the_call(chat, client, fake):
+    """It may name a purchase that this release cannot see, so nothing is sent."""
+    name = chat.turn(run())[0].artifact["purchase_list"]
+    client._session.ledger.update_documents(
+        "purchases", [name], lambda update: update.written.update({name: {"version": 2}})
+    )
+    with pytest.raises(LedgerError, match="Upgrade"):
+        chat.replay(run("Reworded"))
+    assert len(fake.charges) == 1
+
+
+@only_sync
+def test_a_mark_is_small(chat):
+    """A message with one call grows by less than 200 bytes."""
+    chat.turn(run())
+    sizes = [len(json.dumps(m.response_metadata)) for m in chat.state["messages"][1:]]
+    assert all(20 < size < 200 for size in sizes)
+
+
+@only_sync
+@pytest.mark.parametrize("approve_above_usd", [None, 5])
+@pytest.mark.parametrize("server", ["postgres", "redis"])
+@pytest.mark.parametrize("way", ["agent"])
+def test_matching_adds_few_round_trips(make_chat, fake, request, server, approve_above_usd):
+    """A first purchase and a reworded replay each take at most 3 more than without reuse."""
+    with (
+        Proxy(request.getfixturevalue(server).url()) as proxy,
+        fake.client(ledger=proxy.url) as sume,
+    ):
+
+        def round_trips(thread, on_reword, replayed):
+            chat = make_chat(sume=sume, on_reword=on_reword, approve_above_usd=approve_above_usd)
+            chat.config, start = {"configurable": {"thread_id": thread}}, proxy.round_trips
+            chat.turn(run())
+            middle = proxy.round_trips
+            chat.replay(run(replayed))
+            return middle - start, proxy.round_trips - middle
+
+        round_trips("warm-up", "reuse", "Reworded")
+        without, with_reuse = round_trips("a", "buy", "A teaser"), round_trips("b", "reuse", "New")
+    assert all(0 < after - before <= 3 for before, after in zip(without, with_reuse, strict=True))
+
+
+def test_sume_model_takes_any_runnable_that_returns_a_reply():
+    """Tools can be bound after wrapping, and a function that calls no chat model works too."""
+    plain = RunnableLambda(lambda messages: AIMessage("Hello"))
+    for model in (sume_model(ScriptedModel()).bind_tools([]), sume_model(plain)):
+        first, same, other = (model.invoke(text).response_metadata for text in ("A", " A\r\n", "B"))
+        assert first["sume"]["context"] == same["sume"]["context"] != other["sume"]["context"]
+    assert sume_model(plain).invoke({"topic": "A"}).response_metadata == {}
+
+
+def test_sume_model_refuses_anything_else():
+    """The errors say what to wrap."""
+    with pytest.raises(InputError, match="bind_tools"):
+        sume_model("openai:gpt-5")
+    with pytest.raises(InputError, match="returned a str"):
+        sume_model(RunnableLambda(str)).invoke("A cup")
