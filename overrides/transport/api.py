@@ -7,7 +7,7 @@ import functools
 import hashlib
 import logging
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import httpx
 
@@ -35,8 +35,7 @@ logger = logging.getLogger("sume_client")
 
 USER_AGENT = f"sume-typed-client/{__version__}"
 _READS = ("GET", "HEAD", "OPTIONS")
-# Parsing a URL is slow, and a client's paid calls use only a few URLs.
-_parse_url = functools.lru_cache(maxsize=256)(httpx.URL)
+_Origin: TypeAlias = tuple[str, bytes, int | None]
 
 
 def is_read(method: str) -> bool:
@@ -86,15 +85,17 @@ class Api:
         if url is None:
             query = encoded.query and f"?{encoded.query}"
             try:
-                url = _parse_url(self.base_url + encoded.path + query)
+                url, host, origin = _parse_url(self.base_url + encoded.path + query)
             except httpx.InvalidURL as error:
                 raise InputError(f"{error}. Shorten the path or query.") from None
+        else:
+            host, origin = url.netloc.decode(), _origin(url)
         method, content = encoded.operation.method, encoded.content
-        headers = {"Host": url.netloc.decode(), "User-Agent": USER_AGENT, "Accept-Encoding": "gzip"}
+        headers = {"Host": host, "User-Agent": USER_AGENT, "Accept-Encoding": "gzip"}
         headers |= encoded.headers
         if content or method in ("POST", "PUT", "PATCH"):
             headers["Content-Length"] = str(len(content))
-        if _origin(url) == self._origin:
+        if origin == self._origin:
             headers["Authorization"] = f"Bearer {self._key}"
             if self._default_headers:
                 headers = _lower(headers) | self._default_headers | _lower(encoded.headers)
@@ -186,7 +187,13 @@ def _lower(headers: dict[str, str]) -> dict[str, str]:
     return {name.lower(): value for name, value in headers.items()}
 
 
-def _origin(url: httpx.URL) -> tuple[str, bytes, int | None]:
+@functools.lru_cache(maxsize=256)  # parsing is slow, and a client's paid calls use only a few URLs
+def _parse_url(text: str) -> tuple[httpx.URL, str, _Origin]:
+    url = httpx.URL(text)
+    return url, url.netloc.decode(), _origin(url)
+
+
+def _origin(url: httpx.URL) -> _Origin:
     return url.scheme, url.raw_host, url.port
 
 

@@ -84,8 +84,7 @@ class Tracer:
         is_async = sys._getframe(1).f_code.co_flags & inspect.CO_COROUTINE
         match event.partition(".")[2]:  # the first part is "http11", "http2", "connection"...
             case "send_request_headers.started":
-                self.deadline.limit()  # a blocking DNS lookup may have used up the time
-                self.monitor.saw_send(getattr(info.get("request"), "method", None))
+                self._before_send(event, info.get("request"))
             case "receive_response_headers.complete":
                 self.monitor.saw_headers(info["return_value"])
             case "connect_tcp.started" | "connect_unix_socket.started":
@@ -98,6 +97,16 @@ class Tracer:
             case "receive_response_headers.started" if self._is_upload:
                 self.deadline.restart()
         return _do_nothing() if is_async else None
+
+    def _before_send(self, event: str, request: Any) -> None:
+        self.deadline.limit()  # a blocking DNS lookup may have used up the time
+        if getattr(request, "method", None) == b"CONNECT":
+            self.monitor.saw_proxy_tunnel()
+            return
+        self.monitor.saw_send()
+        if self.monitor.is_plain_transport and event.startswith("http11.") and not self._is_upload:
+            # No second send can follow, and the remaining events would only cost CPU.
+            request.extensions.pop("trace", None)
 
 
 async def _do_nothing() -> None:
@@ -156,19 +165,25 @@ class _CompressedStream(httpx.SyncByteStream, httpx.AsyncByteStream):
 
 
 def _read_all(response: httpx.Response, deadline: Deadline) -> Flow[bytes]:
-    is_success = response.is_success
-    is_file = is_success and not _TEXT_TYPE.search(response.headers.get("content-type", ""))
-    limit = MAX_FILE_BYTES if is_file else MAX_TEXT_BYTES if is_success else MAX_ERROR_BYTES
     body, content, restarted_at = open_body(response, deadline), bytearray(), 0
     while (chunk := (yield Read(body))) is not None:
         content += chunk
-        if len(content) > limit:
+        if len(content) < _PROGRESS_BYTES:  # most replies end before any limit matters
+            continue
+        if len(content) > (limit := _size_limit(response)):
             yield Close(body)
-            if not is_success:
+            if not response.is_success:
                 break
             content.clear()  # the traceback would keep it in memory
             raise ReplyTooLargeError(response, limit)
-        if is_file and len(content) >= restarted_at + _PROGRESS_BYTES:
+        if limit == MAX_FILE_BYTES and len(content) >= restarted_at + _PROGRESS_BYTES:
             restarted_at = len(content)
             deadline.restart()
     return bytes(content)
+
+
+def _size_limit(response: httpx.Response) -> int:
+    if not response.is_success:
+        return MAX_ERROR_BYTES
+    is_text = _TEXT_TYPE.search(response.headers.get("content-type", ""))
+    return MAX_TEXT_BYTES if is_text else MAX_FILE_BYTES

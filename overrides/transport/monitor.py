@@ -46,6 +46,8 @@ class SendMonitor:
     def __init__(self, deadline: float = math.inf, resend_window: float = math.inf) -> None:
         #: A send was stopped because it would have been too late.
         self.expired = False
+        #: The transport is httpx's own, which reports every send and does not resend.
+        self.is_plain_transport = False
         self._deadline = deadline
         self._resend_window = resend_window
         self._sends = 0
@@ -62,7 +64,9 @@ class SendMonitor:
 
     def sent_only_once(self, status: int) -> bool:
         """Whether the reply with this status answers the only send of the attempt."""
-        return self._sends == 0 or (self._sends == 1 and status in self._last_reply)
+        if self._sends == 1:  # the reply could also answer a resend that we did not see
+            return self.is_plain_transport or status in self._last_reply
+        return self._sends == 0
 
     def check(self) -> None:
         """Raise `SendStoppedError` if no send may start now."""
@@ -75,21 +79,24 @@ class SendMonitor:
     def hand_over(self, transport: object) -> None:
         """Call this just before `transport` gets the request."""
         self.check()
-        # Any other transport might send without telling us, until it shows that it does tell.
         kind = type(getattr(transport, "bridged_transport", transport))
-        self._maybe_sent_unseen = kind not in (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
+        self.is_plain_transport = kind in (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
+        # Any other transport might send without a trace event, until it has produced one.
+        self._maybe_sent_unseen = not self.is_plain_transport
 
     def saw_trace(self) -> None:
         """The transport reports what it does, so we will see any send."""
         if not self._is_finished:
             self._maybe_sent_unseen = False
 
-    def saw_send(self, method: bytes | None) -> None:
+    def saw_proxy_tunnel(self) -> None:
+        """A connection is asking a proxy for a tunnel. That is not a send of our request."""
+        self.saw_trace()
+        self._used_proxy_tunnel = True
+
+    def saw_send(self) -> None:
         """A connection is about to write a request. Raise `SendStoppedError` to prevent it."""
         self.saw_trace()
-        if method == b"CONNECT":  # it only asks a proxy for a tunnel
-            self._used_proxy_tunnel = True
-            return
         with self._lock:
             self.check()
             self._sends += 1
