@@ -92,6 +92,14 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def service(session: nox.Session) -> None:
+    """Run the example service against a simulated Sume. Takes --postgres URL and --help."""
+    checkpointers = ("langgraph-checkpoint-postgres", "langgraph-checkpoint-sqlite")
+    session.install("-e", ".[langgraph,postgres]", "fastapi", "uvicorn", *checkpointers)
+    session.run("python", "-m", "examples.service", *session.posargs)
+
+
+@nox.session
 def picture(session: nox.Session) -> None:
     """Run the demo, and draw its output as docs/demo.svg for the README."""
     session.install("-e", ".[langgraph]", "rich")

@@ -15,6 +15,7 @@ ALL = (
     "transfers",
     "regenerate",
     "state_size",
+    "parked",
     "rivals",
 )
 
