@@ -13,6 +13,7 @@ __all__ = [
     "GenerationFile",
     "SumeAgentState",
     "SumeMiddleware",
+    "SumeResumer",
     "SumeState",
     "SumeToolNode",
     "sume_model",
@@ -20,14 +21,17 @@ __all__ = [
     "sume_start_turn",
     "sume_tool",
     "sume_tools",
+    "sume_wait",
 ]
 
 if TYPE_CHECKING:
     from sume_client.overrides.langgraph.middleware import SumeAgentState, SumeMiddleware
     from sume_client.overrides.langgraph.model import sume_model
     from sume_client.overrides.langgraph.node import SumeToolNode
+    from sume_client.overrides.langgraph.resumer import SumeResumer
     from sume_client.overrides.langgraph.state import SumeState, sume_record, sume_start_turn
     from sume_client.overrides.langgraph.tools import sume_tool, sume_tools
+    from sume_client.overrides.langgraph.wait import sume_wait
     from sume_client.overrides.tools.paid_tool import Cap
     from sume_client.overrides.tools.records import Generation, GenerationFile
 else:
@@ -39,6 +43,7 @@ else:
             "GenerationFile": "sume_client.overrides.tools.records",
             "SumeAgentState": "sume_client.overrides.langgraph.middleware",
             "SumeMiddleware": "sume_client.overrides.langgraph.middleware",
+            "SumeResumer": "sume_client.overrides.langgraph.resumer",
             "SumeState": "sume_client.overrides.langgraph.state",
             "SumeToolNode": "sume_client.overrides.langgraph.node",
             "sume_model": "sume_client.overrides.langgraph.model",
@@ -46,5 +51,6 @@ else:
             "sume_start_turn": "sume_client.overrides.langgraph.state",
             "sume_tool": "sume_client.overrides.langgraph.tools",
             "sume_tools": "sume_client.overrides.langgraph.tools",
+            "sume_wait": "sume_client.overrides.langgraph.wait",
         },
     )
