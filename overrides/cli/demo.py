@@ -10,7 +10,7 @@ from ..runtime.lazy import require_extra
 
 def demo(arguments: Namespace) -> int:
     if arguments.json:
-        raise InputError("The demo is for reading, and has no --json.")
+        raise InputError("The demo has no --json output. Run it without that option.")
     try:
         require_extra("The demo", "langgraph", "langgraph", "langchain")
     except ImportError as error:

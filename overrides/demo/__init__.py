@@ -1,4 +1,4 @@
-"""An agent that is replayed, forked and cut off, with and without the guard."""
+"""Shows what a replay, a redelivery, an edit and a crash cost, next to Sume's key recipe."""
 
 from .show import main
 

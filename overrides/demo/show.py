@@ -2,110 +2,96 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from decimal import Decimal
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-import httpx
-import langsmith
-from langgraph.prebuilt import ToolNode
-
-from sume_client import Sume
-
-from ..langgraph.node import SumeToolNode
-from ..langgraph.tools import sume_tools
 from ..testing.service import FakeSume
-from .agents import CAP_USD, Agent, unguarded_tool
+from .agents import PRICE_USD, Connection, open_agent
+from .worker import send_order, start_worker
 
-ORDER = "order-42"
-BUDGET_USD = 9
-TEASER = "A 15 s teaser for the spring line"
+TEASER = "a teaser for the spring line"
+_GREEN, _RED, _PLAIN = "\x1b[32m", "\x1b[31m", "\x1b[0m"
+
+
+class Shop:
+    """An agent, a worker process, and a simulated Sume that only they use."""
+
+    def __init__(self, stack: ExitStack, ledger: str | None) -> None:
+        self._worker = stack.enter_context(start_worker())
+        self._fake = FakeSume()
+        base_url = stack.enter_context(self._fake.serve())
+        self._connection = Connection(base_url, self._fake.api_key, ledger)
+        self.agent = stack.enter_context(open_agent(self._connection))
+
+    def cost_of(self, step: Step) -> Decimal:
+        already = len(self._fake.charges)
+        step.play(self)
+        return sum((charge.usd for charge in self._fake.charges[already:]), Decimal(0))
+
+    def crash(self, order: str) -> None:
+        """Kill the worker when Sume has charged it, before any checkpoint is saved. Then retry."""
+        self._fake.faults.call(lambda request: self._worker.kill())
+        send_order(self._worker, self._connection, order, TEASER)
+        if self._fake.faults.pending:
+            raise ChildProcessError("The demo's worker ended early. Its error is printed above.")
+        self.agent.ask(order, TEASER)
 
 
 class Step(NamedTuple):
     title: str
-    #: How many charges it should cause.
-    right: int
-    play: Callable[[Agent], str]
-    loses_reply: bool = False
+    right_usd: int
+    play: Callable[[Shop], None]
 
 
 STEPS = [
-    Step("First run", 1, lambda agent: agent.ask(TEASER)),
-    Step("Replay from before the tool", 0, lambda agent: agent.replay("tools")),
-    Step("Replay from before the model", 0, lambda agent: agent.replay("model")),
-    Step("Deliberate repeat, in a new turn", 1, lambda agent: agent.ask(TEASER)),
-    Step("Lost reply, and the node is retried", 1, lambda agent: agent.ask("A poster"), True),
-    Step("Fork with an edited prompt", 1, lambda agent: agent.fork(f"{TEASER}, at dusk")),
-    Step(f"Fork past the ${BUDGET_USD} budget", 0, lambda agent: agent.fork(f"{TEASER}, in snow")),
+    Step("A customer orders a teaser", PRICE_USD, lambda shop: shop.agent.ask("order-1", TEASER)),
+    Step("The graph is replayed", 0, lambda shop: shop.agent.replay("order-1")),
+    Step("A queue delivers the order again", 0, lambda shop: shop.agent.ask("order-1", TEASER)),
+    Step(
+        "A person edits the prompt",
+        PRICE_USD,
+        lambda shop: shop.agent.edit("order-1", f"{TEASER}, at dusk"),
+    ),
+    Step("A new order crashes and runs again", PRICE_USD, lambda shop: shop.crash("order-2")),
 ]
 
 
-class Side(NamedTuple):
-    """An agent, and the simulated Sume that only it talks to."""
-
-    agent: Agent
-    fake: FakeSume
-
-    def play(self, step: Step) -> tuple[int, str]:
-        before = len(self.fake.charges)
-        if step.loses_reply:
-            self.fake.faults.drop()
-        said = step.play(self.agent)
-        return len(self.fake.charges) - before, said
-
-    @property
-    def spent(self) -> str:
-        return f"${sum(charge.usd for charge in self.fake.charges):.2f}"
-
-
 def main() -> int:
-    """Print the demo. Return 1 if the guarded agent was charged wrongly at any step."""
-    print("A checkpointed LangGraph agent with a scripted model buys Agent Completions,")
-    print(f"at ${CAP_USD} each. Sume is simulated on a local socket: no key, no network, no money.")
-    print("The figures are the charges that the simulated service counted.\n")
-    _row("", "right", "this client", "unguarded")
-    wrong, said = [], ""
+    """Print the demo. Return 1 if this client was charged wrongly at any step."""
+    print(f"A LangGraph agent buys video teasers from Sume at ${PRICE_USD} each.")
+    print("Sume is simulated and the model is scripted: no key, no network, no money.\n")
     with ExitStack() as stack:
-        stack.enter_context(langsmith.tracing_context(enabled=False))
-        guarded, unguarded = _guarded(stack), _unguarded(stack)
-        for step in STEPS:
-            charges, said = guarded.play(step)
-            _row(step.title, step.right, charges, unguarded.play(step)[0])
-            if charges != step.right:
-                wrong.append(step.title)
-    right = sum(step.right for step in STEPS)
-    _row("Charges", right, len(guarded.fake.charges), len(unguarded.fake.charges))
-    _row("Spent", f"${right * CAP_USD:.2f}", guarded.spent, unguarded.spent)
-    print(f"\nAt the last fork, the model was told:\n  {said}")
+        folder = stack.enter_context(TemporaryDirectory(prefix="sume-demo-"))
+        ours, recipe = Shop(stack, f"sqlite:///{folder}/ledger.db"), Shop(stack, None)
+        costs = [(ours.cost_of(step), recipe.cost_of(step)) for step in STEPS]
+
+    first, replayed = ours.agent.prompts[:2]
+    print("Like a real model, it words its prompt differently each time:")
+    print(f'  first run  "{first}"\n  replay     "{replayed}"\n')
+    print(f"{'What happens':<35}{'Should cost':>13}{'This client':>13}{'Key recipe':>13}")
+    for step, paid in zip(STEPS, costs, strict=True):
+        _print_row(step.title, step.right_usd, paid)
+    totals = [sum(column, Decimal(0)) for column in zip(*costs, strict=True)]
+    _print_row("Total", sum(step.right_usd for step in STEPS), totals)
+    print("\nThe key recipe makes its idempotency key from the order id and a hash of")
+    print("the request. New words make a new key, so it pays again.")
+
+    wrong = [s.title for s, (paid, _) in zip(STEPS, costs, strict=True) if paid != s.right_usd]
     if wrong:
-        print(f"\nThe count is wrong for: {'; '.join(wrong)}.", file=sys.stderr)
+        print(f"\nThis client's cost is wrong for: {'; '.join(wrong)}.", file=sys.stderr)
     return 1 if wrong else 0
 
 
-def _guarded(stack: ExitStack) -> Side:
-    fake = FakeSume()
-    sume = Sume(
-        api_key=fake.api_key,
-        base_url=stack.enter_context(fake.serve()),
-        ledger="memory://",
-        budget_usd=BUDGET_USD,
-        max_retries=0,  # so that on both sides it is the graph that retries
-    )
-    tools = sume_tools(stack.enter_context(sume), generation_spend_cap_usd=CAP_USD)
-    return Side(Agent(SumeToolNode(tools), ORDER), fake)
+def _print_row(title: str, right_usd: int, paid: Sequence[Decimal]) -> None:
+    cells = [_colour(f"${usd:.2f}".rjust(13), _GREEN if usd == right_usd else _RED) for usd in paid]
+    print(f"{title:<35}", f"${right_usd:.2f}".rjust(13), *cells, sep="")
 
 
-def _unguarded(stack: ExitStack) -> Side:
-    fake = FakeSume()
-    http = httpx.Client(
-        base_url=stack.enter_context(fake.serve()),
-        headers={"Authorization": f"Bearer {fake.api_key}"},
-        trust_env=False,
-    )
-    return Side(Agent(ToolNode([unguarded_tool(stack.enter_context(http))]), ORDER), fake)
-
-
-def _row(title: str, *cells: object) -> None:
-    print(f"{title:<37}", *(f"{cell!s:>12}" for cell in cells))
+def _colour(text: str, colour: str) -> str:
+    is_wanted = os.environ.get("FORCE_COLOR") or sys.stdout.isatty()
+    return f"{colour}{text}{_PLAIN}" if is_wanted and not os.environ.get("NO_COLOR") else text
