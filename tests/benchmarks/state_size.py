@@ -1,17 +1,24 @@
 """
-What `SumeState`'s own channels add to a SQLite checkpointer, for each video and its poster.
+What the LangGraph tools add to checkpoints, and to the ledger's round trips.
 
-The same conversation, one generation a turn, is stored with `SumeState` and with `MessagesState`.
-The figure is the difference in stored bytes over all checkpoints, their metadata and their writes.
+State: the same conversation, with one video and its poster in each turn, is stored in SQLite with
+`SumeState` and with `MessagesState`. The figure is the difference in stored bytes over all
+checkpoints, their metadata and their writes. The record is about a quarter of it. The rest is the
+version stamp that LangGraph puts in each of a turn's six checkpoints for every channel in use, so
+a `business_id` in the state adds to it.
 
-The record is about a quarter of it. The rest is the version stamp that LangGraph puts in each of a
-turn's six checkpoints for every channel in use, so a `business_id` in the state adds to it.
+Marks: the size of a message in LangGraph's serializer, with and without its mark.
+
+Round trips: the same turn runs with `on_reword="reuse"` and with `"buy"`, and a proxy counts the
+round trips to the ledger's server. The figure is the difference, for each paid call.
 """
 
 import sqlite3
 from contextlib import closing
+from tempfile import TemporaryDirectory
 
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
@@ -20,6 +27,10 @@ from langgraph.prebuilt import tools_condition
 from sume_client.langgraph import SumeState, SumeToolNode, sume_start_turn, sume_tools
 from sume_client.overrides.demo.model import tool_call
 from sume_client.testing import FakeSume
+from tests.scenarios.graph.harness import staged
+from tests.scenarios.graph.stage import request, thread
+from tests.support.proxy import Proxy
+from tests.support.servers import Postgres, Redis
 
 STORED = """
 SELECT (SELECT sum(length(checkpoint) + length(metadata)) FROM checkpoints)
@@ -64,8 +75,47 @@ def bytes_a_generation(generations, **given):
     return (ours - plain) // generations
 
 
+def mark_bytes(way):
+    """Return what marks add to a message with one call, and to its result, at the most."""
+    serializer = JsonPlusSerializer()
+
+    def added(message):
+        unmarked = message.model_copy(update={"response_metadata": {}})
+        return len(serializer.dumps_typed(message)[1]) - len(serializer.dumps_typed(unmarked)[1])
+
+    with TemporaryDirectory() as folder, staged(folder, way=way) as (stage, _):
+        configs = [thread("order-1"), thread("order-2", sume_request_id="request-1")]
+        turns = [stage.run(request("A teaser"), config)["messages"] for config in configs]
+    return max(added(turn[1]) for turn in turns), max(added(turn[2]) for turn in turns)
+
+
+def round_trips(server, on_reword, **setup):
+    """Return the round trips for a new paid call, and for a reworded replay of it."""
+
+    def count(run):
+        before = proxy.round_trips
+        if questions := run().get("__interrupt__"):
+            stage.resume({call["key"]: True for call in questions[0].value["calls"]})
+        return proxy.round_trips - before
+
+    with (
+        TemporaryDirectory() as folder,
+        Proxy(server.url()) as proxy,
+        staged(folder, ledger=proxy.url, rewords=True, on_reword=on_reword, **setup) as (stage, _),
+    ):
+        count(lambda: stage.ask("Warm up"))  # It connects and creates the tables.
+        new = count(lambda: stage.ask("A teaser"))
+        checkpoint = stage.before("model", visit=3)
+        return new, count(lambda: stage.run(None, checkpoint.config))
+
+
+def added_round_trips(server, **setup):
+    reuse, buy = (round_trips(server, on_reword, **setup) for on_reword in ("reuse", "buy"))
+    return reuse[0] - buy[0], reuse[1] - buy[1]
+
+
 def measure() -> list[tuple[str, str, str]]:
-    return [
+    rows = [
         (
             f"Checkpoint bytes that `SumeState` adds a generation, at {generations}{case}",
             f"{bytes_a_generation(generations, **given):,} B",
@@ -74,6 +124,16 @@ def measure() -> list[tuple[str, str, str]]:
         for case, given in [("", {}), (", with a `business_id`", {"business_id": "order-42"})]
         for generations in (20, 200)
     ]
+    call, result = mark_bytes("agent")
+    rows.append(("Bytes that a mark adds to a message with one call", f"{call} B", "under 200 B"))
+    rows.append(("Bytes that a mark adds to a tool's result", f"{result} B", ""))
+    for name, kind in [("PostgreSQL", Postgres), ("Redis", Redis)]:
+        with kind() as server:
+            for case, setup in [("", {}), (", with approval", {"approve_above_usd": 0})]:
+                new, replay = added_round_trips(server, way="agent", **setup)
+                what = f"Ledger round trips that matching adds to a call, on {name}{case}"
+                rows.append((what, f"{new:+} when new, {replay:+} on a replay", "at most 3"))
+    return rows
 
 
 if __name__ == "__main__":

@@ -2,16 +2,14 @@
 Random histories of one thread, played with a rewording model and compared with a simple count.
 
 The count: a question is paid for once. A question is the user's text, its request id, the label,
-and the turn that came before it. For a longer run, set SUME_HISTORIES to the number of examples.
+and the turn that came before it. For a longer run, set SUME_HISTORIES to the number of histories.
 """
 
 import os
-import tempfile
+import random
 from dataclasses import dataclass, replace
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tests.scenarios.graph.harness import staged
 from tests.scenarios.graph.models import (
@@ -26,7 +24,7 @@ from tests.scenarios.graph.models import (
 from tests.scenarios.graph.stage import request, thread
 
 WISHES_FOR = {"One picture": [CUP], "Two pictures": [BOAT, FOX], "Three": [TRAM, KITE, CUP]}
-TEXTS = st.sampled_from(list(WISHES_FOR))
+TEXTS = list(WISHES_FOR)
 ACTIONS = ["ask", "replay_model", "replay_tools", "edit_text", "edit_call", "relabel", "redeliver"]
 
 
@@ -59,8 +57,8 @@ class Run:
     """A turn that was played, with the checkpoints that a fork can start from."""
 
     turn: Turn
-    #: The newest turn of the branch. It is another turn if this run was a redelivery.
-    head: Turn
+    #: If it was a redelivery: the newest turn of the branch.
+    after: Turn | None
     before_model: object
     before_tools: object
 
@@ -68,17 +66,17 @@ class Run:
 class History:
     """Each public method plays one action, and updates the expected number of charges."""
 
-    def __init__(self, stage, fake, draw):
-        self._stage, self._fake, self._draw = stage, fake, draw
+    def __init__(self, stage, fake, dice):
+        self._stage, self._fake, self._dice = stage, fake, dice
         self._runs, self._head = [], None
         self._results_of = {}
         self._edited_calls = 0
 
     def ask(self):
-        name = self._draw(st.sampled_from([None, "message_id", "request_id"]), "named by")
+        name = self._draw("named by", [None, "message_id", "request_id"])
         ids = {name: f"id-{len(self._runs)}"} if name else {}
-        turn = Turn(self._draw(TEXTS, "text"), self._head, self._head and self._head.label, **ids)
-        self._play(turn, turn, request(turn.text, id=turn.message_id), turn.config)
+        turn = Turn(self._draw("text", TEXTS), self._head, self._head and self._head.label, **ids)
+        self._play(turn, None, request(turn.text, id=turn.message_id), turn.config)
 
     def redeliver(self):
         turns = [
@@ -89,26 +87,26 @@ class History:
             and not turn.edited_call
         ]
         if turns:
-            turn = turns[self._draw(st.integers(0, len(turns) - 1), "turns back")]
+            turn = turns[self._draw("turns back", range(len(turns)))]
             self._play(turn, self._head, request(turn.text, id=turn.message_id), turn.config)
 
     def replay_model(self):
         run = self._choose(self._runs)
-        self._play(run.turn, run.head, None, run.before_model.config, run.before_model)
+        self._play(run.turn, run.after, None, run.before_model.config, run.before_model)
 
     def replay_tools(self):
         run = self._choose(self._runs)
-        self._run(run.turn, run.head, None, run.before_tools.config)
+        self._run(run.turn, run.after, None, run.before_tools.config)
 
     def edit_text(self):
         run = self._choose_a_first_delivery()
-        turn = replace(run.turn, text=self._draw(TEXTS, "new text"))
+        turn = replace(run.turn, text=self._draw("new text", TEXTS))
         message = run.before_model.values["messages"][-1].model_copy(update={"content": turn.text})
         self._fork(run, turn, {"messages": [message]})
 
     def relabel(self):
         run = self._choose_a_first_delivery()
-        turn = replace(run.turn, label=self._draw(st.sampled_from("ab"), "label"))
+        turn = replace(run.turn, label=self._draw("label", "ab"))
         self._fork(run, turn, {"sume_take": turn.label})
 
     def edit_call(self):
@@ -129,18 +127,23 @@ class History:
         assert _results(state) - self._results_of[run.turn.question] == {new.id}
 
     def _choose(self, runs):
-        return runs[self._draw(st.integers(0, len(runs) - 1), "run")]
+        return runs[self._draw("run", range(len(runs)))]
+
+    def _draw(self, what, choices):
+        choice = self._dice.choice(choices)
+        print(f"  {what}: {choice}")
+        return choice
 
     def _choose_a_first_delivery(self):
-        return self._choose([run for run in self._runs if run.turn is run.head])
+        return self._choose([run for run in self._runs if not run.after])
 
     def _fork(self, run, turn, update):
         config = self._stage.graph.update_state(run.before_model.config, update)
-        self._play(turn, turn, None, config, self._stage.graph.get_state(config))
+        self._play(turn, None, None, config, self._stage.graph.get_state(config))
 
-    def _play(self, turn, head, update, config, before_model=None):
+    def _play(self, turn, after, update, config, before_model=None):
         """Run from before the model, and remember the checkpoints."""
-        self._run(turn, head, update, config)
+        self._run(turn, after, update, config)
         graph, checkpoints = self._stage.graph, []
         checkpoint = graph.get_state(thread())
         while "__start__" not in checkpoint.next and not _is_same(checkpoint, before_model):
@@ -148,17 +151,24 @@ class History:
             checkpoint = graph.get_state(checkpoint.parent_config)
         first_before = {node: checkpoint for checkpoint in checkpoints for node in checkpoint.next}
         before_model = before_model or first_before["model"]
-        self._runs.append(Run(turn, head, before_model, first_before["tools"]))
+        self._runs.append(Run(turn, after, before_model, first_before["tools"]))
 
-    def _run(self, turn, head, update, config):
+    def _run(self, turn, after, update, config):
         # The model orders its calls differently each time, and may split them over two messages.
-        wishes = self._draw(st.permutations(WISHES_FOR[turn.text]), "order")
-        split = self._draw(st.integers(1, len(wishes)), "calls in the first message")
+        wishes = self._dice.sample(WISHES_FOR[turn.text], len(WISHES_FOR[turn.text]))
+        split = self._draw("calls in the first message", range(1, len(wishes) + 1))
         plan = self._stage.script.plan = [wishes[:split], wishes[split:]]
         state = self._stage.run(update, config)
-        self._head = head
+        self._head = after or turn
         assert wrong_results(state, plan, self._fake.charges) == []
-        assert self._results_of.setdefault(turn.question, _results(state)) == _results(state)
+        expected = self._results_of.setdefault(turn.question, _results(state))
+        if after and turn.message_id:
+            # LangGraph replaces the message in place, so nothing shows which request came again.
+            # If two requests of the branch had the same subject, either result may come back.
+            earlier = (self._results_of[each.question] for each in after.and_earlier())
+            assert _results(state) <= set().union(*earlier)
+        else:
+            assert _results(state) == expected
         self._check_charges()
 
     def _check_charges(self):
@@ -175,22 +185,14 @@ def _is_same(checkpoint, other):
     return ids[0] == ids[1]
 
 
-@pytest.mark.parametrize("way", ["node", "agent"])
-@settings(max_examples=int(os.environ.get("SUME_HISTORIES", 12)))
-@given(
-    actions=st.lists(st.sampled_from(ACTIONS), min_size=3, max_size=10),
-    is_async=st.booleans(),
-    reads_made_from=st.booleans(),
-    seed=st.integers(0, 999),
-    data=st.data(),
-)
-def test_each_question_is_paid_for_once(way, actions, is_async, reads_made_from, seed, data):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SUME_HISTORIES", 24))))
+def test_each_question_is_paid_for_once(seed, tmp_path):
     """After every action the charges match the count, and each question has its own results."""
-    model = {"rewords": True, "reads_made_from": reads_made_from, "seed": seed}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        staged(folder, way=way, is_async=is_async, ledger="memory://", **model) as (stage, fake),
-    ):
-        history = History(stage, fake, data.draw)
-        for action in ["ask", *actions]:
+    dice = random.Random(seed)
+    graph = {"way": "agent" if seed & 1 else "node", "is_async": bool(seed & 2)}
+    model = {"rewords": True, "reads_made_from": bool(seed & 4), "seed": seed}
+    with staged(tmp_path, ledger="memory://", **graph, **model) as (stage, fake):
+        history = History(stage, fake, dice)
+        for action in ["ask", *dice.choices(ACTIONS, [2, 1, 1, 1, 1, 1, 2], k=8)]:
+            print(action)  # pytest shows the history if the test fails.
             getattr(history, action)()

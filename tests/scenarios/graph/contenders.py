@@ -10,8 +10,8 @@ import httpx
 from langchain_core.tools import StructuredTool
 from langgraph.prebuilt import ToolNode, ToolRuntime
 
-from sume_client import AsyncSume, Sume, langgraph
-from sume_client.langgraph import SumeMiddleware, SumeToolNode, sume_tools
+from sume_client import AsyncSume, Sume
+from sume_client.langgraph import SumeMiddleware, SumeToolNode, sume_model, sume_tools
 
 TOOL = "sume_agent_completion"
 IMAGE_TOOL = "sume_generate_image"
@@ -44,7 +44,6 @@ class Ours:
         }
 
     def wrap(self, model):
-        sume_model = getattr(langgraph, "sume_model", lambda model: model)
         return sume_model(model) if self._wraps_model else model
 
     @cached_property
