@@ -40,7 +40,6 @@ _SPEND_COLUMNS = {
 _CSV_COLUMNS = (
     *("created_at", "settled_at", "state", "business_id", "model", "tags", "cost_usd"),
     *("reserved_usd", "job_id", "job_status", "route", "take", "key", "sent_key", "open_since"),
-    "status_url",
 )
 _RECONCILED = {
     "adopted": "The claim was open, and its job was found in Sume's job list.",
@@ -63,11 +62,11 @@ def list_claims(arguments: Namespace) -> Report | int:
     with _open(arguments, "read") as sume:
         found = sume.ledger.iter_claims(tags=tags, **filters)
         if arguments.format == "csv":
-            show_csv(_CSV_COLUMNS, map(_claim_in_full, found))
+            show_csv(_CSV_COLUMNS, (_summary(claim) | _labels(claim) for claim in found))
         elif arguments.format == "jsonl":
-            show_json_lines(map(_claim_in_full, found))
+            show_json_lines(_claim(claim) | _labels(claim) for claim in found)
         else:
-            claims = Spool(map(_claim, found))
+            claims = _spool_claims(found, arguments)
             lines = _table(_CLAIM_COLUMNS, claims)
             nothing = _not_found("No claims match", arguments, sume)
             return Report({"claims": claims}, lines if claims else [nothing])
@@ -80,7 +79,7 @@ def show(arguments: Namespace) -> Report:
         claim = sume.ledger.find(key)
         if claim is None:
             raise InputError(_not_found(f"No claim has the key or job id {key!r}", arguments, sume))
-    lines = table({**_claim_in_full(claim), "tags": claim.tags or None}.items())
+    lines = table({**_claim(claim), **_labels(claim), "tags": claim.tags or None}.items())
     if claim.state == "open":
         lines += [
             "",
@@ -133,7 +132,7 @@ def prune(arguments: Namespace) -> Report:
     dry_run = arguments.dry_run
     with _open(arguments, "read" if dry_run else "change") as sume:
         pruning = operations.Pruning(sume._session, arguments.older_than, dry_run)
-        claims = Spool(map(_claim, sume._session.runner.iterate(pruning)))
+        claims = _spool_claims(sume._session.runner.iterate(pruning), arguments)
     summary = [
         f"{'Would prune' if dry_run else 'Pruned'} {count(len(claims), 'claim')}. A pruned call "
         "can be bought again if it is made again.",
@@ -213,6 +212,10 @@ def _not_found(what: str, arguments: Namespace, sume: Sume) -> str:
     return f"{what} in {target.store(arguments).label}, for {sume.base_url} and {owner}."
 
 
+def _spool_claims(claims: Iterable[Claim], arguments: Namespace) -> Spool:
+    return Spool(map(_claim if arguments.json else _summary, claims))
+
+
 def _table(columns: dict[str, str], records: Iterable[dict[str, Any]]) -> Iterator[str]:
     def cell(field: str, value: object) -> object:
         return f"${value}" if field.endswith("_usd") and value is not None else value
@@ -225,6 +228,13 @@ def _table(columns: dict[str, str], records: Iterable[dict[str, Any]]) -> Iterat
 
 
 def _claim(claim: Claim) -> dict[str, Any]:
+    fields = _summary(claim)
+    money = {name: fields.pop(name) for name in ("reserved_usd", "cost_usd")}
+    return fields | {"status_url": from_claim(claim).status_url} | money
+
+
+def _summary(claim: Claim) -> dict[str, Any]:
+    """Return the fields that need no parsing of the receipt, which is slow in a long list."""
     return {
         "key": claim.key,
         "sent_key": claim.sent_key,
@@ -236,15 +246,13 @@ def _claim(claim: Claim) -> dict[str, Any]:
         "open_since": timestamp(claim.open_since),
         "job_id": claim.job_id,
         "job_status": claim.job_status,
-        "status_url": from_claim(claim).status_url,
         "reserved_usd": claim.reserved_usd,
         "cost_usd": claim.cost_usd,
     }
 
 
-def _claim_in_full(claim: Claim) -> dict[str, Any]:
-    more = {"model": claim.model, "tags": claim.tags, "settled_at": timestamp(claim.settled_at)}
-    return _claim(claim) | more
+def _labels(claim: Claim) -> dict[str, Any]:
+    return {"model": claim.model, "tags": claim.tags, "settled_at": timestamp(claim.settled_at)}
 
 
 def _spend(spend: Spend) -> dict[str, Any]:

@@ -20,6 +20,8 @@ from ..transport.settings import tidy
 
 # An error may quote what was typed, and a secret may have been typed in the wrong place.
 _SECRETS = re.compile(r"(?<=://)[^\s/@]*:\S*(?=@)|(?<=password=)[^\s&]+|sume_live_\w+", re.I)
+# A spreadsheet runs a cell that starts with one of these. The last four are full-width forms.
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 class Spool:
@@ -28,12 +30,13 @@ class Spool:
     def __init__(self, items: Iterable[object] = ()) -> None:
         self._file = tempfile.SpooledTemporaryFile(2**20)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
+        self._encode = json.JSONEncoder(default=_money).encode
         self._length = 0
         self.extend(items)
 
     def extend(self, items: Iterable[object]) -> None:
         for item in items:
-            self._file.write(json.dumps(item, default=_money).encode() + b"\n")
+            self._file.write(self._encode(item).encode() + b"\n")
             self._length += 1
 
     def __len__(self) -> int:
@@ -42,7 +45,7 @@ class Spool:
     def __iter__(self) -> Iterator[Any]:
         self._file.seek(0)
         for line in self._file:
-            yield json.loads(line)
+            yield json.loads(line.decode())
 
 
 class Report(NamedTuple):
@@ -141,8 +144,7 @@ def _csv_cell(value: object) -> str:
     if isinstance(value, dict):
         value = json.dumps(value, ensure_ascii=False)
     text = "" if value is None else _printable(str(value))
-    # A spreadsheet would run it as a formula. The last four are the full-width forms.
-    return f"'{text}" if re.match(r" *[=+@\-\uff1d\uff0b\uff20\uff0d]", text) else text
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def _cell(value: object) -> str:

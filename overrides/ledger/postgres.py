@@ -36,6 +36,10 @@ _READ = """
 
 class PostgresStore(SqlStore):
     name_type = 'TEXT COLLATE "C"'
+    remedy = (
+        "Check that the server is up, that the URL is right, and that the role may write the "
+        "sume_ledger tables. To upgrade them from an earlier release, it must own them."
+    )
     _connections: Connections
 
     def __init__(self, url: str, label: str, secrets: Sequence[str], timeout: float) -> None:

@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from .deadline import time_left
@@ -90,7 +89,7 @@ class _Pool(ConnectionPool[Connection]):
 
 
 class Connections(ForkAware):
-    """Lends connections. A pool with one dead connection is replaced, since all may be dead."""
+    """Lends connections. After an error the pool is replaced, since the server may have moved."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -104,9 +103,10 @@ class Connections(ForkAware):
         pool, connection = self._take()
         try:
             yield connection
+        except BaseException:
+            pool.discard()
+            raise
         finally:
-            if connection.info.transaction_status != TransactionStatus.IDLE:
-                pool.discard()
             pool.putconn(connection)
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Generic, NamedTuple, TypeVar
 
 from .accounts import budget_account, business_account
@@ -26,11 +26,10 @@ class Page(NamedTuple, Generic[T]):
     cursor: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class ClaimFilter:
+class ClaimFilter(NamedTuple):
     state: ClaimState | None = None
     business_id: str | None = None
-    tags: Mapping[str, str] = field(default_factory=dict)
+    tags: Mapping[str, str] = MappingProxyType({})
     since: float = 0
     until: float = math.inf
     only_unsettled: bool = False
@@ -135,9 +134,6 @@ class LedgerReader:
         totals = self.store.totals([account.name for account in accounts])
         spends = [account.spend(totals[account.name]) for account in accounts]
         return Page(spends, rows[-1].entry if len(rows) == PAGE_SIZE else None)
-
-    def claims(self) -> list[Claim]:
-        return self._listed(10**9, "claims")
 
     def get_upload(self, digest: str) -> Document | None:
         """Return the record of the uploads of the content that has this SHA-256 digest."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..errors import LedgerError
 from ..money import to_usd
@@ -140,8 +140,7 @@ class Spend:
     resets_at: datetime | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class FullBudget:
+class FullBudget(NamedTuple):
     """The budget that had no room for a claim."""
 
     #: The name of the `Budget`, or the business id.

@@ -129,6 +129,7 @@ class RedisStore(Store):
         return version
 
     def _set_up(self) -> Iterator[None]:
+        self._disconnect()  # after an error, the address may lead to a new primary
         version, upgrade = self._redis.eval(scripts.SET_UP, 0)
         self._refuse_newer(version)
         if upgrade == "running":

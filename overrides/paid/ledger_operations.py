@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Any, Generic, get_args
 
@@ -136,7 +135,7 @@ def claims(session: Session, wanted: ClaimFilter) -> LedgerPages[Claim]:
 
 
 def unsettled_claims(session: Session, business_id: str | None) -> LedgerPages[Claim]:
-    return claims(session, replace(read_filter(business_id=business_id), only_unsettled=True))
+    return claims(session, read_filter(business_id=business_id)._replace(only_unsettled=True))
 
 
 def find(session: Session, key: str) -> Flow[Claim | None]:

@@ -28,8 +28,9 @@ from sume_client import Sume
 from sume_client.overrides.cli import main
 peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 before = peak()
-assert main(sys.argv[1:]) == 0
+status = main(sys.argv[1:])
 print(peak() - before, file=sys.stderr)
+sys.exit(status)
 """
 
 
@@ -105,7 +106,7 @@ def _slowest_calls(sume, size):
         return time.perf_counter() - began
 
     buy()
-    with_prune, without, step = [], [], min(3000, size // 20)
+    with_prune, without, step = [], [], min(1500, size // 20)
     with ThreadPoolExecutor(1) as threads:
         for number in range(1, PRUNE_ROUNDS + 1):
             pruning, times = threads.submit(sume.ledger.prune, _age_of(number * step, size)), []
@@ -123,15 +124,16 @@ def _peak_memory(sume, url, size):
         ran = subprocess.run(
             [sys.executable, "-c", COMMAND, *command.split(), *settings],
             env={**os.environ, "SUME_API_KEY": "key"},
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE if command == "doctor" else subprocess.DEVNULL,
             stderr=subprocess.PIPE,
         )
-        assert ran.returncode == 0, (command, ran.stderr)
+        # `doctor` fails because the stub is not Sume, but it must still count the claims.
+        assert ran.returncode == 0 or b"None of" in (ran.stdout or b""), (command, ran.stderr)
         return int(ran.stderr) / 1000, " ".join(command.split()[:2])
 
-    age = _age_of(size // 4 if size <= 100_000 else 30_000, size).total_seconds()
+    age = _age_of(min(size // 2, 20_000), size).total_seconds()
     commands = [
-        "ledger prune --older-than 0s --dry-run",  # a table of every claim
+        "ledger list",
         "ledger list --format csv",
         "ledger spend --json",
         "ledger list --tag tenant=tenant-7 --json",

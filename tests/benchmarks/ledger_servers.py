@@ -44,13 +44,12 @@ def measure():
 
 
 def _round_trips(url):
-    with Proxy(url) as proxy:
-        with FakeSume().client(ledger=proxy.url, budget_usd=5, budgets=[SHARED]) as sume:
-            counts = []
-            for order in "connects", "new", "new":
-                before = proxy.round_trips
-                video(sume, business_id=order)
-                counts.append(proxy.round_trips - before)
+    options, counts = {"budget_usd": 5, "budgets": [SHARED]}, []
+    with Proxy(url) as proxy, FakeSume().client(ledger=proxy.url, **options) as sume:
+        for order in "connects", "new", "new":
+            before = proxy.round_trips
+            video(sume, business_id=order)
+            counts.append(proxy.round_trips - before)
     return counts[1:]
 
 
