@@ -56,6 +56,11 @@ def price_if_new(maker: OrderMaker, choice: Choice) -> Flow[Price | None]:
     claim = yield from find_claim(maker.session, choice.order.intent)
     if claim and claim.state != "refused":
         return None
+    return (yield from checked_price(maker, choice))
+
+
+def checked_price(maker: OrderMaker, choice: Choice) -> Flow[Price]:
+    """Give the price, or raise if it is unknown or over the cap."""
     price = yield from find_price(maker.session, choice.order.intent)
     error = cap_error(choice.order.intent, price)
     if error is None:

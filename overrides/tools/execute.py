@@ -177,8 +177,11 @@ def _choose_and_buy(maker: OrderMaker, use: ToolUse) -> Flow[tuple[Choice, JobHa
 def _approved_price(maker: OrderMaker, choice: Choice, use: ToolUse) -> Flow[Price | None]:
     """Give the price, or `None` if it is already paid for. Raises unless it may be bought."""
     tool, key = maker.tool, choice.order.key
+    # The approval step found no claim, and the purchase list would show one made since then.
+    is_new = key in use.answers and choice.list_name and not choice.is_claimed
+    find_price = approval.checked_price if is_new else approval.price_if_new
     try:
-        price = yield from approval.price_if_new(maker, choice)
+        price = yield from find_price(maker, choice)
     except SpendCapError as error:
         if error.estimate_usd is None:
             raise

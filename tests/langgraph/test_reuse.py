@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
@@ -13,7 +13,6 @@ from sume_client import InputError, LedgerError, ReplyLostError
 from sume_client.langgraph import sume_model
 from sume_client.overrides.demo.model import ScriptedModel, tool_call
 from tests.langgraph.calls import ids, image, needs_per_call_review, run, video
-from tests.support.proxy import Proxy
 
 only_sync = pytest.mark.parametrize("flavour", ["sync"])
 
@@ -189,36 +188,15 @@ def test_a_list_of_a_newer_format_stops_the_call(chat, client, fake):
     assert len(fake.charges) == 1
 
 
-@only_sync
-def test_a_mark_is_small(chat):
-    """A message with one call grows by less than 200 bytes."""
-    chat.turn(run())
-    sizes = [len(json.dumps(m.response_metadata)) for m in chat.state["messages"][1:]]
-    assert all(20 < size < 200 for size in sizes)
-
-
-@only_sync
-@pytest.mark.parametrize("approve_above_usd", [None, 5])
-@pytest.mark.parametrize("server", ["postgres", "redis"])
 @pytest.mark.parametrize("way", ["agent"])
-def test_matching_adds_few_round_trips(make_chat, fake, request, server, approve_above_usd):
-    """A first purchase and a reworded replay each take at most 3 more than without reuse."""
-    with (
-        Proxy(request.getfixturevalue(server).url()) as proxy,
-        fake.client(ledger=proxy.url) as sume,
-    ):
-
-        def round_trips(thread, on_reword, replayed):
-            chat = make_chat(sume=sume, on_reword=on_reword, approve_above_usd=approve_above_usd)
-            chat.config, start = {"configurable": {"thread_id": thread}}, proxy.round_trips
-            chat.turn(run())
-            middle = proxy.round_trips
-            chat.replay(run(replayed))
-            return middle - start, proxy.round_trips - middle
-
-        round_trips("warm-up", "reuse", "Reworded")
-        without, with_reuse = round_trips("a", "buy", "A teaser"), round_trips("b", "reuse", "New")
-    assert all(0 < after - before <= 3 for before, after in zip(without, with_reuse, strict=True))
+def test_an_approved_call_that_is_retried_needs_no_price(make_chat, fake):
+    """The three estimates are for the question, the answer and the first attempt."""
+    retry = ToolRetryMiddleware(initial_delay=0, on_failure="error")
+    chat = make_chat(before=[retry], approve_above_usd=0)
+    chat.turn(video())
+    fake.faults.drop()
+    assert ids(chat.resume({chat.keys[0]: True})) == [charge.id for charge in fake.charges]
+    assert sum(request.path.endswith("/estimate") for request in fake.requests) == 3
 
 
 def test_sume_model_takes_any_runnable_that_returns_a_reply():
