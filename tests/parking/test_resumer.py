@@ -255,6 +255,21 @@ def test_a_failed_resume_is_dropped_once_the_user_has_moved_on(make_studio, fake
     assert (studio.sweep(), studio.director.answers, leftovers(studio.sume)) == ([], [], [])
 
 
+def test_a_thread_whose_lease_is_held_is_left_alone(make_studio, fake):
+    """Even though its checkpoint still shows it as parked."""
+    studio, others = make_studio(), []
+    rival = studio.resumer
+
+    def invoke(update, config):
+        others.extend(rival.sweep())
+        studio.graph.invoke(update, config)
+
+    studio.set_resumer(invoke=invoke)
+    studio.park()
+    fake.release()
+    assert (studio.sweep(), others, studio.director.answers) == (["order-1"], [], BOTH)
+
+
 def test_a_slow_resume_keeps_its_lease(make_studio, fake, flavour):
     """For several times the lease's length."""
     studio, others = make_studio(flavour=flavour), []
