@@ -191,16 +191,21 @@ class LedgerStateMachine(LedgerDocuments):
     def settle(self, key: str, job_id: str, status: str, cost_micros: int | None) -> None:
         """Record how a job ended and, once Sume knows it, what it cost."""
 
-        def change(transaction: Transaction) -> None:
+        def change(transaction: Transaction) -> Claim | None:
             found = self._claims(transaction, [key]).get(key)
-            if found is None or found.job_id != job_id or found.is_settled:
-                return
-            at = None if cost_micros is None else transaction.now
-            settled = changed(found, job_status=status, cost_micros=cost_micros, settled_at=at)
-            if settled != found:
-                self._save(transaction, found, settled)
+            if found and found.job_id == job_id and not found.is_settled:
+                at = None if cost_micros is None else transaction.now
+                settled = changed(found, job_status=status, cost_micros=cost_micros, settled_at=at)
+                if settled != found:
+                    self._save(transaction, found, settled)
+            return found
 
-        self.store.update(self._claim_names([key]), change)
+        found = self.store.update(self._claim_names([key]), change)
+        if found and found.cost_micros == 0 and found.job_status is None:
+            # `adopt` recorded the job under a second key. Its first key holds the money.
+            first = self.find_by_job(job_id)
+            if first and not first.is_settled:
+                self.settle(first.key, job_id, status, cost_micros)
 
     def forget(self, claims: Sequence[Claim]) -> list[Claim]:
         """Delete the claims that have not changed, and return them. Their money stays counted."""
