@@ -1,6 +1,7 @@
 """The ways to guard a paid tool that the scenarios are played against."""
 
 import hashlib
+import inspect
 import json
 from functools import cached_property
 from importlib.resources import files
@@ -120,6 +121,19 @@ class Recipe(NoKey):
         return f"{order}:{hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()}"
 
 
+def _without_runtime(function):
+    """Mycelium adds a `runtime` parameter itself, and refuses a tool that already has one."""
+
+    def plain(**arguments):
+        return function(**arguments, runtime=None)
+
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "runtime"]
+    plain.__name__ = function.__name__
+    plain.__signature__ = inspect.Signature(parameters)
+    plain.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return plain
+
+
 class Mycelium(NoKey):
     """The configuration that `mycelium init` writes, with its blanks filled in."""
 
@@ -133,7 +147,8 @@ class Mycelium(NoKey):
         folder = Path(self._stage.setup.folder)
         template = (files("mycelium") / "templates/mycelium.quickstart.yaml").read_text()
         config = yaml.safe_load(template)
-        config["tools"] = dict.fromkeys(PATHS, config["tools"]["subagent_task"])
+        example = config["tools"]["subagent_task"]
+        config["tools"] = {name: example | {"callable": f"tools:{name}"} for name in PATHS}
         config["action_ledger"]["tools"] = list(PATHS)
         config["transition"] |= {"agent_id": "scenarios", "policy_version": "1"}
         # It waits for a dead worker's lease; a shorter wait ends the same way sooner.
@@ -141,7 +156,7 @@ class Mycelium(NoKey):
         config["action_ledger"]["path"] = str(folder / "mycelium.db")
         self.adjust(config)
         guard = mycelium.load_config_from_string(yaml.safe_dump(config))
-        return [guard.apply(function) for function in super().functions()]
+        return [guard.apply(_without_runtime(function)) for function in super().functions()]
 
 
 class MyceliumWithoutDriftCheck(Mycelium):
