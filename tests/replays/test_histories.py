@@ -45,6 +45,12 @@ class Turn:
         return (before, self.text, self.label, self.request_id)
 
     @property
+    def words(self):
+        # A replay from the first checkpoint has lost its request id. So the same words at the same
+        # point with no id count as a replay, and a history must not use them for a new question.
+        return f"{self.text}, from the queue" if self.request_id else self.text
+
+    @property
     def config(self):
         return thread(sume_request_id=self.request_id) if self.request_id else thread()
 
@@ -76,7 +82,7 @@ class History:
         name = self._draw("named by", [None, "message_id", "request_id"])
         ids = {name: f"id-{len(self._runs)}"} if name else {}
         turn = Turn(self._draw("text", TEXTS), self._head, self._head and self._head.label, **ids)
-        self._play(turn, None, request(turn.text, id=turn.message_id), turn.config)
+        self._play(turn, None, request(turn.words, id=turn.message_id), turn.config)
 
     def redeliver(self):
         turns = [
@@ -88,7 +94,7 @@ class History:
         ]
         if turns:
             turn = turns[self._draw("turns back", range(len(turns)))]
-            self._play(turn, self._head, request(turn.text, id=turn.message_id), turn.config)
+            self._play(turn, self._head, request(turn.words, id=turn.message_id), turn.config)
 
     def replay_model(self):
         run = self._choose(self._runs)
@@ -101,7 +107,7 @@ class History:
     def edit_text(self):
         run = self._choose_a_first_delivery()
         turn = replace(run.turn, text=self._draw("new text", TEXTS))
-        message = run.before_model.values["messages"][-1].model_copy(update={"content": turn.text})
+        message = run.before_model.values["messages"][-1].model_copy(update={"content": turn.words})
         self._fork(run, turn, {"messages": [message]})
 
     def relabel(self):
