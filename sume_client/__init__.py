@@ -18,6 +18,7 @@ __all__ = [
     "AsyncSume",
     "AuthenticationError",
     "BadRequestError",
+    "Basis",
     "BatchItem",
     "BatchQuote",
     "Budget",
@@ -76,7 +77,7 @@ if TYPE_CHECKING:
     from sume_client._client import AsyncSume, Sume
     from sume_client.overrides.client.batch import BatchItem
     from sume_client.overrides.client.ledger import AsyncLedger, Ledger
-    from sume_client.overrides.client.quote import BatchQuote, Quote
+    from sume_client.overrides.client.quote import Basis, BatchQuote, Quote
     from sume_client.overrides.client.routing import RequestOptions
     from sume_client.overrides.errors import (
         APIConnectionError,
@@ -134,6 +135,7 @@ else:
             "AsyncSume": "sume_client._client",
             "AuthenticationError": "sume_client.overrides.errors",
             "BadRequestError": "sume_client.overrides.errors",
+            "Basis": "sume_client.overrides.client.quote",
             "BatchItem": "sume_client.overrides.client.batch",
             "BatchQuote": "sume_client.overrides.client.quote",
             "Budget": "sume_client.overrides.ledger.budgets",

@@ -84,5 +84,8 @@ def test_the_releases_purchases_are_repeats(fake, connect, socket_options):
     saved = run_released(script, fake.api_key, socket_options["base_url"]).splitlines()
     sume, ids = connect(**socket_options), [charge.id for charge in fake.charges]
     assert [sume.resume(receipt).wait().id for receipt in saved] == ids
-    assert [teaser(sume, business_id="주문 1", take="b").id, video(sume, metadata={"a": 1}).id] == ids
+    assert [
+        teaser(sume, business_id="주문 1", take="b").id,
+        video(sume, metadata={"a": 1}).id,
+    ] == ids
     assert len(fake.charges) == 2
