@@ -34,7 +34,7 @@ def test_every_example_runs(page, fake, monkeypatch, tmp_path, sqlite_ledger):
     assert page.name != "README.md" or len(fake.charges) == 2
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     """To a file of the project's, and to a heading in it."""
     broken = []
