@@ -2,15 +2,17 @@
 
 import inspect
 
-import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 
 from sume_client.overrides.demo.model import tool_call
 
-needs_per_call_review = pytest.mark.skipif(
-    "interrupt_mode" not in inspect.signature(HumanInTheLoopMiddleware).parameters,
-    reason="this LangChain has no per-call review",
-)
+# The oldest supported LangChain has only the batched mode.
+_HAS_MODES = "interrupt_mode" in inspect.signature(HumanInTheLoopMiddleware).parameters
+
+
+def per_call_reviews(*ways):
+    """Return the cases `(way, "per_call")`, if the installed LangChain has that mode."""
+    return [(way, "per_call") for way in ways if _HAS_MODES]
 
 
 def run(instruction="A teaser", **more):

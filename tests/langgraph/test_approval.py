@@ -11,7 +11,7 @@ from langgraph.types import RetryPolicy, interrupt
 from sume_client import ReplyLostError, SumeError
 from sume_client.langgraph import SumeState, SumeToolNode, sume_tool, sume_tools
 from sume_client.overrides.demo.model import tool_call
-from tests.langgraph.calls import edit, image, needs_per_call_review, run, video
+from tests.langgraph.calls import edit, image, per_call_reviews, run, video
 
 ESTIMATE = "/v1/open/estimate"
 TERMS = {"generation_spend_cap_usd": 50, "approve_above_usd": 0.05}
@@ -262,10 +262,7 @@ def test_a_cheap_call_that_became_expensive_is_asked_about(chat, fake):
     assert [m.status for m in chat.resume({chat.keys[0]: True})] == ["success"] * 2
 
 
-@pytest.mark.parametrize(
-    ("way", "mode"),
-    [("agent", "batched"), pytest.param("stock", "per_call", marks=needs_per_call_review)],
-)
+@pytest.mark.parametrize(("way", "mode"), [("agent", "batched"), *per_call_reviews("stock")])
 def test_an_edited_call_is_asked_about_once(make_chat, fake, mode):
     """T4: after a reviewer's edit there is one question, and it shows the edited call."""
     options = {} if mode == "batched" else {"interrupt_mode": mode}

@@ -14,7 +14,7 @@ from langgraph.types import RetryPolicy
 
 from sume_client import ReplyLostError
 from sume_client.langgraph import SumeState, SumeToolNode, sume_tools
-from tests.langgraph.calls import edit, ids, image, needs_per_call_review, run
+from tests.langgraph.calls import edit, ids, image, per_call_reviews, run
 from tests.support.awaited import Loop
 
 
@@ -52,23 +52,21 @@ def test_a_lost_reply_is_not_hidden_by_a_call_with_the_same_id(make_chat, client
 
 @pytest.mark.parametrize("edited", [0, 1])
 @pytest.mark.parametrize(
-    ("way", "mode"),
-    [
-        ("agent", "batched"),
-        pytest.param("agent", "per_call", marks=needs_per_call_review),
-        pytest.param("node", "per_call", marks=needs_per_call_review),
-    ],
+    ("way", "mode"), [("agent", "batched"), *per_call_reviews("agent", "node")]
 )
 def test_a_call_that_is_edited_to_match_its_neighbour_is_bought(make_chat, fake, mode, edited):
     """T3: the reviewer asked for two of the same thing."""
     calls = [run("A cup"), run("A mug")]
-    review = {"allowed_decisions": ["edit"], "when": lambda r: r.tool_call["id"] == target["id"]}
-    target, decision = calls[edited], edit(calls[1 - edited])
-    options = {} if mode == "batched" else {"interrupt_mode": mode}
-    reviewer = HumanInTheLoopMiddleware({target["name"]: review}, **options)
+    target, answer = calls[edited], edit(calls[1 - edited])
+    if mode == "batched":
+        reviewer = HumanInTheLoopMiddleware({target["name"]: True})
+        answer = {"decisions": [answer if c is target else {"type": "approve"} for c in calls]}
+    else:
+        rule = {"allowed_decisions": ["edit"], "when": lambda r: r.tool_call["id"] == target["id"]}
+        reviewer = HumanInTheLoopMiddleware({target["name"]: rule}, interrupt_mode=mode)
     chat = make_chat(after=[reviewer], marks=True)
     chat.turn(calls)
-    told = chat.resume({"decisions": [decision]} if mode == "batched" else decision)
+    told = chat.resume(answer)
     assert len(set(ids(told))) == 2
     assert [c.body["instruction"] for c in fake.charges] == [["A mug", "A cup"][edited]] * 2
 

@@ -12,7 +12,7 @@ from langgraph.types import interrupt
 from sume_client import InputError, LedgerError, ReplyLostError
 from sume_client.langgraph import sume_model
 from sume_client.overrides.demo.model import ScriptedModel, tool_call
-from tests.langgraph.calls import ids, image, needs_per_call_review, run, video
+from tests.langgraph.calls import ids, image, per_call_reviews, run, video
 
 only_sync = pytest.mark.parametrize("flavour", ["sync"])
 
@@ -76,15 +76,21 @@ def test_a_refused_call_is_not_reused(make_chat, client, fake, reason):
 
 
 @only_sync
-@needs_per_call_review
-def test_a_call_that_a_reviewer_rejected_is_never_bought(make_chat, fake):
+@pytest.mark.parametrize(("way", "mode"), [("agent", "batched"), *per_call_reviews("node")])
+def test_a_call_that_a_reviewer_rejected_is_never_bought(make_chat, fake, mode):
     """Its sibling listed it as a placeholder. On a replay the new wording takes that place."""
-    review = {"allowed_decisions": ["reject"], "when": lambda r: "Bad" in str(r.tool_call["args"])}
-    reviewer = HumanInTheLoopMiddleware({run()["name"]: review}, interrupt_mode="per_call")
+    name, yes, no = run()["name"], {"type": "approve"}, {"type": "reject"}
+    if mode == "batched":
+        reviewer = HumanInTheLoopMiddleware({name: True})
+    else:
+        rule = {"allowed_decisions": ["reject"], "when": lambda r: "Bad" in str(r.tool_call)}
+        reviewer = HumanInTheLoopMiddleware({name: rule}, interrupt_mode=mode)
     chat = make_chat(marks=True, after=[reviewer])
     chat.turn([run("A cup"), run("Bad boat")])
-    chat.resume({"type": "reject"})
+    chat.resume({"decisions": [yes, no]} if mode == "batched" else no)
     chat.replay([run("One cup"), run("Good boat")])
+    if mode == "batched":
+        chat.resume({"decisions": [yes, yes]})
     assert [charge.body["instruction"] for charge in fake.charges] == ["A cup", "Good boat"]
 
 
