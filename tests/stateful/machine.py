@@ -51,8 +51,13 @@ class ClientMachine(RuleBasedStateMachine):
         self.sume = None
         self.receipts = defaultdict(list)
 
-    @initialize(version=strategies.versions_of_sume, max_retries=st.sampled_from([3, 1, 0]))
-    def start(self, version, max_retries):
+    @initialize(
+        version=strategies.versions_of_sume,
+        max_retries=st.sampled_from([3, 1, 0]),
+        # A short timeout ends a delayed request before the check before sending is needed.
+        timeout=st.sampled_from([RETENTION, 60]),
+    )
+    def start(self, version, max_retries, timeout):
         self.fake = FakeSume(key_lifetime_seconds=RETENTION, run_cost_usd="0.60", **version)
         self.fake.poll_after_seconds = 5
         self.transport = CallersTransport(self.fake)
@@ -63,6 +68,7 @@ class ClientMachine(RuleBasedStateMachine):
             budgets=[TOTAL, DAILY],
             key_retention=timedelta(seconds=RETENTION),
             max_retries=max_retries,
+            timeout=timeout,
             # The event loop skips ahead while a thread is busy, and that must not be a timeout.
             ledger_timeout=10**7,
         )

@@ -32,7 +32,7 @@ def test_the_invariant_catches_a_late_resend(flavour, monkeypatch):
     monkeypatch.setattr(SendMonitor, "check", lambda self: None)
     machine = ClientMachine(flavour, "memory")
     with machine.cleanup:
-        machine.start({}, max_retries=1)
+        machine.start({}, max_retries=1, timeout=RETENTION)
         late_resend = [Behaviour(), Behaviour(before_send=RETENTION + 1)]
         machine.call(INTENTS[0], LOST_REPLIES[:1], late_resend)
         with pytest.raises(AssertionError, match="charged twice"):

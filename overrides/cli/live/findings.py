@@ -14,6 +14,7 @@ from ...errors import (
     PermissionDeniedError,
     SumeError,
     TransferError,
+    UnexpectedReplyError,
 )
 from ..output import explain
 
@@ -69,9 +70,18 @@ class Findings(dict[str, tuple[Status, str]]):
         except OutcomeUnknownError as error:
             # The error's own advice is to resolve the claim, but this ledger is only in memory.
             lost = f"It may have been bought: look for {error.idempotency_key} in the dashboard."
-            self[name] = "untested", f"{lost} {explain(error.__cause__ or error)}"
+            cause = error.__cause__ or error
+            self[name] = (
+                "failed" if _lacks_receipt(cause) else "untested",
+                f"{lost} {explain(cause)}",
+            )
         except SumeError as error:
             self[name] = "failed" if disproves_assumption(error) else "untested", explain(error)
+
+
+def _lacks_receipt(error: BaseException) -> bool:
+    """Whether Sume answered a submit with a success that is not a receipt."""
+    return isinstance(error, UnexpectedReplyError) and 200 <= (error.status_code or 0) < 300
 
 
 def disproves_assumption(error: SumeError) -> bool:
