@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -46,8 +47,12 @@ class LedgerAccess:
         def run() -> T | None:
             if not (is_wanted or must_run):
                 return None
-            self._catch_up()
-            return work(self._ledger)
+            failed = self._catch_up()
+            result = work(self._ledger)
+            if failed:  # the store works, so the fault is in that work, such as a damaged record
+                with suppress(ValueError):
+                    self._postponed.remove(failed)
+            return result
 
         try:
             result: T = yield InThread(run, self._submit, wait or store.timeout + _GRACE)
@@ -85,17 +90,22 @@ class LedgerAccess:
 
         yield InThread(run, self._submit, None)
 
-    def _catch_up(self) -> None:
+    def _catch_up(self) -> Work[object] | None:
+        """Run the postponed work. Stop at the first that fails, keep it, and return it."""
         while self._postponed:
             try:
                 work = self._postponed.popleft()
             except IndexError:  # another thread took it
-                return
+                break
+            began = time.monotonic()
             try:
                 work(self._ledger)
             except LedgerError:
                 self._postponed.append(work)
-                raise
+                if time.monotonic() - began > self._ledger.store.timeout / 2:
+                    raise  # the store hangs, and the caller must not wait for it twice
+                return work
+        return None
 
     def _submit(self, work: Callable[[], Any]) -> Future[Any]:
         from concurrent.futures import ThreadPoolExecutor

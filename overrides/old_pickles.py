@@ -15,6 +15,8 @@ _PACKAGE = "sume_client.overrides"
 _MOVED_MODULES = {
     "fake": "testing",
     "fake.charges": "testing.charges",
+    "fake.media": "testing.media",
+    "fake.messages": "testing.messages",
     "paid.purchase": "paid.send_errors",
     "wire": "runtime",
     "wire.call": "runtime.call",

@@ -14,6 +14,7 @@ from .ledger.budgets import Budget, read_budgets, read_tags
 from .ledger.state_machine import LedgerStateMachine
 from .ledger_access import LedgerAccess, Work
 from .poll_allowance import PollAllowance
+from .runtime.call import CAP_FIELD
 from .transport.api import Api
 from .transport.flow import Flow, T
 from .transport.runner import Runner
@@ -119,4 +120,10 @@ def _read_field_names(given: Iterable[str]) -> frozenset[str]:
         raise InputError(
             f"ignore_in_key must be a set of field names, such as {{'webhook_url'}}, not {given!r}."
         )
-    return frozenset(read_name(name, "Each name in ignore_in_key") for name in given)
+    names = frozenset(read_name(name, "Each name in ignore_in_key") for name in given)
+    if CAP_FIELD in names:
+        raise InputError(
+            f"ignore_in_key cannot have {CAP_FIELD}: a retry with a higher cap could then spend "
+            "more than its budget has reserved. Leave it out."
+        )
+    return names

@@ -193,15 +193,15 @@ class LedgerStateMachine(LedgerDocuments):
 
         def change(transaction: Transaction) -> Claim | None:
             found = self._claims(transaction, [key]).get(key)
-            if found and found.job_id == job_id and not found.is_settled:
-                at = None if cost_micros is None else transaction.now
-                settled = changed(found, job_status=status, cost_micros=cost_micros, settled_at=at)
-                if settled != found:
-                    self._save(transaction, found, settled)
-            return found
+            if found is None or found.job_id != job_id:
+                return None
+            ended = changed(found, job_status=(found.is_settled and found.job_status) or status)
+            if not found.is_settled and cost_micros is not None:
+                ended.cost_micros, ended.settled_at = cost_micros, transaction.now
+            return self._save(transaction, found, ended) if ended != found else found
 
         found = self.store.update(self._claim_names([key]), change)
-        if found and found.cost_micros == 0 and found.job_status is None:
+        if found and found.hold_micros == found.cost_micros == 0:
             # `adopt` recorded the job under a second key. Its first key holds the money.
             first = self.find_by_job(job_id)
             if first and not first.is_settled:

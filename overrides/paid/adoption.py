@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, SumeError
 from ..jobs import routes
 from ..jobs.handle import JobHandle, from_claim
 from ..jobs.polling import settle_if_ended
@@ -33,11 +33,14 @@ def adopt_purchase(
     if JobHandle(id=job_id, status_url=status_url).is_job:
         # Read it first, because a mistyped id would be this call's answer for ever.
         data["job"] = dig((yield from session.api.json(Call(routes.JOB, [job_id]))), "data", "job")
-    price = yield from find_price(session, intent)
+    try:
+        hold = (yield from find_price(session, intent)).micros
+    except SumeError:  # its media may have expired since, and it is paid for either way
+        hold = intent.cap_micros
     reply = json.dumps({"data": data})
     claim = yield from session.use_ledger(
         lambda ledger: ledger.adopt(
-            intent.claim, job_id, reply, hold_micros=price.micros, budgets=session.budgets
+            intent.claim, job_id, reply, hold_micros=hold, budgets=session.budgets
         )
     )
     handle = _same_job(intent, claim, job_id)

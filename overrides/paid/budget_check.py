@@ -10,7 +10,7 @@ from ..ledger.records import Claim, FullBudget
 from ..money import to_usd
 from ..runtime.call import Operation
 from ..session import Session
-from ..transport.flow import Flow
+from ..transport.flow import Flow, Sleep
 from .recovery import reconcile
 
 #: How many of a budget's unsettled claims are looked at, oldest first.
@@ -25,6 +25,8 @@ class _RecentChecks:
     """Keeps a stream of refused calls from polling the same running jobs again and again."""
 
     def __init__(self) -> None:
+        #: For each check that is running, the budget that it is for.
+        self.running: dict[object, str] = {}
         self._checked_at: dict[str, float] = {}
         self._rechecks_left = float(MAX_RECHECKS)
         self._updated_at = time.monotonic()
@@ -49,9 +51,18 @@ _recent_checks: WeakKeyDictionary[object, _RecentChecks] = WeakKeyDictionary()
 def settle_finished_jobs(session: Session, budget: FullBudget) -> Flow[None]:
     """A job that failed, or cost less than its estimate, gives money back to the budget."""
     claims = yield from session.use_ledger(lambda ledger: ledger.unsettled(budget, MAX_CLAIMS))
-    recent = _recent_checks.setdefault(session.ledger, _RecentChecks())
-    # The caller is waiting, so a lost claim's job is looked for only among the latest jobs.
-    yield from reconcile(session, recent.choose(claims), max_pages=2)
+    checks, this_check = _recent_checks.setdefault(session.ledger, _RecentChecks()), object()
+    checks.running[this_check] = budget.account
+    try:
+        # The caller is waiting, so a lost claim's job is looked for only among the latest jobs.
+        yield from reconcile(session, checks.choose(claims), max_pages=2)
+    finally:
+        del checks.running[this_check]
+    # Other calls may be polling the jobs that this one skipped, and be about to make room.
+    others = {check for check, name in checks.running.copy().items() if name == budget.account}
+    deadline = time.monotonic() + session.api.timeout
+    while others & checks.running.copy().keys() and time.monotonic() < deadline:
+        yield Sleep(0.02)
 
 
 def over_budget_error(operation: Operation, micros: int, budget: FullBudget) -> BudgetExceededError:

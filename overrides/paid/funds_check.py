@@ -6,10 +6,32 @@ from datetime import UTC, datetime
 
 from ..errors import APIConnectionError, APIError, SpendLimitError
 from ..jobs import routes
+from ..ledger.documents import DocumentUpdate
+from ..ledger.records import Claim
 from ..money import read_micros
 from ..runtime.call import Call, dig
 from ..session import Session
 from ..transport.flow import Flow
+
+#: The ledger's documents that say which keys Sume has refused for lack of money.
+_KIND, _VERSION = "refusals", 1
+
+
+def remember_refusal(session: Session, claim: Claim) -> Flow[None]:
+    """With `ignore_in_key`, Sume answers other values under this key with a conflict."""
+    document = {"version": _VERSION, "claim_keys": [claim.key]}
+
+    def change(update: DocumentUpdate) -> None:
+        update.written[claim.sent_key] = document
+
+    yield from session.try_record(
+        lambda ledger: ledger.update_documents(_KIND, [claim.sent_key], change),
+        f"that {claim.sent_key} was refused",
+    )
+
+
+def was_refused(session: Session, key: str) -> Flow[bool]:
+    return bool((yield from session.use_ledger(lambda ledger: ledger.get_documents(_KIND, [key]))))
 
 
 def is_out_of_date(session: Session, refusal: APIError) -> Flow[bool]:

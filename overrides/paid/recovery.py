@@ -41,7 +41,7 @@ class ReconcileReport:
 
 def find_claim(session: Session, intent: Intent) -> Flow[Claim | None]:
     """Give the intent's claim. It may have been made before `ignore_in_key` was turned on."""
-    keys = [claim.key for claim in (intent.claim, intent.claim_with_all_fields) if claim]
+    keys = [claim.key for claim in (intent.claim_with_all_fields, intent.claim) if claim]
     found = yield from session.use_ledger(lambda ledger: ledger.find_many(keys))
     claims = (found[key] for key in keys if key in found and found[key].state != "refused")
     return next(claims, found.get(intent.key))

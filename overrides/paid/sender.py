@@ -13,7 +13,6 @@ import json
 import math
 import threading
 import time
-from contextlib import suppress
 
 import httpx
 
@@ -83,7 +82,7 @@ class Sender:
         except GeneratorExit:
             raise
         except LedgerError:  # the store may have written the claim, and only its answer was lost
-            session.ledger_access.postpone(lambda ledger: self._leave(ledger, name, True))
+            self._free_later(name)
             raise
         except BaseException:  # cancelled, or Ctrl-C
             yield from self._leave_quickly(had_no_effect=True)
@@ -125,27 +124,35 @@ class Sender:
             f"the outcome of {self.claim.key}",
         )
         if left is None and had_no_effect:
-            self._session.ledger_access.postpone(lambda ledger: self._leave(ledger, name, True))
+            self._free_later(name)
         if not had_no_effect:
             self._first_sent_at = min(self._first_sent_at, self._began)
         self.claim = left or self.claim
-        self.may_be_bought = not had_no_effect or self._has_other_sends(self.claim)
+        self.may_be_bought = not had_no_effect or self.has_other_sends()
 
     def _leave_quickly(self, *, had_no_effect: bool) -> Flow[None]:
         name = self._name
-        with suppress(LedgerError):  # the cancellation is what the caller must see
+        try:
             yield from self._session.ledger_access.use(
                 lambda ledger: self._leave(ledger, name, had_no_effect),
                 must_run=True,
                 wait=WAIT_WHEN_CANCELLED,
             )
+        except LedgerError:  # the cancellation is what the caller must see
+            if had_no_effect:
+                self._free_later(name)
+
+    def _free_later(self, name: str) -> None:
+        self._session.ledger_access.postpone(lambda ledger: self._leave(ledger, name, True))
 
     def _leave(self, ledger: LedgerStateMachine, name: str, had_no_effect: bool) -> Claim:
         with self._lock:  # a claim that was given up may still be running on its thread
             self._given_up = name
             return ledger.leave(self.claim, name, had_no_effect=had_no_effect)
 
-    def _has_other_sends(self, claim: Claim) -> bool:
+    def has_other_sends(self) -> bool:
+        """Whether a send other than the current one may have arrived under the claim."""
+        claim = self.claim
         return claim.unknown_since is not None or bool(claim.senders.keys() - {self._name})
 
     def _window(self) -> float:
@@ -153,7 +160,7 @@ class Sender:
         return resend_window(self._session.ledger.key_retention, timeout)
 
     def _send_deadline(self, result: ClaimResult, asked_at: float) -> float:
-        if not self._has_other_sends(result.claim):
+        if not self.has_other_sends():
             # A first send is late only if another worker could have sent the key long before it,
             # and other workers wait for a live sender first.
             return asked_at + max(self._window(), senders.PATIENCE)

@@ -30,7 +30,7 @@ from ..transport.failures import SendFailure, unreadable
 from ..transport.flow import Flow, Sleep, queue
 from ..transport.retries import Retries
 from .budget_check import over_budget_error, settle_finished_jobs
-from .funds_check import is_out_of_date
+from .funds_check import is_out_of_date, remember_refusal, was_refused
 from .prepare import Intent
 from .pricing import check_price
 from .recovery import adopt_earlier_key, find_claim, recover
@@ -39,6 +39,13 @@ from .sender import Sender
 
 #: How many keys an intent has. Each refusal that Sume stores under a key uses that key up.
 KEYS = 8
+
+
+class _KeyHoldsRefusalError(Exception):
+    """Sume's conflict is with an earlier send that it refused, so the next key is safe."""
+
+    def __init__(self, conflict: SumeError) -> None:
+        self.conflict = conflict
 
 
 def buy(
@@ -64,7 +71,13 @@ def buy(
     while True:
         try:
             return (yield from purchase.run(later_key(intent.claim.sent_key, step)))
+        except _KeyHoldsRefusalError as stored:
+            step, refusals = step + 1, 0
+            if step == KEYS:
+                raise stored.conflict from None
         except (InsufficientFundsError, SpendLimitError) as refusal:
+            if session.ignore_in_key:
+                yield from remember_refusal(session, purchase.claim)
             # Resend after one outdated refusal. A second shows that Sume has stored it.
             step, refusals = (step + 1, 0) if refusals else (step, 1)
             has_key = step < (1 if has_own_key(intent.claim) else KEYS)
@@ -84,6 +97,10 @@ class _Purchase:
         self._retries = Retries(session.api.max_retries)
         self._checked_budgets: set[str] = set()
         self._sender = Sender(session, intent.request)
+
+    @property
+    def claim(self) -> Claim:
+        return self._sender.claim
 
     def run(self, key: str) -> Flow[JobHandle]:
         """Make attempts under one key until there is a receipt or a final error."""
@@ -133,9 +150,7 @@ class _Purchase:
                 return (yield from sender.record_receipt(body))
             reply = unreadable(self._operation, reply, "with a body that is not a receipt")
         elif self._is_our_own_conflict(reply):
-            if reply.error.job_id:
-                return (yield from sender.record_receipt(_receipt_from_conflict(reply)))
-            reply = reply._replace(had_no_effect=False)
+            return (yield from self._record_own_conflict(reply))
         yield from sender.record_failure(had_no_effect=reply.had_no_effect)
         if sender.claim.state == "accepted":  # by another worker or a webhook, meanwhile
             return replace(result, decision=ClaimDecision.RECORDED, claim=sender.claim)
@@ -151,6 +166,27 @@ class _Purchase:
             and bool(self._session.ignore_in_key)
             and not has_own_key(self._intent.claim)
         )
+
+    def _record_own_conflict(self, conflict: SendFailure) -> Flow[JobHandle | SendFailure]:
+        """The earlier call under this key was bought, unless we saw Sume refuse it."""
+        sender, job_id = self._sender, conflict.error.job_id
+        details = getattr(conflict.error, "details", {})
+        may_be_refusal = not job_id or details.get("job_status") == "failed"
+        is_only_send = conflict.had_no_effect and not sender.has_other_sends()
+        if (
+            may_be_refusal
+            and is_only_send
+            and (yield from was_refused(self._session, self.claim.sent_key))
+        ):
+            yield from sender.record_failure(had_no_effect=True)
+            if self.claim.state == "refused":
+                raise _KeyHoldsRefusalError(conflict.error)
+        elif job_id:
+            data = {"id": job_id, "status_url": details.get("status_url"), "idempotency_hit": True}
+            return (yield from sender.record_receipt({"data": data}))
+        else:
+            yield from sender.record_failure(had_no_effect=False)
+        return conflict
 
     def _pause_before_retry(self, failure: SendFailure) -> float:
         """Return the seconds until the next attempt, or raise if there will be none."""
@@ -191,9 +227,3 @@ class _Purchase:
                 self._checked_budgets.add(result.full.account)
                 yield from settle_finished_jobs(session, result.full)
         return None
-
-
-def _receipt_from_conflict(failure: SendFailure) -> dict[str, object]:
-    details = getattr(failure.error, "details", {})
-    data = {"id": failure.error.job_id, "status_url": details.get("status_url")}
-    return {"data": {**data, "idempotency_hit": True}}

@@ -66,6 +66,17 @@ def test_refused_calls_do_not_poll_every_job_again(fake, connect):
     assert 50 <= polls(fake) < 150
 
 
+async def test_calls_that_arrive_together_share_the_room_that_one_of_them_finds(fake):
+    """Ten failed jobs hold the budget. A call that polls none of them waits for those that do."""
+    async with fake.async_client(budgets=[Budget("all", 8)]) as sume:
+        fake.fail_next_job(times=10)
+        for take in range(10):
+            await video(sume, take=take)
+        fake.faults.delay(0.05, on="poll", times=100)
+        await asyncio.gather(*(video(sume, take=take) for take in range(10, 20)))
+    assert len(fake.charges) == 20
+
+
 def test_reconcile_reports_what_it_did(fake, connect):
     """A rate limit is reported, and not mistaken for a job that is still running."""
     sume = connect(max_retries=0)

@@ -87,6 +87,15 @@ def test_a_job_is_checked_and_settled(fake, sume):
     assert sume.ledger.spend("order-42").settled_usd == Decimal("0.7")
 
 
+def test_a_job_whose_input_has_expired(fake, sume):
+    """It cannot be priced any more, so it counts at its cap until its cost is known."""
+    fake.hold()
+    job_id = recipe(fake, VIDEO, path="/v1/video-router/generate")["run_id"]
+    fake.faults.error("media_unreadable", on="/v1/open/estimate")
+    sume.adopt(sume.video_router.generate, id=job_id, generation_spend_cap_usd=3, **VIDEO)
+    assert (video(sume).id, sume.ledger.find(job_id).reserved_usd) == (job_id, 3)
+
+
 def test_another_clients_method_is_refused(fake, connect, sume):
     """It is not clear whose ledger is meant."""
     with pytest.raises(InputError, match="another client"):

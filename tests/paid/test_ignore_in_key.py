@@ -2,7 +2,13 @@
 
 import pytest
 
-from sume_client import IdempotencyConflictError, InputError, OutcomeUnknownError
+from sume_client import (
+    IdempotencyConflictError,
+    InputError,
+    InsufficientFundsError,
+    JobFailedError,
+    OutcomeUnknownError,
+)
 from tests.support.orders import teaser, video
 
 IGNORE = {"ignore_in_key": {"webhook_url", "metadata"}}
@@ -68,6 +74,50 @@ def test_a_claim_from_before_the_option_is_found(fake, connect, durable_ledger, 
     assert (spend.total_usd, spend.settled_usd) == (charge.usd, charge.usd)
 
 
+def test_two_earlier_orders_that_differ_only_in_those_fields(fake, connect, sqlite_ledger):
+    """Each still gets its own job."""
+    before, after = connect(ledger=sqlite_ledger), connect(ledger=sqlite_ledger, **IGNORE)
+    ids = [video(before, **fields).id for fields in VARIANTS[:2]]
+    assert [video(after, **fields).id for fields in VARIANTS[:2]] == ids
+
+
+def test_a_second_key_learns_that_its_job_failed(fake, connect, sqlite_ledger):
+    """A batch needs that to find its retry. The first key's money is freed too."""
+    fake.fail_next_job()
+    video(connect(ledger=sqlite_ledger), **VARIANTS[0])
+    sume = connect(ledger=sqlite_ledger, **IGNORE)
+    video(sume, **VARIANTS[0])
+    with pytest.raises(JobFailedError):
+        video(sume, **VARIANTS[1]).wait()
+    assert [(c.job_status, c.reserved_usd) for c in sume.ledger.claims()] == [("failed", 0)] * 2
+
+
+def test_another_value_after_a_top_up(fake, connect):
+    """Sume's conflict is with the 402 that it stored, so the order moves to its next key."""
+    fake.top_up(-fake.balance())
+    sume = connect(**IGNORE)
+    with pytest.raises(InsufficientFundsError):
+        video(sume, **VARIANTS[0])
+    fake.top_up(10)
+    assert {video(sume, **fields).id for fields in VARIANTS[1:]} == {fake.charges[0].id}
+    assert len(fake.charges) == 1
+
+
+def test_an_old_refusal_does_not_explain_a_conflict_after_a_lost_reply(fake, connect):
+    """Sume did not store the 402, and the lost send was bought."""
+    fake.refusal_keeps_key, fake.conflict_names = False, "nothing"
+    fake.top_up(-fake.balance())
+    sume = connect(**IGNORE, max_retries=0)
+    with pytest.raises(InsufficientFundsError):
+        video(sume, **VARIANTS[0])
+    fake.top_up(10)
+    fake.faults.drop()
+    for fields in VARIANTS[:2]:
+        with pytest.raises(OutcomeUnknownError):
+            video(sume, **fields)
+    assert len(fake.charges) == 1
+
+
 def test_a_conflict_that_names_no_job(fake, connect):
     """The order was made before, so the claim stays open and `reconcile` finds its job."""
     fake.conflict_names = "nothing"
@@ -91,8 +141,8 @@ def test_a_call_without_those_fields_keeps_its_key(connect):
     assert teaser(connect(**IGNORE)).idempotency_key == teaser(connect()).idempotency_key
 
 
-@pytest.mark.parametrize("names", ["webhook_url", None, [""], [None]])
+@pytest.mark.parametrize("names", ["webhook_url", None, [""], [None], ["generation_spend_cap_usd"]])
 def test_what_is_no_set_of_names_is_refused(connect, names):
-    """One string would be read as its letters."""
+    """One string would be read as its letters, and an ignored cap could pass the budget."""
     with pytest.raises(InputError, match="ignore_in_key"):
         connect(ignore_in_key=names)

@@ -189,3 +189,31 @@ def test_a_claim_whose_answer_was_lost_holds_no_money(fake, connect, sqlite_ledg
     with pytest.raises(SumeError):
         teaser(sume, business_id="order")
     assert (sume.ledger.spend("order").reserved_usd, fake.submits) == (0, [])
+
+
+def test_a_damaged_claim_stops_only_its_own_call(fake, connect, sqlite_ledger):
+    """The attempt to free it later must not fail other calls."""
+    sume = connect(ledger=sqlite_ledger)
+    key = teaser(sume).idempotency_key
+    with closing(sqlite3.connect(sqlite_ledger.removeprefix("sqlite:///"))) as database, database:
+        database.execute("UPDATE sume_ledger SET record = '{' WHERE name LIKE ?", [f"%{key}"])
+    with pytest.raises(LedgerError):
+        teaser(sume)
+    assert len({teaser(sume, take=take).id for take in (1, 2)}) == 2
+
+
+async def test_cancelled_before_connecting_while_the_store_is_down(fake, sqlite_ledger):
+    """The money is freed when the store answers again."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"https://127.0.0.1:{server.getsockname()[1]}"
+        options = {"transport": None, "ledger": sqlite_ledger, "ledger_timeout": 0.5}
+        async with fake.async_client(base_url=url, **options) as sume:
+            with fake.client(ledger=sqlite_ledger) as other:  # creating the tables can be slow
+                other.ledger.set_budget("other", 1)
+            call = asyncio.ensure_future(teaser(sume, business_id="order"))
+            connection, _ = await asyncio.to_thread(server.accept)
+            with connection, locked(sqlite_ledger, 1.5):
+                call.cancel()
+                with pytest.raises(asyncio.CancelledError):
+                    await call
+            assert (await sume.ledger.spend("order")).reserved_usd == 0
