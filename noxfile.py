@@ -16,7 +16,13 @@ def groups(*names: str) -> tuple[str, ...]:
     return nox.project.dependency_groups(PROJECT, *names)
 
 
+def cache_bytecode(session: nox.Session) -> None:
+    """The tests start many processes. With no bytecode, each would compile LangGraph again."""
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+
+
 def install_everything(session: nox.Session, *more: str) -> None:
+    cache_bytecode(session)
     session.install("-e", EXTRAS, *groups("codegen", "test", "typing", "packaging"), *more)
 
 
@@ -64,6 +70,7 @@ def versions(session: nox.Session, resolution: str) -> None:
     """Test what ships, with the oldest and the newest dependencies that we declare."""
     # Without the generator, whose own pins would narrow the range.
     session.install("--resolution", resolution, "-e", EXTRAS, "--group", "test")
+    cache_bytecode(session)
     need_other_tools = ("codegen", "typing", "packaging", "docs/test_types.py")
     left_out = [f"--ignore=tests/{name}" for name in need_other_tools]
     session.run("pytest", "-q", "-n", "auto", "--dist", "worksteal", *left_out, *session.posargs)
@@ -81,6 +88,7 @@ def corpus(session: nox.Session) -> None:
 def chaos(session: nox.Session) -> None:
     """Kill workers and stores in mid-call, and audit the charges. Takes --help."""
     session.install("-e", ".[postgres,redis]")
+    cache_bytecode(session)
     session.run("python", "-m", "tests.chaos", *session.posargs)
 
 
