@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import nox
 
 nox.needs_version = ">=2025.2.9"
@@ -10,6 +12,8 @@ nox.options.sessions = ["lint", "tests"]
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 EXTRAS = ".[langgraph,postgres,redis]"
+#: Many tests wait for a server, a timeout or another process, so run two for each core.
+IN_PARALLEL = ("-n", str(min(2 * (os.cpu_count() or 1), 12)), "--dist", "worksteal")
 
 
 def groups(*names: str) -> tuple[str, ...]:
@@ -41,7 +45,7 @@ def tests(session: nox.Session) -> None:
         session.run("pytest", *session.posargs)
         return
     session.run("coverage", "erase")
-    session.run("coverage", "run", "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal")
+    session.run("coverage", "run", "-m", "pytest", "-q", *IN_PARALLEL)
     session.run("coverage", "combine", "-q")
     session.run("coverage", "report")
 
@@ -73,7 +77,7 @@ def versions(session: nox.Session, resolution: str) -> None:
     cache_bytecode(session)
     need_other_tools = ("codegen", "typing", "packaging", "docs/test_types.py")
     left_out = [f"--ignore=tests/{name}" for name in need_other_tools]
-    session.run("pytest", "-q", "-n", "auto", "--dist", "worksteal", *left_out, *session.posargs)
+    session.run("pytest", "-q", *IN_PARALLEL, *left_out, *session.posargs)
 
 
 @nox.session

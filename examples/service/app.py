@@ -83,6 +83,7 @@ def create_app(
         generation_spend_cap_usd=1,
         wait="interrupt",
         tools=["sume_generate_video", "sume_get_result"],
+        result_scope="business_id",  # so that no tenant can fetch the video of another
         budgets=lambda state: [budget_of(state["tenant"])],
         fixed={"webhook_url": webhook_url},
     )

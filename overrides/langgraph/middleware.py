@@ -57,6 +57,15 @@ class SumeMiddleware(AgentMiddleware[SumeAgentState, Any]):
 
     state_schema = SumeAgentState
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """If only `wrap_tool_call` is overridden, `ainvoke` must fail and not skip the override."""
+        super().__init_subclass__(**kwargs)
+        for hook in "wrap_model_call", "wrap_tool_call":
+            names = hook, f"a{hook}"
+            inherited = [n for n in names if getattr(cls, n) is getattr(SumeMiddleware, n)]
+            if len(inherited) == 1:
+                setattr(cls, inherited[0], getattr(AgentMiddleware, inherited[0]))
+
     def __init__(
         self,
         sume: "Sume | AsyncSume",

@@ -22,7 +22,7 @@ from ..tools.waiting import Wait, remove_wait, save_wait
 from ..tools.waiting_jobs import describe_job, look_once
 from ..transport.flow import Flow, gather
 from .context import GraphContext, state_fields
-from .marks import is_intact, mark_result
+from .marks import is_intact, mark_result, read_mark
 from .state import record_update
 
 if TYPE_CHECKING:
@@ -140,15 +140,23 @@ def _state_update(
     upcoming = {**fields, key: [*fields[key], AIMessage("")]}
     turn = GraphContext(upcoming, get_config(), messages_key=key).history.turn
     records = [reply.record for _, reply in results if reply.record]
-    for record in records:
-        if "turn" in record:
-            record["turn"] = turn
+    # A request that is delivered again must still be able to reuse what it bought the first time.
+    if not _is_redelivery(fields, key):
+        for record in records:
+            if "turn" in record:
+                record["turn"] = turn
     update = {key: [_replacement(message, reply) for message, reply in results]}
     if "sume_generations" not in fields:
         return update
     # Of the records' updates, the one with the highest take has the other channels' values.
     highest = max(records, key=lambda record: (record["status"] != PENDING, record.get("take", -1)))
     return {**update, **record_update(highest), "sume_generations": records}
+
+
+def _is_redelivery(fields: Mapping[str, Any], key: str) -> bool:
+    request = (fields.get("sume_turn_start") or {}).get("request")
+    marks = [read_mark(m) or {} for m in fields[key] if isinstance(m, AIMessage)]
+    return bool(request and marks and marks[-1].get("request") == request)
 
 
 def _replacement(old: ToolMessage, reply: Reply) -> ToolMessage:

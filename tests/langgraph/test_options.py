@@ -10,6 +10,7 @@ from langchain_core.messages import HumanMessage
 
 from sume_client import Budget, InputError
 from sume_client.langgraph import SumeMiddleware, sume_tools
+from sume_client.overrides.demo.model import ScriptedModel
 from tests.langgraph.calls import get_result, ids, image, run, video
 
 HOOK = "https://shop.example/hook"
@@ -137,3 +138,17 @@ def test_nothing_blocks_the_event_loop(make_chat, fake, socket_options, sqlite_l
 
     asyncio.run(ask())
     assert len(fake.charges) == 2
+
+
+async def test_a_subclasss_sync_guard_is_not_skipped_under_ainvoke(fake):
+    """LangChain refuses the run, as it does for any middleware that lacks the async hook."""
+
+    class Guarded(SumeMiddleware):
+        def wrap_tool_call(self, request, handler):
+            raise PermissionError
+
+    middleware = Guarded(fake.client(), generation_spend_cap_usd=2)
+    agent = create_agent(ScriptedModel(), middleware=[middleware])
+    with pytest.raises(NotImplementedError, match="awrap_tool_call"):
+        await agent.ainvoke({"messages": [HumanMessage("A cup")], "business_id": "order"})
+    assert fake.charges == []

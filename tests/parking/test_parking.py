@@ -138,6 +138,15 @@ def test_asking_again_while_parked_buys_nothing_but_a_later_turn_does(make_studi
     assert [record["take"] for record in studio.state.values["sume_generations"]] == [0, 1]
 
 
+@pytest.mark.parametrize("shape", ["agent", "graph"])
+def test_a_request_that_is_delivered_again_while_parked_is_free(studio, fake):
+    """After the wait, the model sees the request once more and orders in other words."""
+    config = thread(sume_request_id="queue-message-7")
+    assert studio.park(config) == studio.park(config)
+    fake.release()
+    assert (studio.sweep(), len(fake.charges)) == (["order-1"], 2)
+
+
 def test_a_rewording_replay_of_a_parked_or_finished_thread_is_free(studio, fake):
     """The replay waits for the same jobs, and its results say what they were made from."""
     jobs = studio.park()
