@@ -39,11 +39,15 @@ def demo(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests and hold the coverage. Arguments go to pytest, and turn coverage off."""
+    """Run the tests. Arguments go to pytest."""
     install_everything(session)
-    if session.posargs:
-        session.run("pytest", *session.posargs)
-        return
+    session.run("pytest", *(session.posargs or ["-q", *IN_PARALLEL]))
+
+
+@nox.session
+def coverage(session: nox.Session) -> None:
+    """Run the tests under coverage, which is much slower, and fail below 95%."""
+    install_everything(session)
     session.run("coverage", "erase")
     session.run("coverage", "run", "-m", "pytest", "-q", *IN_PARALLEL)
     session.run("coverage", "combine", "-q")
