@@ -1,4 +1,4 @@
-"""Everything that is done to this project. `nox -l` lists it, and each session sets itself up."""
+"""The project's tasks. `nox -l` lists them, and each one installs what it needs."""
 
 from __future__ import annotations
 

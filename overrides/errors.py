@@ -177,7 +177,7 @@ class ServerError(APIError):
 
 @public()
 class UnexpectedReplyError(APIError):
-    """A redirect, or a success that cannot be read."""
+    """The reply is a redirect, or is a 2xx reply that cannot be read."""
 
 
 @public()

@@ -20,14 +20,16 @@ if TYPE_CHECKING:
 
 #: How many ledger operations an async client runs at once.
 THREADS = 64
-#: The store's own timeout gives the better message, so it gets this many seconds to come first.
+#: Extra seconds to wait, so that the store's own timeout comes first. Its message is clearer.
 _GRACE = 0.1
 
 Work: TypeAlias = Callable[[LedgerStateMachine], T]
 
 
 class LedgerAccess:
-    """It has its own threads, so a store that hangs leaves the event loop's executor free."""
+    """
+    Runs ledger work in its own threads, so a store that hangs does not fill asyncio's executor.
+    """
 
     def __init__(self, ledger: LedgerStateMachine) -> None:
         self._ledger = ledger
@@ -49,7 +51,7 @@ class LedgerAccess:
                 return None
             failed = self._catch_up()
             result = work(self._ledger)
-            if failed:  # the store works, so the fault is in that work, such as a damaged record
+            if failed:  # the store works, so that work is at fault, e.g. its record is damaged
                 with suppress(ValueError):
                     self._postponed.remove(failed)
             return result
@@ -77,11 +79,11 @@ class LedgerAccess:
         return None
 
     def postpone(self, work: Work[object]) -> None:
-        """Run `work` before the next use of the ledger, which cannot be reached now."""
+        """Keep `work` for later, because the ledger is unreachable. It runs before the next use."""
         self._postponed.append(work)
 
     def close(self) -> Flow[None]:
-        """Make a last try at the postponed work, and close the store's connections."""
+        """Try the postponed work one last time, and close the store's connections."""
 
         def run() -> None:
             with suppress(LedgerError):

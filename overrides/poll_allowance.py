@@ -2,8 +2,8 @@
 How fast one client may poll. All its waits share this, so that together they stay inside Sume's
 rate limit for reads and leave room for the application's other reads.
 
-Each poll takes a numbered ticket. Tickets are called in order, at a rate that follows Sume's
-`ratelimit-*` headers.
+Polls wait in a queue. Each takes a numbered ticket, and starts when its number is called. Numbers
+are called in order, at a rate that follows Sume's `ratelimit-*` headers.
 """
 
 from __future__ import annotations
@@ -20,20 +20,22 @@ from .transport.flow import Flow, Sleep
 RESERVED_SHARE = 0.2
 #: How many polls may start at once after a quiet time.
 BURST = 200
-#: Polls a second until a reply gives the real limit. The lowest known limit is 80.
+#: Polls per second until a reply gives the real limit. The lowest known limit is 80 per second.
 DEFAULT_RATE = 60.0
 #: Sume counts reads by the minute.
 WINDOW_SECONDS = 60.0
 
 
 class PollAllowance:
-    """It has no lock, which a `fork` could leave held. A race between threads costs one poll."""
+    """
+    Uses no lock, because a `fork` could leave it locked. A race between threads costs one poll.
+    """
 
     def __init__(self) -> None:
         self._last_ticket = 0
         self._called_up_to = float(BURST)
         self._updated_at = time.monotonic()
-        #: Polls a second until Sume's window resets, and after that.
+        #: Polls per second: one rate until Sume's rate limit resets, and one for after that.
         self._rate = self._rate_after_reset = DEFAULT_RATE
         self._resets_at = 0.0
 

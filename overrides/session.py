@@ -70,7 +70,10 @@ class Session:
         return view
 
     def shared_with(self, other: Session) -> Session:
-        """For `client.batch(other.method)` and the like: return the one with both their options."""
+        """
+        Return whichever session was made from the other by `with_options`, because it has the
+        options of both. Calls such as `client.batch(other.method)` need this.
+        """
         for view, base in (self, other), (other, self):
             ancestor: Session | None = view
             while ancestor and ancestor is not base:

@@ -18,7 +18,11 @@ _NOT_CREATING = frozenset({"cancel", "status"})
 def infer(
     method: str, path: str, body: Body | None, reply: Reply, statuses: set[str], *, keyed: bool
 ) -> Guard:
-    """Decide from the document. One sign is enough, because a free route gets no cap or key."""
+    """
+    Decide from the document whether a route is paid.
+
+    One sign of payment is enough. A paid route that we took for free would get no cap and no key.
+    """
     if method in _READS:
         return Guard()
     has_cap = body is not None and body.has_cap
@@ -35,7 +39,7 @@ def infer(
 
 def ignore_common_signs(route: Route, common_signs: set[str]) -> Route:
     """
-    Treat an edit or a deletion as free if its only signs of payment are on free writes too.
+    Treat an edit or a deletion as free if known free writes have all its signs of payment too.
 
     A repeated paid call is answered from the ledger. If an edit were paid, changing a value back to
     an earlier one would send nothing.

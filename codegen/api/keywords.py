@@ -65,7 +65,7 @@ def _value_shape(value: Any) -> Shape:
         case bool():
             return Choice("boolean", (value,))
         case int():
-            # JSON cannot carry a larger one exactly, and mypy cannot read every one.
+            # JSON cannot carry an integer above 2**53 exactly, and mypy cannot read some of them.
             return Choice("integer", (value,)) if abs(value) <= 2**53 else Scalar("integer")
         case float():
             return Scalar("number")

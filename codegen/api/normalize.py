@@ -44,7 +44,7 @@ MAX_RECORDS = 100_000
 _UNIONS = ("oneOf", "anyOf")
 _SHAPING_KEYS = (*OBJECT_KEYS, *_UNIONS, "type", "enum", "const", "items", "allOf", "$ref")
 _ONLY_NULL: Json = {"enum": [None]}
-#: Fields whose enum upstream changes from week to week.
+#: Fields whose allowed values change from week to week in Sume's document.
 _CHANGING_ENUMS = ("model", "model_id", "models")
 
 

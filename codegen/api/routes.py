@@ -111,7 +111,7 @@ class Route:
 class Api:
     title: str
     version: str
-    #: We wrote the document, and Sume did not.
+    #: Whether we reconstructed the document ourselves, instead of getting it from Sume.
     reconstruction: bool
     routes: list[Route]
     notes: list[Note]

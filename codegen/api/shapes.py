@@ -95,7 +95,7 @@ def union(shapes: Iterable[Shape]) -> Shape:
 
 
 def _wider(first: Shape, second: Shape) -> Shape:
-    """Join two equal shapes under limits that allow whatever either allows."""
+    """Merge two shapes that differ only in their limits, keeping the wider limits."""
     if isinstance(first, Array) and isinstance(second, Array):
         first = replace(first, item=union([first.item, second.item]))
     if not (isinstance(first, Scalar | Array) and isinstance(second, Scalar | Array)):

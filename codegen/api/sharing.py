@@ -79,7 +79,7 @@ def _classify(holders: dict[Record, list[Record]]) -> dict[Record, int]:
         for record in to_check:
             groups.setdefault((kinds[record], _signature(record, kinds)), []).append(record)
         moved = []
-        # The largest group goes last, and so keeps its kind if nothing else is left in it.
+        # The largest group goes last. It keeps its kind (number) if no other record still has it.
         for group in sorted(groups.values(), key=len):
             if len(group) < sizes[kinds[group[0]]]:
                 sizes[kinds[group[0]]] -= len(group)

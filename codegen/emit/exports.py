@@ -1,4 +1,4 @@
-"""Writes what `exports.toml` decides: the public modules, and the reference."""
+"""Writes the public modules and the API reference, with the names listed in `exports.toml`."""
 
 from __future__ import annotations
 

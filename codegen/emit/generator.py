@@ -97,7 +97,7 @@ class Generator:
         for path in list(self._package.rglob("*.py")):
             if not path.stat().st_size:
                 path.unlink()
-        # Its names are fixed, and these two modules are private.
+        # The library does not let us choose these two names. Rename them, to make them private.
         (self._package / "api").rename(self._package / "_api")
         (self._package / "client.py").rename(self._package / "_client.py")
 

@@ -141,7 +141,7 @@ class LibraryInput:
 
 
 def _module_name(wanted: str, taken: set[str]) -> str:
-    """Return an unused name that the library will not change. It would overwrite a file."""
+    """Return an unused name that the library will not change. A duplicate overwrites a file."""
     names = (PythonIdentifier(each, "") for each in words.candidates(wanted[:_MAX_MODULE_NAME]))
     name = next(each for each in names if each not in taken)
     taken.add(name)

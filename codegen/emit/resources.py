@@ -1,4 +1,4 @@
-"""The tree of resource classes. A group is a resource of the client, with all that is under it."""
+"""The tree of resource classes. A group is a top-level resource with everything under it."""
 
 from __future__ import annotations
 
@@ -40,7 +40,8 @@ def build_groups(methods: list[MethodView]) -> dict[str, ResourceView]:
         for name in method.dotted.split(".")[:-1]:
             if name not in resource.children:
                 dotted = f"{resource.dotted}.{name}".lstrip(".")
-                # The async class is this name after `Async`, so `/async/jobs` needs another one.
+                # Async classes get the prefix `Async`, so the class for `/async/jobs` would collide
+                # with the async class for `/jobs`.
                 stem = words.pascal(dotted)
                 stem = f"The{stem}" if stem.startswith("Async") else stem
                 class_name = words.claim_class(f"{stem}Resource", taken)

@@ -48,7 +48,7 @@ def docstring(text: str, indent: int, arguments: Iterable[tuple[str, str]] = ())
 
 
 def markdown(text: str) -> str:
-    """Return one line that can open no block, tag, link or table cell. Code spans are kept."""
+    """Escape text as one line that cannot start a block, tag, link or cell. Keep code spans."""
     pieces = re.split(r"((?<![`\\])`[^`|\\]+`(?!`))", one_line(text))
     line = "".join(
         piece if index % 2 else re.sub(r"[\\`*<>\[\]|~@]", r"\\\g<0>", piece)

@@ -51,7 +51,8 @@ class MethodEntry(_Entry):
 
 
 class ModelEntry(_Entry):
-    #: Where the model is used. If the uses come to differ, the name stays with the first.
+    #: Where the model is used. If these places later get different structures, the first one keeps
+    #: the name.
     at: list[Position]
     #: With the fields, these identify a variant after its union has been reordered.
     tags: dict[str, str | bool | int] = {}

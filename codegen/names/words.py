@@ -56,7 +56,7 @@ def words(text: str) -> list[str]:
 
 
 def snake(text: str, prefix: str = "field_") -> str:
-    """`fooBar` gives `foo_bar`. What would start with a digit, or be empty, gets the prefix."""
+    """`fooBar` gives `foo_bar`. A name that is empty or starts with a digit gets `prefix`."""
     name = "_".join(words(text))
     return (name if name[:1].isalpha() else prefix + name)[:MAX_LENGTH].rstrip("_")
 

@@ -2,7 +2,7 @@
 Keeps what was published when Sume's document drops it, so that released programs keep working.
 
 Sume's document is known to leave out live routes. The committed normalized document says what is
-published, and whatever the new one lacks is copied from it. Only `--remove` lets something go.
+published, and whatever the new one lacks is copied from it. Only `--remove` deletes anything.
 """
 
 from __future__ import annotations
@@ -129,7 +129,7 @@ class _Keeper:
                 now["reply"], new["responses"] = was["reply"], old["responses"]
 
     def keep_models(self, new: Json, old: Json, owners: dict[str, str]) -> None:
-        """`owners` gives the class that each name in the new document stands for."""
+        """Keep the dropped models, aliases and fields. `owners` maps each new name to its class."""
         for name, published in old.items():
             aliases = extension(published).pop("aliases", ())
             # An alias may have become a class of its own again.

@@ -5,7 +5,7 @@ It is valid OpenAPI 3.1. Each model is a component under its public name, each `
 method's dotted name, and what OpenAPI cannot say is in `x-sume` objects:
 
 * On an operation: `key` (its entry in the names lock), `paid`, `cap_in_body`, `resendable`,
-  `makes_job`, `reply` (how the reply is read) and `pages`.
+  `makes_job`, `reply` (how the reply is read), `pages`, and `method` for a QUERY written as a POST.
 * On a parameter or a field: `name`, if its Python name differs, and `style`.
 * On a request body: `object`, and `name` if the whole body is one argument.
 * On a model: `input` (it is part of a request) and `aliases`.

@@ -29,7 +29,8 @@ def one_video_a_message(messages: list[BaseMessage]) -> AIMessage:
         return AIMessage("", tool_calls=[call])
     if getattr(last, "status", None) == "error":
         return AIMessage(f"Sorry. {last.text}")
-    return AIMessage(f"Here is your video: {json.loads(last.text)['artifacts'][0]['url']}")
+    files = json.loads(last.text).get("artifacts")
+    return AIMessage(f"Here is your video: {files[0]['url']}" if files else "It is not ready yet.")
 
 
 def main() -> None:

@@ -63,7 +63,7 @@ async def keep_sweeping(resumer: SumeResumer, seconds: float) -> None:
     while True:
         try:
             await resumer.asweep()
-        except Exception:  # the ledger is down; one thread's error is only logged
+        except Exception:  # The ledger is down. `asweep` logs a single thread's error itself.
             logger.exception("The sweep failed.")
         await asyncio.sleep(seconds)
 

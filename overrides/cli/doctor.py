@@ -1,4 +1,4 @@
-"""`sume-client doctor`: checks the set-up for paid calls. It buys nothing and leaves no trace."""
+"""`sume-client doctor`: checks the set-up for paid calls. It buys and creates nothing."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .output import Report, count, explain, table
 Status: TypeAlias = Literal["ok", "warning", "failed", "skipped"]
 Finding: TypeAlias = tuple[Status, str]
 
-#: For the checks that have nothing to do with the ledger, and must not fail with it.
+#: Client options for the checks that do not use the ledger, so a broken one cannot fail them.
 _NO_LEDGER = {"ledger": "memory://", "namespace": None, "max_retries": 1}
 
 

@@ -178,7 +178,10 @@ def _open(
     create_file: bool = False,
     **options: Any,
 ) -> Iterator[Sume]:
-    """An empty ledger would say that nothing was bought, so a typing error must not create one."""
+    """
+    Open a client on the ledger. A mistyped URL must not create a new ledger, because an empty one
+    would say that nothing was bought.
+    """
     with closing(target.store(arguments)) as store:
         if store.label == "memory://":
             raise InputError(

@@ -26,7 +26,7 @@ _SETTINGS = {
 
 class _Parser(ArgumentParser):
     def __init__(self, *, settings: Sequence[str] = tuple(_SETTINGS), **options: Any) -> None:
-        # An abbreviation would stop working the day another option began the same way.
+        # No abbreviations: a new option with the same first letters would break them.
         super().__init__(allow_abbrev=False, **options)
         # Each level has these, with no default, so that they may come before or after a command.
         shared = self.add_argument_group("settings", "The API key is read from SUME_API_KEY.")

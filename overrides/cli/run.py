@@ -11,7 +11,7 @@ from .output import Report, show, show_error
 from .parser import parse
 
 OK, FAILED, MISUSED = 0, 1, 2
-#: As a shell reports a process that SIGINT or SIGPIPE ended.
+#: The exit codes that a shell reports after SIGINT and SIGPIPE.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
 

@@ -25,7 +25,10 @@ _TIMEOUT = 20
 
 
 def api_key(needed: str) -> str:
-    """Return the key, or say why it is `needed`. There is no option for it: `ps` would show it."""
+    """
+    Return the API key, or raise an error that says why it is `needed`. The key has no command-line
+    option, because `ps` would show it.
+    """
     key = setting(None, "api_key", "SUME_API_KEY")
     if key is None:
         raise InputError(f"SUME_API_KEY is not set, and {needed}.")

@@ -28,7 +28,7 @@ def word(text: str) -> str:
 def duration(text: str) -> timedelta:
     match = re.fullmatch(rf"{_NUMBER}\s*([a-z]*)", word(text))
     if match is None:
-        raise ArgumentTypeError(f"{text!r} is not one number from 0 and a unit, such as 30d")
+        raise ArgumentTypeError(f"{text!r} is not a length of time. Write one such as 30d")
     if match[2] == "m":
         raise ArgumentTypeError(f"{text!r} could be minutes or months: write min, or count days")
     if match[2] not in _UNITS:
@@ -57,7 +57,7 @@ def tag(text: str) -> tuple[str, str]:
 
 
 def dollars(text: str) -> Decimal:
-    # No comma, which marks thousands in one country and cents in the next.
+    # A comma is refused: it separates thousands in some countries, and cents in others.
     match = re.fullmatch(rf"\$?\s*{_NUMBER}\s*(?:usd)?", word(text))
     micros = read_micros(match[1]) if match else None
     if micros is None:

@@ -74,7 +74,8 @@ class AsyncClient(BaseClient):
         **options: Unpack[RequestOptions],
     ) -> Any:
         """
-        Call any route, with the same protection. A paid one gives a `Receipt`, a free one its JSON.
+        Call any route, with the same spend cap and idempotency checks as a generated method. A paid
+        route returns a `Receipt`, and a free route returns its JSON.
 
         A write to a route that the client does not know is paid, unless `paid=False`.
         """
@@ -122,9 +123,10 @@ class AsyncClient(BaseClient):
         """
         Verify an event as `verify_webhook` does, find its claim, and record what the job cost.
 
-        It is safe to call many times, at once, and before the submit has returned. If Sume cannot
-        be reached for the cost, it still returns, and the budget stays reserved. If Sume is needed
-        to tell whether the job is yours, it raises, so that your error makes Sume deliver again.
+        It is safe to call repeatedly, concurrently, and before the submit has returned. If the cost
+        cannot be read from Sume, it still returns, and the budget stays reserved. It raises if Sume
+        is unreachable and only Sume can tell whether the job is yours. Answer with an error then,
+        so that Sume delivers the event again.
         """
         from ..jobs.webhooks import verify_webhook
         from ..paid.webhook_delivery import apply_event

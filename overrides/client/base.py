@@ -107,7 +107,7 @@ class BaseClient:
         cheap enough to make for each request, and closing it does nothing.
         """
         view = object.__new__(type(self))
-        # Groups of methods, such as `video_router`, are cached and belong to this client.
+        # Do not copy cached groups of methods, such as `video_router`: they point to this client.
         vars(view).update({k: v for k, v in vars(self).items() if not hasattr(type(self), k)})
         view._session = self._session.with_options(
             budgets=budgets,

@@ -94,7 +94,7 @@ class Batch:
         return items
 
     def _start(self) -> Flow[list[BatchItem]]:
-        """Choose all retries now. A job that fails during the run waits for the next run."""
+        """Decide now which entries to retry. A job that fails later is not retried in this run."""
         found = yield from find_attempts(
             self._session, self._entries, retry_failed=self._retry_failed
         )
@@ -128,7 +128,7 @@ class Batch:
                 handles.append(outcome)
                 self._running[index] = JobPoller(self._session, outcome, self._timeout)
                 self._refused_since = None
-                # A hit alone is not enough: this run may have resent after losing a reply.
+                # `idempotency_hit` is also true if this run lost a reply and resent the call.
                 if attempt.claim and outcome.idempotency_hit:
                     self._already_paid.add(index)
             elif self._postpone(outcome):

@@ -149,13 +149,13 @@ def _latest_attempt(session: Session, entry: Entry, retry_failed: bool) -> Flow[
 
 
 def _has_failed(session: Session, attempt: Attempt, *, ask_sume: bool) -> Flow[bool]:
-    """Whether the job is known to have failed. A running job or an unknown outcome has not."""
+    """Whether the job is known to have failed. False for a running job or an unknown outcome."""
     claim = attempt.claim
     if not (claim and claim.job_id and attempt.is_paid) or claim.job_status == "completed":
         return False
     if claim.job_status in ("failed", "canceled"):
         return True
-    # A poll records the status before any retry is bought. So with no status there is no retry.
+    # A retry is bought only after a poll has recorded the status. No status means no retry exists.
     if claim.job_status is None and not ask_sume:
         return False
     poller = JobPoller(session, from_claim(claim), None)

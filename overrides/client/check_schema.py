@@ -16,7 +16,7 @@ Schema: TypeAlias = dict[str, Any]
 Cleaner: TypeAlias = Callable[[Schema, object], object]
 
 NULL: Schema = {"type": "null"}
-#: The generator ends a description with this and a list, for an enum that is not enforced.
+#: If an enum is not enforced, the generator ends its description with this text and the values.
 KNOWN_VALUES = "Known values: "
 
 _SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "null": type(None)}

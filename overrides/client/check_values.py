@@ -1,4 +1,4 @@
-"""Finds the arguments that Sume will probably refuse. Only a quote uses it; sending is lenient."""
+"""Finds the arguments that Sume will probably refuse. Only quotes run these checks."""
 
 from __future__ import annotations
 

@@ -80,7 +80,7 @@ class _Draft:
     would_be_sent: bool = False
 
     def to_quote(self) -> Quote:
-        # Sume has accepted the values of a paid call, whatever its lists say today.
+        # Sume has already accepted a call that is paid for, so today's rules do not matter.
         problems = {} if self.is_paid else self.problems
         return Quote(
             usd=None if self.price.basis == "unpriced" else to_usd(self.price.micros),
@@ -135,7 +135,7 @@ def quote_batch(
 
 
 class _Quoter:
-    """Making the first one imports pydantic and reads the schemas, so it can block."""
+    """Builds quotes. Creating the first one blocks, to import pydantic and read the schemas."""
 
     def __init__(self, session: Session, method: Callable[..., Any]) -> None:
         from .check_values import ValueChecker

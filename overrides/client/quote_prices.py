@@ -1,4 +1,4 @@
-"""Prices many requests with few estimates, and keeps those inside Sume's rate limit."""
+"""Prices many requests with few estimate calls, and stays inside Sume's rate limit."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Pacer:
         return response.json()
 
 
-#: By the ledger, which a client shares with its `with_options` views.
+#: One for each client. The key is its ledger, which its `with_options` views share.
 _pacers: WeakKeyDictionary[object, Pacer] = WeakKeyDictionary()
 
 

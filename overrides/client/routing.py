@@ -18,7 +18,10 @@ from ..transport.api import is_read
 
 @public()
 class RequestOptions(TypedDict, total=False):
-    """The keyword arguments of `sume.request`. Those with no note are as on a generated method."""
+    """
+    The keyword arguments of `sume.request`. Those with no comment work as they do on a generated
+    method.
+    """
 
     #: The request's body.
     json: object
@@ -50,7 +53,8 @@ def route(
         )
     if paid is not None:
         operation = operation._replace(paid=paid is not False)
-    # A caller says that an unknown route has the cap field by also putting the cap in the body.
+    # On an unknown route, a caller who also puts the cap in the body tells us that Sume enforces
+    # it.
     may_have_field = operation.paid and (not known or known.cap_in_body)
     cap_in_json = dig(body, CAP_FIELD)
     if may_have_field and cap_in_json is not None and read_cap(cap_in_json) == read_cap(cap):

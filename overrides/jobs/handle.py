@@ -71,14 +71,14 @@ def is_receipt(operation: Operation, body: Any) -> bool:
         return False
     if _read_id(body):
         return True
-    if operation.makes_job:  # a media file is no gateway's page, whatever the document says
+    if operation.makes_job:  # a media file cannot be a proxy's error page, so it counts too
         return bool(re.match("(?i)(audio|image|video)/", str(dig(body, "content_type"))))
     return not dig(body, "error") or dig(body, "data") is not None
 
 
 def from_claim(claim: Claim) -> JobHandle:
     """Return the receipt that the ledger holds, as a repeat."""
-    # The first release stored the reply's text as it came, which can start with a BOM.
+    # Release 0.1.0 stored the reply's text unchanged, so it can start with a byte order mark.
     handle = from_reply(read_json(tidy(claim.reply or "")), claim.sent_key)
     handle.id, handle.idempotency_hit = claim.job_id or handle.id, True
     return handle
@@ -108,13 +108,16 @@ def _read_id(reply: Any) -> str:
         for found in place.get("id"), place.get("job_id"):
             if as_text(found) or type(found) is int:
                 return str(found)
-    # In a job's envelope this is the job's id. Elsewhere it is the request's.
+    # In a reply about a job, `request_id` is the job's id. In other replies it is the request's id.
     request_id = as_text(dig(reply, "data", "request_id")) or ""
     return "" if request_id.startswith("req_") else request_id
 
 
 def from_saved(saved: str | Mapping[str, Any] | JobHandle | Result) -> JobHandle:
-    """Read a job's id, what `to_dict` returned, or the key recipe's state. JSON text works too."""
+    """
+    Read a job's id, a receipt, a result, what `to_dict` returned, or a dict with a run's `run_id`
+    and `status_url` (the state of the key recipe in docs/migrating.md). JSON text works too.
+    """
     if isinstance(saved, JobHandle | Result):
         saved = vars(saved)
     if isinstance(saved, str):

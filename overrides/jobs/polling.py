@@ -50,7 +50,8 @@ class JobPoller:
         self.progress: Progress | None = None
         #: Why the last poll failed, if it can be retried.
         self.last_error: SumeError | None = None
-        #: A poll has read the finished job, and whether that gave its final cost.
+        #: Whether a poll has read the finished job, and whether its final cost is now in the
+        #: ledger.
         self.has_ended = self.is_settled = False
 
     def poll(self) -> Flow[Result | None]:
@@ -80,7 +81,7 @@ class JobPoller:
             asked = error.retry_after if isinstance(error, APIError) else None
             pause = backoff(self._failures) if asked is None else _bounded(asked)
             if isinstance(error, RateLimitError):
-                allowance.pause(pause)
+                allowance.pause(max(pause, asked or 0))
         if time.monotonic() >= self._deadline:
             raise WaitTimeoutError(
                 f"{self._handle.id} has not ended after {self._timeout:g} s. It goes on and is "
@@ -143,7 +144,7 @@ class JobPoller:
         # A request that hangs must not carry the wait far past its deadline.
         timeout = min(api.timeout, max(self._deadline - time.monotonic(), 2))
         if route in (routes.JOB, routes.RESULT):
-            self._session.poll_allowance.take_ticket()  # counted, but a result does not queue
+            self._session.poll_allowance.take_ticket()  # count this read, but do not wait
         if route is not routes.RUN:
             return api.fetch(Call(route, [handle.id], timeout=timeout), self._parse, retry=False)
         url = api.locate(handle.status_url or "")

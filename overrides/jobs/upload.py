@@ -66,7 +66,7 @@ def upload(
 def _find_url(record: dict[str, Any] | None, labels: list[str]) -> str | None:
     if record is None:
         return None
-    if "urls" not in record:  # its type is unknown, and a new URL could cost money
+    if "urls" not in record:  # version 1 has no type; reuse its URL, as a new one could cost money
         return as_text(record["url"])
     return next((record["urls"][label] for label in labels if label in record["urls"]), None)
 

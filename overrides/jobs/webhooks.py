@@ -102,8 +102,8 @@ def verify_webhook(
     age = abs((time.time() if now is None else now) - int(timestamp))
     if not age <= tolerance:
         raise WebhookVerificationError(
-            f"The event was signed {age:.0f} s from now, and the tolerance is {tolerance:g} s. "
-            "It is a replay, or this machine's clock is wrong."
+            f"The event's timestamp differs from this machine's clock by {age:.0f} s, and the "
+            f"tolerance is {tolerance:g} s. It is a replay, or the clock is wrong."
         )
     fields = read_json(content)
     return WebhookEvent.model_validate(

@@ -50,7 +50,7 @@ def drop_old_resume_value(config: RunnableConfig) -> None:
 
 def _came_with_this_run(scratchpad: Any) -> bool:
     """
-    Tell a second `Command(resume=...)` with the same value from a leftover of the first.
+    Whether the resume value is from a new `Command(resume=...)`, or left over from an earlier one.
 
     If a task pauses again, the checkpoint keeps the first value, and `invoke(None)` would pass it
     on as a new answer. A new value is the last pending write. A leftover is loaded before the

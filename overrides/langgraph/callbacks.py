@@ -68,7 +68,7 @@ class InputRecorder(BaseCallbackHandler):
 
 
 class ResultMarker(BaseCallbackHandler):
-    """Marks the result of each of `calls`, if it runs unchanged and no person contributes to it."""
+    """Marks the results of `calls`, unless the call was edited or the tool asked a person."""
 
     run_inline = True
 

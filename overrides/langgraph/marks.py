@@ -1,5 +1,5 @@
 """
-Marks tell what the model and its tools wrote from what people and the application wrote.
+Marks distinguish the messages of the model and its tools from those of people and the application.
 
 A mark is a few digests in a message's `response_metadata`, which providers never receive. The
 message is *intact* while it still matches its mark. Checkpoints hold marks, so this is a stored
@@ -72,7 +72,7 @@ def which_are_from_model(message: BaseMessage, calls: Sequence[Call]) -> list[bo
     marked = (read_mark(message) or {}).get("calls", [])
     digests = [digest(*call) for call in calls]
     in_place = [marked[i : i + 1] == [each] for i, each in enumerate(digests)]
-    # A person who removes or reorders calls has not edited the others.
+    # A call that only changed position, because a person removed or reordered calls, is not edited.
     moved = Counter(marked) - Counter(d for d, same in zip(digests, in_place, strict=True) if same)
     for position, each in enumerate(digests):
         if not in_place[position] and moved[each]:

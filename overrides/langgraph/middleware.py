@@ -58,7 +58,12 @@ class SumeMiddleware(AgentMiddleware[SumeAgentState, Any]):
     state_schema = SumeAgentState
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        """If only `wrap_tool_call` is overridden, `ainvoke` must fail and not skip the override."""
+        """
+        If a subclass overrides only the sync or the async form of a hook, disable the other form.
+
+        For example, if only `wrap_tool_call` is overridden, `ainvoke` must fail. Otherwise it would
+        silently skip the override.
+        """
         super().__init_subclass__(**kwargs)
         for hook in "wrap_model_call", "wrap_tool_call":
             names = hook, f"a{hook}"
@@ -173,7 +178,7 @@ class SumeMiddleware(AgentMiddleware[SumeAgentState, Any]):
         )
 
     def _ask(self, state: SumeAgentState) -> Flow[dict[str, Any] | None]:
-        """Ask here, because the agent runs each call as a task with an interrupt of its own."""
+        """Ask once for the whole step. Later, each call is a task with its own interrupt."""
         context = GraphContext(state, get_config(), messages_key="messages")
         approver = InterruptApprover(context.config)
         answers = yield from ask(context, approver, self._paid_tools, context.unanswered)

@@ -95,7 +95,7 @@ class _Run:
         return chunk
 
     def last_chunks(self) -> Iterator[AIMessageChunk]:
-        """The mark covers the whole reply, so it follows in an empty chunk of its own."""
+        """The mark is computed from the whole reply, so it is sent last, in an empty chunk."""
         if self._chunks:
             reply = self._chunks[0] + self._chunks[1:]
             yield AIMessageChunk(content="", id=reply.id, response_metadata=self._mark(reply))
@@ -108,7 +108,11 @@ class _Run:
 
 
 def _as_messages(input: object) -> list[BaseMessage] | None:
-    """Return `None` for any other input. Its reply gets no mark, so nothing is reused for it."""
+    """
+    Convert text, a list or a prompt to messages.
+
+    Any other input gives `None`. Its reply then gets no mark, so no purchase is reused for it.
+    """
     if isinstance(input, str | list | PromptValue):
         with suppress(NotImplementedError, ValueError):
             return convert_to_messages([input] if isinstance(input, str) else input)

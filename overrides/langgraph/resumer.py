@@ -1,4 +1,4 @@
-"""Resuming the threads that `sume_wait` has parked, from a webhook or from a timer."""
+"""Resumes the threads that `sume_wait` has parked (paused), from a webhook or from a timer."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class SumeResumer:
             way the other threads go on, and a later sweep tries this one again.
         threads: Says whether a thread id is this graph's, where several graphs share a ledger.
         lease_seconds: How long a thread stays locked after the process that resumes it has died.
-        forget_after: Seconds after parking at which a thread that cannot be found is given up.
+        forget_after: Stop looking for a missing thread this many seconds after it was parked.
     """
 
     def __init__(
@@ -77,19 +77,19 @@ class SumeResumer:
         self._forget_after = read_seconds(forget_after, "forget_after", zero=True)
 
     def handle(self, event: WebhookEvent) -> list[str]:
-        """Resume the threads for which the event's job was the last to end. Return their ids."""
+        """Resume the threads waiting for this job, if all their jobs ended. Return their ids."""
         return self._session.runner.run(self._handle(event, is_async=False))
 
     async def ahandle(self, event: WebhookEvent) -> list[str]:
-        """Resume the threads for which the event's job was the last to end. Return their ids."""
+        """Resume the threads waiting for this job, if all their jobs ended. Return their ids."""
         return await self._session.async_runner.run(self._handle(event, is_async=True))
 
     def sweep(self) -> list[str]:
-        """Resume each thread whose jobs have ended or whose resume broke off. Return their ids."""
+        """Resume threads whose jobs have ended, and retry unfinished resumes. Return their ids."""
         return self._session.runner.run(self._sweep(is_async=False))
 
     async def asweep(self) -> list[str]:
-        """Resume each thread whose jobs have ended or whose resume broke off. Return their ids."""
+        """Resume threads whose jobs have ended, and retry unfinished resumes. Return their ids."""
         return await self._session.async_runner.run(self._sweep(is_async=True))
 
     def _handle(self, event: WebhookEvent, *, is_async: bool) -> Flow[list[str]]:

@@ -1,7 +1,7 @@
 """
 Why a thread has stopped, read from a snapshot that was taken with `subgraphs=True`.
 
-Any resume passes the breakpoints that the thread stands at, so these checks come before it.
+Resuming a thread also continues past any breakpoint where it has stopped, so we check first.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ def find_interrupts(snapshot: StateSnapshot, waits: Sequence[Wait]) -> list[str]
 
 
 def is_at_breakpoint(graph: Graph, snapshot: StateSnapshot, get_state: GetState) -> Flow[bool]:
-    """Tell a breakpoint from a process that died between two steps. Their snapshots are alike."""
+    """Whether the thread stopped at a breakpoint. A crash between two steps looks the same."""
     subgraphs = dict(graph.get_subgraphs())
     for task in snapshot.tasks:
         subgraph = subgraphs.get(task.name)
@@ -75,7 +75,7 @@ def is_at_breakpoint(graph: Graph, snapshot: StateSnapshot, get_state: GetState)
 
 
 def _unfinished_tasks(snapshot: StateSnapshot) -> Iterator[PregelTask]:
-    """Look inside subgraphs, because a parent goes on showing an interrupt that they have left."""
+    """Look inside subgraphs, because a parent still shows an interrupt that they have passed."""
     for task in snapshot.tasks:
         if task.result is not None:
             continue

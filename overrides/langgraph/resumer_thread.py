@@ -73,7 +73,8 @@ class ThreadResumer:
         lease = Lease(self.session.ledger, thread_id, self.lease_seconds)
         if not (yield from self.session.use_ledger(lambda _: lease.take())):
             return False
-        # After a cancellation or Ctrl-C the graph may still be saving, so the lease just expires.
+        # After a cancellation or Ctrl-C the graph may still be saving a checkpoint. In that case we
+        # do not release the lease, and let it expire.
         try:
             with lease.renewing():
                 return (yield from self._run_with_lease(lease, over))
@@ -99,7 +100,7 @@ class ThreadResumer:
             command: Command[Any] = Command(resume=dict.fromkeys(interrupts, True))
             return (yield from self._invoke(lease, snapshot, current, command))
         if earlier and earlier in (current, saved_config(snapshot).get(RESUMED_FROM)):
-            # An earlier resume broke off, and nobody has used the thread since.
+            # An earlier resume did not finish, and nobody has used the thread since.
             if lease.previous.retry_at > lease.taken_at:
                 yield from self._release(lease, finished=False)
                 return False
@@ -132,7 +133,7 @@ class ThreadResumer:
                 return
             logger.warning(
                 "The thread %r is not parked where it waited for %s, so it will not be resumed. "
-                "It was deleted, its run broke off, or it belongs to another graph.",
+                "It was deleted, its run stopped early, or it belongs to another graph.",
                 wait.thread_id,
                 ", ".join(wait.jobs),
             )

@@ -38,11 +38,11 @@ def _highest(old: int | None, new: int | None) -> int:
 
 
 class SumeChannels(TypedDict):
-    #: Whose order this is, for keys and budgets. The default is the thread id.
+    #: Your id for the order, used in keys and budgets. The default is the thread id.
     business_id: NotRequired[Annotated[str | None, _latest]]
     #: Your label. With a new one, the same request is bought again.
     sume_take: NotRequired[Annotated[str | int | None, _latest]]
-    #: Tells this turn from earlier ones. It is never part of a key.
+    #: Identifies the current turn. It is never part of a key.
     sume_turn: NotRequired[Annotated[str | None, _latest]]
     #: What `sume_start_turn` found when the turn began. Only the tools read it.
     sume_turn_start: NotRequired[Annotated[dict[str, Any] | None, _latest]]
@@ -65,7 +65,11 @@ class SumeState(SumeChannels):
 
 @public("sume_client.langgraph")
 def sume_start_turn(state: object) -> dict[str, Any]:
-    """The entry node of a graph on `SumeState`. After it, asking again for something buys it."""
+    """
+    Start a new turn. Use it as the entry node of a graph whose state is `SumeState`.
+
+    In a new turn, asking again for the same thing is a new purchase.
+    """
     # Random, because a counter would restart whenever a history is passed in without its state.
     update: dict[str, Any] = {"sume_turn": secrets.token_hex(6)}
     fields = state_fields(state)
@@ -91,14 +95,19 @@ def _finished_context(messages: object) -> str | None:
 
 
 def _first_safe_take(records: list[Generation] | None, next_take: int | None) -> int | None:
-    """A checkpointer that keeps only the latest checkpoint cannot restore a `DeltaChannel`."""
+    """
+    Return the first take that is sure to be unused if records were lost, or else `None`.
+
+    A checkpointer that keeps only the latest checkpoint loses records, because it cannot restore a
+    `DeltaChannel`.
+    """
     highest = max((record.get("take", -1) for record in records or []), default=-1)
     return next_take if next_take and highest + 1 < next_take else None
 
 
 def record_update(record: Generation) -> dict[str, Any]:
     """Return the state update for a tool's record."""
-    # A channel in use adds bytes to every checkpoint, so count only where records can get lost.
+    # `sume_next_take` adds bytes to every checkpoint, so set it only if records can get lost.
     uses_take = "take" in record and record["status"] != PENDING
     if uses_take and not keeps_channel_history(ensure_config()):
         return {"sume_generations": [record], "sume_next_take": record["take"] + 1}

@@ -48,7 +48,11 @@ class SharedStep:
 
     @classmethod
     def of(cls, config: RunnableConfig) -> Self:
-        """Return this step's, or a new one. A graph inside a tool inherits its caller's config."""
+        """
+        Return the `SharedStep` in `config` if it belongs to this step, or else a new one.
+
+        It can belong to another step, because a graph inside a tool inherits its caller's config.
+        """
         configurable = config.get("configurable", {})
         given, namespace = configurable.get("__sume_step"), configurable.get("checkpoint_ns")
         if isinstance(given, cls) and given.namespace == namespace:

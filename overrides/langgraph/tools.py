@@ -75,7 +75,7 @@ def sume_tools(
     names = _tool_names(tools, models)
     fields = {name: fixable_fields(_METHODS[name]) for name in names if name in _METHODS}
     if unknown := sorted(map(str, fixed.keys() - set().union(*fields.values()))):
-        raise InputError(f"fixed names {', '.join(unknown)}, but no tool has such a field.")
+        raise InputError(f"No tool has the field {', '.join(unknown)}. Correct fixed=.")
 
     def make(name: str) -> BaseTool:
         if name == _GET_RESULT:

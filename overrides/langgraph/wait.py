@@ -1,4 +1,4 @@
-"""The node that parks a graph until the jobs of its `wait="interrupt"` tools have ended."""
+"""The node that parks (pauses) a graph until the jobs of its `wait="interrupt"` tools end."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -63,7 +63,7 @@ def wait_for_jobs(session: Session, state: object, key: str) -> Flow[dict[str, A
     awaited = _find_awaited(fields, key)
     if not awaited:
         return None
-    # The looks run on other threads, where LangGraph's stream writer does not work.
+    # The polls run on other threads, where LangGraph's stream writer does not work.
     events: list[dict[str, Any]] = []
     replies = yield from gather([_look(session, message, events) for message in awaited])
     for event in events:
@@ -136,7 +136,7 @@ def _describe_wait(
 def _state_update(
     results: list[tuple[ToolMessage, Reply]], fields: Mapping[str, Any], key: str
 ) -> dict[str, Any]:
-    # The turn in which the model's next message will be, which is later if the user has spoken.
+    # Find the turn of the model's next message. It is a new turn if the user wrote during the wait.
     upcoming = {**fields, key: [*fields[key], AIMessage("")]}
     turn = GraphContext(upcoming, get_config(), messages_key=key).history.turn
     records = [reply.record for _, reply in results if reply.record]
@@ -148,7 +148,7 @@ def _state_update(
     update = {key: [_replacement(message, reply) for message, reply in results]}
     if "sume_generations" not in fields:
         return update
-    # Of the records' updates, the one with the highest take has the other channels' values.
+    # Take `sume_next_take` from the finished record with the highest take.
     highest = max(records, key=lambda record: (record["status"] != PENDING, record.get("take", -1)))
     return {**update, **record_update(highest), "sume_generations": records}
 

@@ -1,4 +1,4 @@
-"""The wait node, as hooks that `SumeMiddleware` has only if one of its tools parks."""
+"""The wait node as hooks. `SumeMiddleware` gets them only if a tool has `wait="interrupt"`."""
 
 # No postponed annotations here: LangGraph injects `runtime` by its annotation.
 

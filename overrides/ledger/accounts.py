@@ -50,7 +50,7 @@ class Account(NamedTuple):
 def business_account(
     scope: str, business_id: str, record: Document | None, default_micros: int | None
 ) -> Account:
-    """The record holds the business id's own budget, if it has one."""
+    """Return a business id's account. Its limit is the budget in `record`, or else the default."""
     own = record.get("budget_micros") if record else None
     limit = default_micros if own is None else own
     return Account(f"{scope}/account/{business_id}", limit, business_id)

@@ -124,7 +124,7 @@ def _read_period(given: object) -> str | None:
 def _read_zone(given: object) -> str:
     name = tidy(str(given))  # the text of a ZoneInfo is its name
     name = "UTC" if name.upper() == "UTC" else name
-    # Checking a name reads a file. On an event loop that waits for `load_time_zones`.
+    # Checking a name reads a file. On an event loop, `load_time_zones` does the check later.
     asyncio = sys.modules.get("asyncio")
     if not (asyncio and asyncio._get_running_loop()):
         time_zone(name)

@@ -16,7 +16,7 @@ from .transaction import Transaction
 
 @dataclass
 class DocumentUpdate:
-    """What a change sees and what it writes."""
+    """The argument of a `change` function: the documents that were read, and those to write."""
 
     #: The store's clock.
     now: float
@@ -72,8 +72,9 @@ class LedgerDocuments(LedgerReader):
 
     def prune_documents(self, until: float, cursor: str, size: int) -> str | None:
         """
-        Among the next documents that have "claim_keys", delete those whose claims are all gone.
-        One written after `until` stays, since its claim may be about to be made. Return the cursor.
+        Read the next page of documents that have "claim_keys", and delete those whose claims are
+        all gone. Keep any written after `until`, because its claim may be about to be made. Return
+        the next cursor, or `None` at the end.
         """
         rows = self.store.page(index_id(self.scope, "documents of claims"), size, cursor)
 

@@ -75,7 +75,7 @@ def _listing(
 def _claim_indexes(scope: str, claim: Document) -> set[tuple[str, ...]]:
     indexes: set[tuple[str, ...]] = {("claims",)}
     indexes.update(("tag", name, value) for name, value in claim.get("tags", {}).items())
-    if claim["state"] != "accepted":  # nearly all are accepted, so "claims" serves for those
+    if claim["state"] != "accepted":  # nearly all are accepted; those use the "claims" index
         indexes.add(("state", claim["state"]))
     if claim["job_id"]:
         indexes.add(("job", claim["job_id"]))

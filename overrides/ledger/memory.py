@@ -26,7 +26,7 @@ class MemoryStore(Store):
         super().__init__("memory://", timeout)
 
     def _run(self, work: Callable[[], T], *, set_up: bool = True, tries: int = 2) -> T:
-        with self._lock:  # so no commit meets a conflict
+        with self._lock:  # one operation at a time, so commits never conflict
             return work()
 
     def _decode(self, name: str, row: Stored) -> Document:

@@ -18,9 +18,9 @@ from .transaction import NoRoomError, Stored, Totals, Transaction
 if TYPE_CHECKING:
     from .postgres_pool import Connection, Connections
 
-# These last for one transaction, so they hold behind a pooler too. A stricter isolation level
-# would read from a snapshot taken before the locks were won. A commit must reach the disk even
-# where the server's default says otherwise, and a frozen worker must lose its locks.
+# These settings last for one transaction, so they also work behind a connection pooler. A stricter
+# isolation level would read from a snapshot taken before we got the locks. A commit must reach the
+# disk whatever the server's default is, and a frozen worker must lose its locks.
 _SETTINGS = """
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SELECT set_config('lock_timeout', ?, true),

@@ -39,7 +39,10 @@ class Connection(psycopg.Connection[Any]):
             raise
 
     def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
-        """psycopg waits here for every reply. A server-side timeout cannot end a frozen wait."""
+        """
+        psycopg waits here for every reply. Check our deadline, because a frozen server cannot
+        enforce its own timeout.
+        """
         return super().wait(_until_deadline(gen), 0.02)
 
 
@@ -76,7 +79,9 @@ class _Pool(ConnectionPool[Connection]):
         )
 
     def reconnect_failed(self) -> None:
-        """With no connection left to wait for, fail the waiting callers now."""
+        """
+        If the pool has no connections, fail the waiting callers now instead of at their timeout.
+        """
         if not self.get_stats()["pool_size"]:
             self.has_given_up = True
             # This is the pool's own thread, which cannot close it.

@@ -44,7 +44,9 @@ class ClaimFilter(NamedTuple):
         )
 
     def indexes(self) -> list[tuple[str, ...]]:
-        """Name the indexes that each list all the matching claims."""
+        """
+        Name the indexes that can be used. Each one lists every matching claim, and maybe others.
+        """
         indexes: list[tuple[str, ...]] = [("tag", *tag) for tag in self.tags.items()]
         if self.business_id is not None:
             indexes.append(("business id", self.business_id))
@@ -96,7 +98,7 @@ class LedgerReader:
         """Return the next matching claims, oldest first. The first cursor is empty."""
         after = cursor or time_prefix(wanted.since - 1e-6)
         before = END if wanted.until == math.inf else time_prefix(wanted.until + 2e-6)
-        # With several filters, the index whose page reaches furthest has the least to skip.
+        # With several filters, use the index whose page ends latest. It has the fewest non-matches.
         furthest, rows = "", []
         for words in wanted.indexes():
             page = self.store.page(index_id(self.scope, *words), size, after, before)

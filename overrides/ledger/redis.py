@@ -152,7 +152,7 @@ class RedisStore(Store):
             yield
 
     def _upgrade(self, old: list[OldRecord]) -> None:
-        """Try to convert these records. An old worker that changes one first wins."""
+        """Try to convert these records. If an old worker changes one first, nothing is written."""
         transaction = Transaction()
         convert(old, transaction)
         # A claim's account is converted with it, so that no old worker trusts stale totals.

@@ -16,7 +16,10 @@ def new_sender() -> str:
 
 
 def is_working(sender: str, age: float) -> bool:
-    """A wrong guess costs only time, because a resend uses the same idempotency key."""
+    """
+    Guess whether the worker is still sending. A wrong guess costs only time, because a resend uses
+    the same idempotency key.
+    """
     if not -PATIENCE < age < PATIENCE:  # negative if the clock was set back
         return False
     host, pid, _ = sender.rsplit(" ", 2)

@@ -45,8 +45,9 @@ class SqliteStore(SqlStore):
     def __init__(self, path: str, timeout: float) -> None:
         path = os.path.expanduser(path)
         if not os.path.isabs(path):
-            # Fixed now, or a later chdir would open a second ledger. This reads no disk, but
-            # detectors of blocking calls report `abspath` and `getcwd` all the same.
+            # Make the path absolute now, or a later chdir would open a second ledger. `getcwdb` is
+            # used because blocking-call detectors report `abspath` and `getcwd`, which read no
+            # disk.
             path = os.path.join(os.fsdecode(os.getcwdb()), path)
         self.path = os.path.normpath(path)
         self._lock = threading.RLock()
@@ -54,7 +55,10 @@ class SqliteStore(SqlStore):
         super().__init__(f"sqlite:///{self.path}", timeout)
 
     def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Wait for other processes here, without `_lock`, so that a `fork` never waits for them."""
+        """
+        Run `work`, and retry while another process has the database locked. The wait does not hold
+        `_lock`, so a `fork` never waits for another process.
+        """
         pause = 0.001
         while True:
             if not self._lock.acquire(timeout=time_left()):

@@ -92,7 +92,7 @@ class LedgerStateMachine(LedgerDocuments):
                 return ClaimDecision.RECORDED, found
             if sender in found.senders:
                 return ClaimDecision.SEND, found
-            if _is_busy(found, now):
+            if is_being_sent(found, now):
                 return ClaimDecision.BUSY, found
             # Sume may keep idempotency keys apart by API key, so a new API key must not resend.
             if not resendable or self.is_old(found, now) or found.fingerprint != wanted.fingerprint:
@@ -177,10 +177,10 @@ class LedgerStateMachine(LedgerDocuments):
         return self._change(wanted, change, marker)
 
     def abandon(self, claim: Claim) -> Claim:
-        """Record an operator's word that nothing was bought, unless the claim has changed."""
+        """Record that an operator says nothing was bought, unless the claim has changed since."""
 
         def change(transaction: Transaction, found: Claim | None) -> Claim:
-            if found != claim or _is_busy(claim, transaction.now):
+            if found != claim or is_being_sent(claim, transaction.now):
                 return found or claim
             refused = changed(claim, state="refused", senders={}, unknown_since=None, reply=None)
             refused.job_id = refused.cost_micros = refused.settled_at = None
@@ -216,7 +216,7 @@ class LedgerStateMachine(LedgerDocuments):
                 claim = named[name]
                 if claim_from(record) == claim:
                     transaction.written[name] = None
-                    if not claim.is_settled:  # its cost will never be known, so the hold is spent
+                    if not claim.is_settled:  # the cost will never be known; count the reservation
                         spent = changed(claim, cost_micros=claim.hold_micros)
                         recount(transaction, self.scope, claim, spent)
             return [named[name] for name in transaction.written]
@@ -302,5 +302,5 @@ def _accepted(claim: Claim, job_id: str, reply: str) -> Claim:
     )
 
 
-def _is_busy(claim: Claim, now: float) -> bool:
+def is_being_sent(claim: Claim, now: float) -> bool:
     return any(is_working(sender, now - began) for sender, began in claim.senders.items())

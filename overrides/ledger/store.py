@@ -67,7 +67,8 @@ class Store(ForkAware, abc.ABC):
         Read `names`, run `change`, and commit what it wrote: two round trips, or one if it only
         reads. `change` runs again after a conflict, and may run again after it took effect.
 
-        With `expires`, a server that was frozen drops the commit once the caller has given up.
+        With `expires`, the server rejects a commit that it runs after the caller's timeout, for
+        example because the server was frozen.
         """
 
         def work() -> T:
@@ -237,7 +238,9 @@ class Store(ForkAware, abc.ABC):
         return iter(())
 
     def _rehearse(self, name: str, text: str) -> str | None:
-        """Write and read a record where the ledger is missing or old, and undo it all."""
+        """
+        Test a write and a read on a ledger that is missing or in an old format, then undo them.
+        """
         return None
 
     def _disconnect(self) -> None:

@@ -32,7 +32,7 @@ class NoRoomError(Exception):
 
 class Transaction:
     """
-    It commits only if every record that it read is unchanged.
+    A change that commits only if every record that it read is unchanged.
 
     Totals are never read and written back. The store adds to them and checks their limits inside
     the commit, so calls that share a budget do not make each other retry.

@@ -17,12 +17,15 @@ BATCH = 500
 
 
 def convert(records: Iterable[OldRecord], into: Transaction, *, recount: bool = False) -> None:
-    """With `recount`, the stored totals are known to be wrong, and the claims are added up."""
+    """
+    Add the format 2 form of each record to `into`. Pass `recount` if the stored totals are wrong:
+    they are then added up again from the claims.
+    """
     for name, text in records:
         try:
             into.written[name] = _convert(name, json.loads(text), into, recount)
         except (ValueError, TypeError, KeyError, AttributeError):
-            # It is kept, and fails only the calls that need it, as it did before.
+            # Keep the damaged record. Only the calls that need it will fail.
             into.written[name] = {"unreadable": text}
 
 

@@ -11,8 +11,8 @@ from .store import Store, missing_driver
 
 _HOST = re.compile(r"(\[[^\]]*\]|[\w.%-]*)(:\d*)?")
 
-# What follows a "+" may ask for encryption or another kind of server, so only known ones pass.
-# SQLAlchemy's URLs name a Python driver there, which makes no difference to us.
+# Only known "+" suffixes are accepted, because others may ask for encryption or another kind of
+# server. SQLAlchemy's URLs name a Python driver there, which we ignore.
 _SCHEMES = {
     "memory": r"memory",
     "sqlite": r"sqlite(\+(pysqlite|aiosqlite))?",

@@ -31,7 +31,7 @@ def adopt_purchase(
 
     data: dict[str, Any] = {"id": job_id, "status_url": status_url}
     if JobHandle(id=job_id, status_url=status_url).is_job:
-        # Read it first, because a mistyped id would be this call's answer for ever.
+        # Check that the job exists. Otherwise this call would always return a mistyped id.
         data["job"] = dig((yield from session.api.json(Call(routes.JOB, [job_id]))), "data", "job")
     try:
         hold = (yield from find_price(session, intent)).micros

@@ -1,4 +1,4 @@
-"""What happens when a budget is full: settle the jobs that have ended, and else refuse the call."""
+"""When a budget is full: record the cost of finished jobs. If it is still full, refuse the call."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .recovery import reconcile
 MAX_CLAIMS = 1000
 #: A claim that was checked less than this many seconds ago counts as recently checked.
 RECENT_SECONDS = 60.0
-#: One client checks recently checked claims this many times at most, in `RECENT_SECONDS`.
+#: The most repeat checks of such claims that one client makes in `RECENT_SECONDS`.
 MAX_RECHECKS = 30
 
 
@@ -44,7 +44,7 @@ class _RecentChecks:
         return chosen
 
 
-#: By the ledger, which a client shares with its `with_options` views.
+#: One for each client. The key is its ledger, which its `with_options` views share.
 _recent_checks: WeakKeyDictionary[object, _RecentChecks] = WeakKeyDictionary()
 
 
@@ -54,11 +54,11 @@ def settle_finished_jobs(session: Session, budget: FullBudget) -> Flow[None]:
     checks, this_check = _recent_checks.setdefault(session.ledger, _RecentChecks()), object()
     checks.running[this_check] = budget.account
     try:
-        # The caller is waiting, so a lost claim's job is looked for only among the latest jobs.
+        # The caller is waiting, so search only the latest jobs for claims that have no receipt.
         yield from reconcile(session, checks.choose(claims), max_pages=2)
     finally:
         del checks.running[this_check]
-    # Other calls may be polling the jobs that this one skipped, and be about to make room.
+    # Other calls may be polling the jobs that this one skipped. Wait, because they may free money.
     others = {check for check, name in checks.running.copy().items() if name == budget.account}
     deadline = time.monotonic() + session.api.timeout
     while others & checks.running.copy().keys() and time.monotonic() < deadline:

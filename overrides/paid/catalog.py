@@ -1,4 +1,7 @@
-"""Sume's catalog of models. It says which model id prices a slug, or a route with no `model`."""
+"""
+Sume's catalog of models. It gives the model id to estimate for a slug, or for a route that has no
+`model` field.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +42,7 @@ class Catalog:
         return [row for row in self.rows if wanted in map(_comparable, _routes(row))]
 
 
-#: By the ledger, which a client shares with its `with_options` views.
+#: One for each client. The key is its ledger, which its `with_options` views share.
 _cache: WeakKeyDictionary[object, Catalog] = WeakKeyDictionary()
 
 

@@ -1,4 +1,7 @@
-"""Checks whether a refusal for lack of money is still true, or is only stored under the key."""
+"""
+Sume can store a refusal for lack of money under the idempotency key, and repeat it after a top-up.
+This module checks whether such a refusal is still true.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +16,15 @@ from ..runtime.call import Call, dig
 from ..session import Session
 from ..transport.flow import Flow
 
-#: The ledger's documents that say which keys Sume has refused for lack of money.
+#: The kind and format version of the ledger documents that record these refusals.
 _KIND, _VERSION = "refusals", 1
 
 
 def remember_refusal(session: Session, claim: Claim) -> Flow[None]:
-    """With `ignore_in_key`, Sume answers other values under this key with a conflict."""
+    """
+    Record that Sume refused this key. With `ignore_in_key`, a later call can have the same key and
+    a different body. Sume answers it with a 409, and this record explains that 409.
+    """
     document = {"version": _VERSION, "claim_keys": [claim.key]}
 
     def change(update: DocumentUpdate) -> None:
@@ -35,7 +41,10 @@ def was_refused(session: Session, key: str) -> Flow[bool]:
 
 
 def is_out_of_date(session: Session, refusal: APIError) -> Flow[bool]:
-    """It needs evidence, because moving on from a key that still works could buy the call twice."""
+    """
+    Whether the limit has reset, or the balance now covers the call. If unsure, the answer is no,
+    because changing a key that still works could buy the call twice.
+    """
     if isinstance(refusal, SpendLimitError):
         try:
             return datetime.fromisoformat(refusal.details["resets_at"]) <= datetime.now(UTC)

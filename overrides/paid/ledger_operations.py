@@ -163,7 +163,7 @@ def resolve(
     session: Session, key: str, job_id: str | None, status_url: str | None, nothing_bought: bool
 ) -> Flow[Claim]:
     if (job_id is None) != (nothing_bought is True):
-        raise InputError("Say either which job the claim bought, or that nothing was bought.")
+        raise InputError("Pass either job_id= or nothing_bought=True.")
     claim = yield from find(session, key)
     if claim is None:
         raise InputError(
@@ -177,7 +177,7 @@ def resolve(
         return (yield from adopt(session, claim, data))
     resolved = yield from session.use_ledger(lambda ledger: ledger.abandon(claim))
     if resolved.state != "refused":
-        raise InputError("A worker is sending this claim, or has just done so. Look at it again.")
+        raise InputError("A worker is sending this claim, or has just done so. Check it later.")
     return resolved
 
 

@@ -19,7 +19,7 @@ from ..transport.settings import read_name, read_seconds
 
 
 class Intent(NamedTuple):
-    """One thing to buy, at most once."""
+    """A paid call that is checked, encoded and has its key. It is bought at most once."""
 
     request: Encoded
     #: The body as it was given, for the estimate.
@@ -87,7 +87,7 @@ def read_cap(cap: object) -> int:
 
 
 def _read_options(session: Session, call: Call, options: PaidOptions) -> tuple[str | None, str]:
-    """Return the business id and the take."""
+    """Return the business id and the take, a label that makes an identical call a new purchase."""
     business_id = options.business_id
     if business_id is not None:
         business_id = read_name(business_id, "business_id")

@@ -1,4 +1,4 @@
-"""Finds the price of a call and checks it against the cap, where Sume does not enforce the cap."""
+"""Finds the price of a call. If Sume does not enforce the cap, it checks the price against it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ Fetch: TypeAlias = Callable[[Call], Flow[Any]]
 class Price(NamedTuple):
     #: What to reserve: the estimate, or else the cap.
     micros: int
-    #: The cap that Sume enforces, Sume's estimate, or neither. An unpriced call can cost more.
+    #: Where `micros` comes from: a cap that Sume enforces, or Sume's estimate. For `unpriced` it is
+    #: a cap that nobody enforces, so the call can cost more.
     basis: Literal["cap", "estimate", "unpriced"]
     #: Why there is no price, if the basis is `unpriced`.
     reason: str = ""
@@ -43,7 +44,7 @@ def find_price(session: Session, intent: Intent, *, fetch: Fetch | None = None) 
     """
     Give the price, whatever the cap is. Raises if the estimate is temporarily unavailable.
 
-    `fetch` sends the estimate requests, for a caller that paces them.
+    Pass `fetch` to send the estimate requests yourself, for example to limit their rate.
     """
     if intent.request.operation.cap_in_body:
         return Price(intent.cap_micros, "cap")

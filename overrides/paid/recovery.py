@@ -12,7 +12,7 @@ from ..jobs.polling import JobPoller
 from ..jobs.reading import read_status
 from ..ledger.keys import has_own_key
 from ..ledger.records import Claim
-from ..ledger.senders import is_working
+from ..ledger.state_machine import is_being_sent
 from ..public import public
 from ..runtime.call import Call, dig
 from ..session import Session
@@ -48,7 +48,10 @@ def find_claim(session: Session, intent: Intent) -> Flow[Claim | None]:
 
 
 def adopt_earlier_key(session: Session, intent: Intent, handle: JobHandle) -> Flow[None]:
-    """Record the job under the key that `ignore_in_key` makes too, so other values find it."""
+    """
+    Also record the job under the key that `ignore_in_key` makes. A call that differs only in the
+    ignored fields then finds it.
+    """
     if handle.id and handle.idempotency_key != intent.key:
         reply = json.dumps(handle.raw)
         yield from session.try_record(
@@ -107,7 +110,10 @@ def is_claims_job(claim: Claim, job: dict[str, Any]) -> bool:
 
 
 def _may_be_a_refusal(job: dict[str, Any]) -> bool:
-    """A refused submit can leave a failed job under the key. A later send may have been bought."""
+    """
+    Whether this may be the failed job that a refused submit can leave under the key. If so, a later
+    send with the same key may still have been bought.
+    """
     return read_status(job) == "failed" and not job.get("started_at")
 
 
@@ -139,17 +145,15 @@ def reconcile(
 
 
 def _lost_claims(session: Session, claims: Sequence[Claim]) -> Flow[list[Claim]]:
-    """Give the claims to search for. One with a caller's own key would not adopt what is found."""
+    """
+    Give the claims with no job that are old, or that no worker is still sending. Skip those with a
+    caller's own key, because a job with that key may belong to another request.
+    """
     jobless = [c for c in claims if not (c.job_id or c.is_settled or has_own_key(c))]
     if not jobless:
         return []
     now = yield from session.use_ledger(lambda ledger: ledger.now())
-    return [
-        claim
-        for claim in jobless
-        if session.ledger.is_old(claim, now)
-        or not any(is_working(sender, now - began) for sender, began in claim.senders.items())
-    ]
+    return [c for c in jobless if session.ledger.is_old(c, now) or not is_being_sent(c, now)]
 
 
 def _poll(session: Session, claim: Claim, report: ReconcileReport) -> Flow[None]:

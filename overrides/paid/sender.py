@@ -28,14 +28,14 @@ from ..transport.failures import SendFailure
 from ..transport.flow import Flow
 from ..transport.monitor import SendMonitor
 
-#: The least time that is kept in hand for a request to reach Sume, in seconds.
+#: The smallest safety margin, in seconds, that is left for a request to reach Sume.
 MIN_MARGIN = 300.0
 #: How long a cancelled call waits for the ledger, in seconds. The ledger's work goes on.
 WAIT_WHEN_CANCELLED = 1.0
 
 
 def resend_window(key_retention: float, request_timeout: float) -> float:
-    """Return how long after a first send another may start: the retention less a margin."""
+    """Return how long after the first send a resend may start: the retention minus a margin."""
     return key_retention - min(max(request_timeout, MIN_MARGIN), key_retention / 2)
 
 
@@ -48,13 +48,13 @@ class Sender:
     def __init__(self, session: Session, request: Encoded) -> None:
         self._session = session
         self._encoded = request
-        #: The ledger knows each send by a name of its own.
+        #: The current send's name in the ledger, and the name of the last send that has ended.
         self._name = self._given_up = ""
         self._lock = threading.Lock()
         self._deadline = self._began = math.inf
-        #: When this call's first send that may have arrived began, on the monotonic clock.
+        #: The monotonic start time of this call's first send that may have reached Sume.
         self._first_sent_at = math.inf
-        #: After the last send, one of the sends under the claim may have been bought.
+        #: Whether any send under this claim may have been bought. Updated after each failed send.
         self.may_be_bought = False
         #: The last send was stopped by its deadline.
         self.was_too_late = False
@@ -146,7 +146,7 @@ class Sender:
         self._session.ledger_access.postpone(lambda ledger: self._leave(ledger, name, True))
 
     def _leave(self, ledger: LedgerStateMachine, name: str, had_no_effect: bool) -> Claim:
-        with self._lock:  # a claim that was given up may still be running on its thread
+        with self._lock:  # a `claim` call that we stopped waiting for may still be running
             self._given_up = name
             return ledger.leave(self.claim, name, had_no_effect=had_no_effect)
 
@@ -161,9 +161,9 @@ class Sender:
 
     def _send_deadline(self, result: ClaimResult, asked_at: float) -> float:
         if not self.has_other_sends():
-            # A first send is late only if another worker could have sent the key long before it,
-            # and other workers wait for a live sender first.
+            # This is the first send. It is unsafe only if another worker sent the same key long
+            # before it. Other workers first wait `PATIENCE` seconds for a sender that is alive.
             return asked_at + max(self._window(), senders.PATIENCE)
-        # The store read its clock after `asked_at`, so this errs on the early side.
+        # The store read its clock after `asked_at`, so this deadline can be early but not late.
         age = max(result.now - (result.claim.open_since or result.now), 0)
         return min(asked_at - age, self._first_sent_at) + self._window()

@@ -37,12 +37,15 @@ from .recovery import adopt_earlier_key, find_claim, recover
 from .send_errors import key_conflict_error, outcome_unknown_error
 from .sender import Sender
 
-#: How many keys an intent has. Each refusal that Sume stores under a key uses that key up.
+#: How many idempotency keys one call may try. When Sume stores a refusal under a key, that key
+#: cannot be used again.
 KEYS = 8
 
 
 class _KeyHoldsRefusalError(Exception):
-    """Sume's conflict is with an earlier send that it refused, so the next key is safe."""
+    """
+    The 409 was caused by an earlier send that Sume refused, so it is safe to try the next key.
+    """
 
     def __init__(self, conflict: SumeError) -> None:
         self.conflict = conflict
@@ -78,7 +81,8 @@ def buy(
         except (InsufficientFundsError, SpendLimitError) as refusal:
             if session.ignore_in_key:
                 yield from remember_refusal(session, purchase.claim)
-            # Resend after one outdated refusal. A second shows that Sume has stored it.
+            # After one outdated refusal, resend with the same key. A second one shows that Sume has
+            # stored the refusal, so move to the next key.
             step, refusals = (step + 1, 0) if refusals else (step, 1)
             has_key = step < (1 if has_own_key(intent.claim) else KEYS)
             if not (has_key and (yield from is_out_of_date(session, refusal))):
@@ -159,7 +163,10 @@ class _Purchase:
         return reply
 
     def _is_our_own_conflict(self, failure: SendFailure) -> bool:
-        """With `ignore_in_key`, a conflict means that this call was made with other such fields."""
+        """
+        With `ignore_in_key`, a 409 means that this call was sent before, with other values in the
+        ignored fields.
+        """
         is_conflict = isinstance(failure.error, IdempotencyConflictError)
         return (
             is_conflict
@@ -168,7 +175,7 @@ class _Purchase:
         )
 
     def _record_own_conflict(self, conflict: SendFailure) -> Flow[JobHandle | SendFailure]:
-        """The earlier call under this key was bought, unless we saw Sume refuse it."""
+        """Record the earlier call with this key as bought, unless we saw Sume refuse it."""
         sender, job_id = self._sender, conflict.error.job_id
         details = getattr(conflict.error, "details", {})
         may_be_refusal = not job_id or details.get("job_status") == "failed"

@@ -23,7 +23,7 @@ READ_TIMEOUT = 5.0
 @public()
 @dataclass(frozen=True)
 class WebhookDelivery:
-    """What `handle_webhook` made of one delivery."""
+    """The result of `handle_webhook` for one delivery."""
 
     #: The verified event.
     event: WebhookEvent
@@ -47,7 +47,8 @@ def apply_event(session: Session, event: WebhookEvent) -> Flow[WebhookDelivery]:
         reply = yield from _read_job(session, job_id)
     except (APIError, APIConnectionError) as error:
         if claim is None and not isinstance(error, NotFoundError):
-            # Without the job's key we cannot tell whether it is ours, if any claim lacks a job.
+            # The job may belong to an open claim, and only the job's key could tell us. So raise if
+            # any claim is open, and Sume will deliver the event again.
             if (yield from session.use_ledger(lambda ledger: ledger.count_claims()[0])):
                 raise
             claim = yield from session.use_ledger(lambda ledger: ledger.find_by_job(job_id))
@@ -68,7 +69,7 @@ def _read_job(session: Session, job_id: str) -> Flow[Any]:
 
 
 def _claim_by_key(session: Session, job: Any) -> Flow[Claim | None]:
-    """The submit's reply was lost, or has not been recorded yet."""
+    """Find the claim by the job's key, when the submit's reply was lost or is not recorded yet."""
     if (key := as_text(dig(job, "idempotency_key"))) is None:
         return None
     claim = yield from session.use_ledger(lambda ledger: ledger.find(key))

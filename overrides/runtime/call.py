@@ -37,7 +37,7 @@ UNSET: Final = Unset.UNSET
 
 
 class Operation(NamedTuple):
-    """What the document and the overlay say about one route."""
+    """What Sume's OpenAPI document, and our overlay on it, say about one route."""
 
     method: str
     #: A template such as `/v1/jobs/{id}`.

@@ -25,7 +25,9 @@ class Parser(Generic[T]):
             raise ValueError("the JSON is nested too deeply") from None
 
     def item(self, value: Any) -> T:
-        """Read one item of a page. No caller converts a `ValueError` at this point."""
+        """
+        Read one item of a page. It raises our own error, as no caller converts a `ValueError`.
+        """
         try:
             return self._decode(value)
         except (ValueError, RecursionError):

@@ -199,7 +199,8 @@ class Jobs:
                 self._schedule(job, now)
 
     def _schedule(self, job: Job, now: float) -> None:
-        # A job waits only so long for a poll. Otherwise a dead caller would block the queue.
+        # A job waits at most `unpolled_seconds` for a poll, so a dead caller cannot block the
+        # queue.
         poll_wait = self._settings.unpolled_seconds if job.polls_left else 0
         job.due = max(job.not_before, now + poll_wait)
         heapq.heappush(self._timeline, (job.due, job.id))

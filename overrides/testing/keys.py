@@ -92,7 +92,8 @@ class Keys:
         return caller.workspace.name, scopes[self._settings.key_scope], key
 
     def _has_expired(self, record: _KeyRecord, request: Request) -> bool:
-        # A duplicate that had to wait was recognised when it arrived, however long it then waited.
+        # The key does not expire for a duplicate that is waiting: it was recognised when it
+        # arrived.
         lifetime = None if request in self._waiting else self._settings.key_lifetime_seconds
         if lifetime is not None and self._clock.now() - record.since >= lifetime:
             return True

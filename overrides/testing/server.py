@@ -34,7 +34,7 @@ def _listening(api: Api, faults: Faults, media_origin: str | None) -> Iterator[s
 
 
 class _Server(socketserver.ThreadingTCPServer):
-    """Not `HTTPServer`, whose one addition is a reverse DNS lookup that can take seconds."""
+    """We avoid `HTTPServer`, because it only adds a reverse DNS lookup that can take seconds."""
 
     daemon_threads = True
     request_queue_size = 2048

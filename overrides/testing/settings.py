@@ -78,7 +78,7 @@ class Settings:
     replay_shows_progress: bool = False
     """Whether a replayed receipt shows the job as it is now, and not as it was accepted."""
     hit_beside_data: bool = False
-    """Whether a run's `idempotency_hit` sits beside `data`, and not in it."""
+    """Whether a run's `idempotency_hit` is next to `data` in the reply, instead of inside it."""
     run_shape: RunShape = "flat"
     runs_in_job_list: bool = False
     artifacts_redirect: bool = False

@@ -152,5 +152,5 @@ def _updated_at(job: Job) -> str | None:
 
 
 def _credits(amount_in_cents: int) -> int:
-    # The rate is odd on purpose, so that tests catch a client that treats credits as money.
+    # The rate is unusual on purpose, so that tests catch a client that treats credits as money.
     return -(-amount_in_cents * 5 // 8)

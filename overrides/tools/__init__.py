@@ -9,5 +9,6 @@ Paid methods as tools for a chat model. Nothing here imports LangChain or LangGr
     execute     buy, and wait
     messages    tell the model, and keep a record (records)
 
-`host` describes what these steps need from the framework that runs the tool.
+`host` describes what these steps need from the framework that runs the tool. `list_models` helps
+the chat model to choose a Sume model. The `waiting*` modules support `wait="interrupt"`.
 """

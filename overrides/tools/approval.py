@@ -1,7 +1,7 @@
 """
 Asks a person before an expensive call is bought.
 
-A host may hand out answers by position, so a bare yes could reach the wrong call. Here an answer
+A host may match answers to questions by order, so a plain yes could reach the wrong call. An answer
 counts only for the key that it names, and only up to the price that the question showed.
 """
 
@@ -23,7 +23,7 @@ from .messages import NO_PRICE, Refusal, brief, report_recoverable_errors
 from .paid_tool import OrderMaker, PaidTool
 from .replays import Choice, check_version, look
 
-#: The version of the question, of a yes with a price, and of the ledger's record of a question.
+#: The format version of the question, of an `Answer`, and of the prices stored in the ledger.
 VERSION = 1
 KIND = "approvals"
 
@@ -84,7 +84,7 @@ def covers(answer: Answer, price: Price) -> bool:
 
 
 def was_denied(approver: Approver, key: str) -> bool:
-    """A no stands even if the call has since become too cheap to ask about."""
+    """Whether the person said no. That applies even if the call is now too cheap to ask about."""
     return any(_by_key(answer).get(key) is False for answer in approver.given_answers())
 
 
@@ -121,7 +121,8 @@ def ask(
         found = yield from session.use_ledger(lambda ledger: ledger.get_documents(KIND, keys))
         for number, answer in enumerate(given):
             name = f"{approver.task}/{number}"
-            # A question from release 0.1 left no prices. Its answer is for the current ones.
+            # Release 0.1 stored no prices with a question, so apply its answer to the current
+            # prices.
             questions[name] = _shown_prices(found, name) or _pending(calls, {})
             answers = _read(answer, calls, questions[name], keys) | answers
     if pending := _pending(calls, answers):
@@ -135,7 +136,7 @@ def ask(
 def _choices(
     context: Context, tools: Mapping[str, PaidTool], positions: Collection[int]
 ) -> Flow[list[tuple[OrderMaker, Choice]]]:
-    """Leave out the calls that will be refused. Their tool tells the model why."""
+    """Give each call's choice, except for calls that will be refused. Their tool explains why."""
     choices = {}
     for name in dict.fromkeys(context.calls[position].executed.name for position in positions):
         if (tool := tools.get(name)) and tool.approve_above_micros is not None:
@@ -197,7 +198,7 @@ def _by_key(answer: object) -> dict[str, object]:
 
 
 def _save_prices(session: Session, questions: Mapping[str, _Shown]) -> Flow[None]:
-    """An answer has no price in it, and a paused task keeps nothing. So the ledger remembers."""
+    """Store the prices shown, because an answer has no price and a paused task keeps no state."""
     keys = list({key for shown in questions.values() for key in shown})
 
     def change(update: DocumentUpdate) -> None:

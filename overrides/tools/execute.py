@@ -47,7 +47,8 @@ class ToolUse(NamedTuple):
     approver: Approver
     #: The approvals that the host collected before it ran the step's tools.
     answers: approval.Answers
-    #: The calls that share one question if this call has to ask, and the paid tools by name.
+    #: If this call needs approval, one question covers the calls at the positions in `ask_with`.
+    #: `tools` has the paid tools by name.
     ask_with: Collection[int]
     tools: Mapping[str, PaidTool]
     announce: Announce
@@ -92,7 +93,7 @@ def get_result(
     history = use.context.history
     known = next((r for r in history.records if r["id"].lower() == wanted.lower()), None)
     handle = to_handle(known) if known else JobHandle(id=wanted)
-    # The same words for a job that exists and one that does not, so that the model learns nothing.
+    # The reply is the same for a missing job and for someone else's, so it reveals nothing.
     no_such_job = f"Sume has no job {wanted!r:.80}. Use an id that a tool gave."
     if scope == "business_id":
         business_id, job_id = use.context.business_id, handle.id
@@ -152,8 +153,8 @@ def _choose_and_buy(maker: OrderMaker, use: ToolUse) -> Flow[tuple[Choice, JobHa
         never_asks = maker.tool.approve_above_micros is None
         return never_asks or key in prices or bool(use.answers.get(key))
 
-    # A choice is reserved only after its approval. Meanwhile another worker may have bought a
-    # purchase that the call should reuse, so the second look can give another choice.
+    # A choice is reserved only after it is approved. Meanwhile another worker may have bought
+    # something that this call should reuse, so the next pass can give a different choice.
     while True:
         choice = (yield from replays.reserve(maker, use.position, is_approved))[use.position]
         if isinstance(choice, Refusal):
@@ -177,7 +178,8 @@ def _choose_and_buy(maker: OrderMaker, use: ToolUse) -> Flow[tuple[Choice, JobHa
 def _approved_price(maker: OrderMaker, choice: Choice, use: ToolUse) -> Flow[Price | None]:
     """Give the price, or `None` if it is already paid for. Raises unless it may be bought."""
     tool, key = maker.tool, choice.order.key
-    # The approval step found no claim, and the purchase list would show one made since then.
+    # Skip the ledger lookup if we can. The approval step found no claim, and the purchase list
+    # would show any claim that was made since then.
     is_new = key in use.answers and choice.list_name and not choice.is_claimed
     find_price = approval.checked_price if is_new else approval.price_if_new
     try:

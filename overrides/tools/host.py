@@ -61,11 +61,11 @@ class Context(Protocol):
 
     @property
     def state(self) -> Any:
-        """The input of options that are functions. `None` if the tool runs outside an agent."""
+        """The state, passed to options that are functions. `None` outside an agent."""
 
     @property
     def business_id(self) -> str:
-        """Whose order this is. Raises if the host cannot tell."""
+        """The application's id for the customer's order. Raises if the host cannot find one."""
 
     @property
     def label(self) -> str | None:
@@ -93,7 +93,7 @@ class Approver(Protocol):
         """Return every answer that the task has been given, oldest first."""
 
     def consume(self, count: int) -> None:
-        """Declare that `count` of the answers were for us, so that no other question gets them."""
+        """Mark `count` answers as used by us, so that no other question receives them."""
 
     def ask(self, question: dict[str, Any]) -> object:
         """Pause the task, or return an answer that is already waiting."""

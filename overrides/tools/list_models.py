@@ -27,7 +27,8 @@ SCHEMA = object_schema(
 )
 
 _MAX_CONSTRAINTS_LENGTH = 300
-#: How many other models a refusal tries. Each can take two estimates, which are rate limited.
+#: How many other models are priced to suggest a cheaper call. Each can need two estimates, and
+#: estimates are rate limited.
 _MAX_OTHER_MODELS = 2
 
 

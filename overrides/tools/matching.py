@@ -1,4 +1,4 @@
-"""Pairs the calls of one message with what was bought for the same question before. No I/O."""
+"""Matches a message's tool calls to earlier purchases for the same model input. No I/O."""
 
 from __future__ import annotations
 
@@ -79,7 +79,12 @@ def match(
 def _matched_before(
     order: Order, purchases: Collection[Purchase], received: Collection[str | None]
 ) -> str | None:
-    """Like any repeat in one turn, a call gets its latest result again unless it wants another."""
+    """
+    Return the key of the purchase that this wording was matched to before, if any.
+
+    Like any repeat in one turn, the call gets its latest result again unless it sets
+    `another_take`.
+    """
     alias = digest(order.key)
     keys = [purchase["key"] for purchase in purchases if alias in purchase["aliases"]]
     seen = [key for key in keys if key in received]

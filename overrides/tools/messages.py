@@ -1,4 +1,4 @@
-"""What the model is told. A message is short, says what to do next, and never shows a limit."""
+"""Replies to the model. Each is short, says what to do next, and never shows a cap or budget."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Reply(NamedTuple):
     content: str
     record: Generation | None = None
     is_error: bool = False
-    #: If the host is to wait for the job: the stored value that `awaited` makes.
+    #: Set by `awaited()` if the host must wait for the job. The host stores it with the reply.
     awaited: dict[str, Any] | None = None
 
 
@@ -125,7 +125,7 @@ def awaited(
     is_repeat: bool = False,
     made_from: Mapping[str, Any] | None = None,
 ) -> Reply:
-    """Ask the host to wait for the job, and keep what the final reply will have to say."""
+    """Ask the host to wait for the job, and store what is needed to write the final reply."""
     deadline = time.time() + seconds
     notes = {"deadline": deadline, "is_repeat": is_repeat, "made_from": made_from}
     return reply._replace(awaited={"version": AWAITED_VERSION, **notes})

@@ -1,4 +1,4 @@
-"""A paid method with the application's options, and what a model's calls would buy. No I/O."""
+"""A paid method with its options (`PaidTool`), and what each call would buy (`Order`). No I/O."""
 
 from __future__ import annotations
 
@@ -95,13 +95,13 @@ class PaidTool:
         self.approve_above_micros = to_micros(approve_above_usd)
         if approve_above_usd is not None and self.approve_above_micros is None:
             raise InputError(
-                f"approve_above_usd must be dollars from 0, or None, not {approve_above_usd!r}."
+                f"approve_above_usd must be 0 or more dollars, or None, not {approve_above_usd!r}."
             )
         if not isinstance(allow_unpriced, bool):
             raise InputError(f"allow_unpriced must be True or False, not {allow_unpriced!r}.")
         self.fixed = read_fixed(fixed)
         if unknown := sorted(map(str, self.fixed.keys() - fixable_fields(method.name))):
-            raise InputError(f"fixed takes fields of {method.name}, and not {', '.join(unknown)}.")
+            raise InputError(f"{method.name} has no field {', '.join(unknown)}. Correct fixed=.")
         self.name = name
         self.method = method
         self.session = method.session

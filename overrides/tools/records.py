@@ -13,7 +13,8 @@ from ..public import public
 
 VERSION = 1
 
-#: The wait ended before the job did. The take is not used up, so the same request gets this job.
+#: The wait ended before the job did. The take (see `repeats`) is not used up, so the same request
+#: gets this job again.
 PENDING = "pending"
 #: The caller asked only for the receipt.
 SUBMITTED = "submitted"
@@ -31,7 +32,7 @@ class GenerationFile(TypedDict):
 class Generation(TypedDict):
     """The record of one job or run in a graph's state. It is plain JSON."""
 
-    #: The version of this format. It also tells a record from another tool's artifact.
+    #: The version of this format. It also distinguishes a record from another tool's artifact.
     sume_version: int
     #: The idempotency key.
     key: str | None
@@ -78,7 +79,11 @@ def to_handle(record: Generation) -> JobHandle:
 
 
 def read_record(value: Any) -> Generation | None:
-    """Return `value` if it is a record. An unreadable record raises: it may be a paid take."""
+    """
+    Return `value` if it is a record, or else `None`.
+
+    A record in an unknown format raises an error. Ignoring it could lose a take that was paid for.
+    """
     if not isinstance(value, Mapping) or "sume_version" not in value:
         return None
     if value["sume_version"] not in range(1, VERSION + 1):
@@ -91,7 +96,7 @@ def read_record(value: Any) -> Generation | None:
 
 
 def merge(records: list[Generation], writes: Sequence[list[Generation]]) -> list[Generation]:
-    """Keep one record for each generation. A subgraph also writes back its outdated copies."""
+    """Keep one record for each generation, even when a subgraph writes back outdated copies."""
     merged: dict[str | None, Generation] = {}
     for batch in (records, *writes):
         for record in batch:

@@ -21,7 +21,7 @@ def number_takes(
     history: History,
     skip: Collection[str],
 ) -> list[int]:
-    """Number the identical calls of one message, given whether each sets `another_take`."""
+    """Return a take for each identical call in a message, given which ones set `another_take`."""
     this_turn = [r for r in history.records if "take" in r and r.get("turn") == history.turn]
     received = sorted({r["take"] for r in this_turn if key_of(r["take"]) == r["key"]})
     plain_calls = wants_another.count(False)

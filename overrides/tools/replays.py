@@ -1,5 +1,5 @@
 """
-Gives a reworded call the purchase that was made for the same question to the model.
+Lets a reworded tool call reuse what was bought earlier for the same model input (the "question").
 
 A real model words its call differently on each replay, which changes the key. So the ledger keeps
 a purchase list for each question, and a call looks there before it buys. See docs/replays.md.
@@ -29,12 +29,13 @@ _MAX_OLDER_LISTS = 50
 
 
 class Choice(NamedTuple):
-    """What a call gets."""
+    """The order that a call gets: its own, or an earlier purchase that it reuses."""
 
     order: Order
     #: What the call would buy as it is worded.
     own: Order
-    #: The purchase list and the request that its record remembers, if reuse is on for the call.
+    #: The purchase list's name and the request's digest, to store in the call's record. Set only if
+    #: reuse is on for the call.
     list_name: str | None = None
     request: str | None = None
     #: Whether the ledger is known to hold a claim for it, so that it needs no price or approval.
@@ -58,7 +59,7 @@ def look(maker: OrderMaker) -> Flow[Choices]:
 def reserve(
     maker: OrderMaker, position: int | None, is_allowed: Callable[[str], bool]
 ) -> Flow[Choices]:
-    """Like `look`, and write the choice of the call at `position` if its key `is_allowed`."""
+    """Like `look`, but also store the choice for `position` if `is_allowed` accepts its key."""
     context, orders = maker.context, maker.orders()
     calls = [p for p, order in orders.items() if isinstance(order, Order) and position in (p, None)]
     can_reuse = maker.tool.reuses and any(context.calls[p].is_from_model for p in calls)
@@ -100,7 +101,7 @@ def check_version(document: Mapping[str, Any], version: int, what: str) -> None:
 
 
 class _Lists:
-    """The purchase list for one question, and the older lists that it may take purchases from."""
+    """The purchase list for one model input, and older lists whose purchases may be reused."""
 
     def __init__(
         self, maker: OrderMaker, asked: ModelInput, orders: Mapping[int, Order | Refusal]
@@ -118,12 +119,14 @@ class _Lists:
             self._request = digest(scope, asked.message_id, asked.context)
         same_request = [r for r in records if self._request and r.get("request") == self._request]
 
-        # What earlier requests received tells a new turn from a replay of one with the same words.
+        # A new turn can have the same words as a replay. The keys that earlier requests received
+        # are what distinguishes the two.
         earlier = {r["key"] for r in records} - self._received - {r["key"] for r in same_request}
         question = (scope, maker.tool.name, sorted(filter(None, earlier)), first_take)
         self._name = digest(question, asked.context)
         self._after_errors = [digest(question, failed) for failed in asked.failed_contexts]
-        # An old message id replaces its message in place, so any earlier request may be meant.
+        # A message that is sent again with its old id replaces the original in the history. So we
+        # cannot see which request was repeated, and must consider them all.
         delivered = records if asked.repeats_conversation else same_request
         older = dict.fromkeys(r["purchase_list"] for r in delivered if "purchase_list" in r)
         self._older = list(older)[-_MAX_OLDER_LISTS:]

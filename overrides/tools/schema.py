@@ -26,7 +26,7 @@ _APPLICATION_ONLY = re.compile(
     r".*(webhook|callback|idempotency).*|(.*_)?spend(_.*)?|.*_usd",
     re.IGNORECASE,
 )
-#: The tool's own argument, and the one through which a `ToolNode` passes the state.
+#: `another_take` is the tool's own argument. A `ToolNode` passes the state in `runtime`.
 _RESERVED_NAMES = (ANOTHER_TAKE, "runtime")
 _MAX_DESCRIPTION_LENGTH = 240
 

@@ -76,6 +76,6 @@ def _any_of(options: list[Schema]) -> Schema:
 
 
 def _name_in_words(name: str) -> str:
-    """Describe a field that Sume's document does not: `end_image_url` is "The end image URL."."""
+    """Make a description for a field that has none: `end_image_url` gives "The end image URL"."""
     words = ({"url": "URL", "urls": "URLs"}.get(word, word) for word in name.split("_") if word)
     return f"The {' '.join(words)}."

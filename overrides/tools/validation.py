@@ -40,7 +40,12 @@ class Validator:
 
 
 def _clean(schema: Schema, value: object) -> object:
-    """The result is hashed into the idempotency key, so a change here can buy old calls again."""
+    """
+    Normalize one value.
+
+    The result is hashed into the idempotency key. If you change this function, calls that were
+    already paid for can get new keys and be bought again.
+    """
     if isinstance(value, Mapping) and "properties" in schema:
         return _without_blanks(schema, value)
     if isinstance(value, bool) and schema.get("type") in ("integer", "number"):

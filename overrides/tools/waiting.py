@@ -23,7 +23,7 @@ VERSION = 1
 class Wait:
     """One run of a wait node that found unfinished jobs."""
 
-    #: Tells this wait from others, also from those of parallel branches of the thread.
+    #: Distinguishes this wait from all others, even those in parallel branches of the same thread.
     id: str
     thread_id: str
     #: The checkpoint of the outermost graph. Checkpoint ids sort from oldest to newest.

@@ -31,7 +31,7 @@ def describe_job(pending: Generation, deadline: float) -> dict[str, Any]:
 def look_once(
     session: Session, pending: Generation, awaited: Mapping[str, Any], announce: Announce
 ) -> Flow[Reply | None]:
-    """Give the reply that takes the place of a tool's own, or `None` if the wait goes on."""
+    """Poll once. Give the reply that replaces the tool's first one, or `None` to keep waiting."""
     is_late = time.time() >= awaited["deadline"]
     handle, is_repeat = to_handle(pending), awaited["is_repeat"]
     try:
@@ -39,7 +39,8 @@ def look_once(
     except SumeError:
         if not is_late:
             raise
-        # Otherwise a job that Sume will not show would stop every later turn of the thread.
+        # After the deadline, ignore the error. Otherwise a job that cannot be polled would make
+        # every later turn of the thread fail.
         reply = messages.unfinished(pending, is_repeat=False)
     assert reply.record
     if reply.record["status"] == PENDING and not is_late:

@@ -32,7 +32,7 @@ class LeaseRecord:
     expires_at: float = 0
     #: The checkpoint from which a resume started, until that resume has ended.
     resumed_from: str | None = None
-    #: How often that resume has started, and when it may start again.
+    #: How many times that resume has started, and when it may start again.
     attempts: int = 0
     retry_at: float = 0
 

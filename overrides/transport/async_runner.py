@@ -28,7 +28,7 @@ from .flow import (
 )
 from .pool import Pool
 
-#: How many `Queue` flows of each line run at once.
+#: For each named queue (a "line"), how many of its flows run at once.
 LINES = {"api": 64, "paid": 64, "files": 16}
 
 

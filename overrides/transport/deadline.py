@@ -48,7 +48,7 @@ class Deadline:
         return min(left, timeout or self._seconds)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Call a blocking function. Connections that `enforce_on` has seen stop it in time."""
+        """Call a blocking function. Connections patched by `enforce_on` stop it at the deadline."""
         self.limit()
         token = _current.set(self)
         try:

@@ -20,7 +20,7 @@ MAX_TEXT_BYTES = 32 * MIB
 MAX_FILE_BYTES = 128 * MIB
 #: The rest of a longer error page is ignored. Its status still says what went wrong.
 MAX_ERROR_BYTES = MIB
-#: A reply that is a file restarts its deadline each time that this much more has arrived.
+#: If the reply is a file, its deadline restarts each time this many more bytes arrive.
 _PROGRESS_BYTES = 2**16
 
 _TEXT_TYPE = re.compile(r"^$|^text/|[/+](json|xml)", re.IGNORECASE)

@@ -79,7 +79,7 @@ _REMEDIES: dict[object, str] = {
 
 class SendFailure(NamedTuple):
     error: errors.SumeError
-    #: No send of the attempt had an effect: nothing left this machine, or Sume itself refused.
+    #: Nothing can have been bought: the request never left this machine, or Sume itself refused it.
     had_no_effect: bool
     #: Sending the request again may help.
     retryable: bool

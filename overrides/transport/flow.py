@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .monitor import SendMonitor
 
 T = TypeVar("T")
-#: Paid calls have their own line, so that slow submits do not hold up estimates and polls.
+#: The name of a queue. Paid calls have their own, so slow submits do not delay estimates and polls.
 Line: TypeAlias = Literal["api", "paid", "files"]
 
 

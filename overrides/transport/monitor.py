@@ -81,7 +81,7 @@ class SendMonitor:
         self.check()
         kind = type(getattr(transport, "bridged_transport", transport))
         self.is_plain_transport = kind in (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
-        # Any other transport might send without a trace event, until it has produced one.
+        # Until another kind of transport emits a trace event, assume that it can send unseen.
         self._maybe_sent_unseen = not self.is_plain_transport
 
     def saw_trace(self) -> None:

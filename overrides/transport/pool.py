@@ -99,7 +99,7 @@ def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
 
 
 def _proxy(url: httpx.URL) -> str | None:
-    """Return the proxy that httpx would use. Loopback may be plain http, so it never uses one."""
+    """Return the proxy that httpx would use. Loopback never uses one, as it may be plain http."""
     if is_loopback(url.host):
         return None
     rules = {}

@@ -14,7 +14,8 @@ from .exchange import open_body
 from .failures import no_reply
 from .flow import Flow, Read, T
 
-#: A list that needs more pages than this, or more in a row with nothing new, would never end.
+#: A list is treated as endless after this many pages in all, or this many in a row with nothing
+#: new.
 MAX_PAGES = 100_000
 MAX_PAGES_WITHOUT_PROGRESS = 100
 

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 
 # Vercel's is the nearest to what is known of Sume's: OpenAPI 3.0.3, 4 MB, large inline schemas.
 NAMES = corpus.NAMES if os.environ.get("SUME_CORPUS", "").strip().lower() == "all" else ["vercel"]
+GRAPH = "tests/scenarios/graph/test_graph.py::test_charges"
 METHODS = {"get", "put", "post", "delete", "options", "head", "patch", "trace"}
 
 
@@ -83,7 +84,7 @@ def test_another_hash_seed_gives_identical_bytes(regenerated, spec, tmp_path):
 
 @pytest.mark.parametrize(
     "selection",
-    [("tests/client", "tests/scenarios", "-m", "not slow"), ("tests/typing",)],
+    [("tests/client", "tests/scenarios/client", GRAPH, "-m", "not slow"), ("tests/typing",)],
     ids=["client and scenarios", "typing"],
 )
 def test_the_hand_written_tests_pass_unchanged(regenerated, selection):

@@ -1,5 +1,6 @@
 import socket
 import time
+from http.client import HTTPResponse
 
 import httpx
 import pytest
@@ -66,7 +67,9 @@ def test_stopping_hangs_up(fake):
         delayed, idle = dial(base_url), dial(base_url)
         delayed.sendall(b"GET /v1/health HTTP/1.1\r\n\r\n")
         idle.sendall(b"GET /v1/me HTTP/1.1\r\n\r\n")
-        assert idle.recv(65536).startswith(b"HTTP/1.1 401")
+        with HTTPResponse(idle) as reply:
+            reply.begin()
+            assert reply.status == 401 and reply.read()
         while fake.faults.pending:
             time.sleep(0.001)
     with delayed, idle:

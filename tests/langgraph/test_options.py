@@ -38,7 +38,7 @@ def test_tools_chooses_the_tools(client):
         ({"on_reword": True}, "on_reword must be 'reuse' or 'buy'"),
         ({"result_scope": "thread"}, "result_scope must be"),
         ({"wait": 60}, "wait_timeout"),
-        ({"fixed": {"webhok_url": HOOK}}, "webhok_url, but no tool has"),
+        ({"fixed": {"webhok_url": HOOK}}, "No tool has the field webhok_url"),
         ({"fixed": ["webhook_url"]}, "fixed must be a dict"),
         ({"budgets": [500]}, "Budget"),
         ({"tags": ["acme"]}, "tags"),
