@@ -133,6 +133,6 @@ def _call_with_plain_httpx(deployment, transport, intent):
     try:
         response = http.post(f"{deployment.base_url}/v1/{path}", json=body)
         data = response.raise_for_status().json()["data"]
-    except httpx.HTTPError as error:
+    except (httpx.HTTPError, KeyError, ValueError) as error:  # a fault can be a 200 with no job
         return Outcome(type(error).__name__)
     return Outcome(RECEIPT, data.get("job", data)["id"])
