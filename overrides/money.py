@@ -13,6 +13,8 @@ MAX_USD = 10**9
 
 def to_micros(usd: object) -> int | None:
     """Return micros, rounded up, or `None` unless `usd` is a number from 0 to `MAX_USD`."""
+    if type(usd) is int:
+        return usd * MICROS if 0 <= usd <= MAX_USD else None
     if isinstance(usd, bool) or not isinstance(usd, int | float | Decimal):
         return None
     # A float is converted through its text, so that 0.1 is exactly a tenth.

@@ -18,7 +18,6 @@ from ..runtime.call import Call, Paging, PaidOptions, Usd
 from ..transport.flow import T
 from ..transport.sources import Pages
 from .base import BaseClient
-from .ledger import AsyncLedger
 from .routing import RequestOptions, read_reply, route
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from ..jobs.webhooks import WebhookHeaders
     from ..paid.webhook_delivery import WebhookDelivery
     from .batch import BatchItem
+    from .ledger import AsyncLedger
     from .quote import BatchQuote, Quote
 
 
@@ -50,6 +50,8 @@ class AsyncClient(BaseClient):
     @property
     def ledger(self) -> AsyncLedger:
         """Budgets, spending reports and the record of each paid call."""
+        from .ledger import AsyncLedger
+
         return AsyncLedger(self._session)
 
     @overload

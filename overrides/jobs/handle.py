@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import copy
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ import httpx
 
 from ..errors import InputError
 from ..ledger.records import Claim
-from ..runtime.call import UNSET, Operation, dig
+from ..runtime.call import Operation, dig
 from ..transport.failures import as_text, read_json
 from ..transport.settings import tidy
 from .result import Result
@@ -53,27 +54,32 @@ class JobHandle:
         }
 
 
-def read_success(response: httpx.Response) -> Any:
-    """Return the JSON to keep for a paid call's 2xx reply, or `UNSET` if it cannot be read."""
-    body = read_json(response.content)
-    if body is not None or response.status_code == 204:
-        return body
-    content_type = response.headers.get("content-type", "")
-    if not content_type or re.search("json|html|text/plain", content_type, re.IGNORECASE):
-        return UNSET  # cut short, or a proxy's page
-    # The reply is the product itself, such as audio. It was paid for, so the ledger keeps it too.
-    return {"content_type": content_type, "base64": base64.b64encode(response.content).decode()}
+def read_receipt(
+    operation: Operation, response: httpx.Response, key: str
+) -> tuple[JobHandle, str] | None:
+    """Read a paid call's 2xx reply. Return it with the JSON text to store, if it is a receipt."""
+    content = response.content
+    if (body := read_json(content)) is not None or response.status_code == 204:
+        # `read_json` goes by the bytes and not by the declared charset, so this must too.
+        text = content.decode(json.detect_encoding(content), "replace")
+    else:
+        content_type = response.headers.get("content-type", "")
+        if not content_type or re.search("json|html|text/plain", content_type, re.IGNORECASE):
+            return None  # cut short, or a proxy's page
+        # The reply is the product itself, such as audio. It was paid for, so the ledger keeps it.
+        body = {"content_type": content_type, "base64": base64.b64encode(content).decode()}
+        text = json.dumps(body)
+    handle = from_reply(body, key)
+    return (handle, text) if is_receipt(operation, handle) else None
 
 
-def is_receipt(operation: Operation, body: Any) -> bool:
-    """Whether what `read_success` returned shows that Sume accepted the call."""
-    if body is UNSET:
-        return False
-    if _read_id(body):
+def is_receipt(operation: Operation, handle: JobHandle) -> bool:
+    """Whether a 2xx reply shows that Sume accepted the call."""
+    if handle.id:
         return True
-    if operation.makes_job:  # a media file cannot be a proxy's error page, so it counts too
-        return bool(re.match("(?i)(audio|image|video)/", str(dig(body, "content_type"))))
-    return not dig(body, "error") or dig(body, "data") is not None
+    if operation.makes_job:  # a media file cannot be a gateway's page, so it counts on any route
+        return bool(re.match("(?i)(audio|image|video)/", str(handle.raw.get("content_type"))))
+    return not handle.raw.get("error") or handle.raw.get("data") is not None
 
 
 def from_claim(claim: Claim) -> JobHandle:
@@ -87,24 +93,21 @@ def from_claim(claim: Claim) -> JobHandle:
 def from_reply(reply: Any, key: str) -> JobHandle:
     """Read a paid call's reply. Any part of it may be missing."""
     raw = reply if isinstance(reply, dict) else {} if reply is None else {"data": reply}
+    data = raw.get("data")
+    places = [place for place in (dig(data, "job"), data, raw) if isinstance(place, dict)]
     return JobHandle(
-        id=_read_id(raw),
-        status_url=as_text(dig(raw, "data", "status_url")) or as_text(raw.get("status_url")),
+        id=_read_id(raw, places),
+        status_url=as_text(dig(data, "status_url")) or as_text(raw.get("status_url")),
         idempotency_key=key,
-        idempotency_hit=any(place.get("idempotency_hit") is True for place in _places(raw)),
+        idempotency_hit=any(place.get("idempotency_hit") is True for place in places),
         raw=raw,
     )
 
 
-def _places(reply: Any) -> list[dict[str, Any]]:
-    places = dig(reply, "data", "job"), dig(reply, "data"), reply
-    return [place for place in places if isinstance(place, dict)]
-
-
-def _read_id(reply: Any) -> str:
-    if dig(reply, "error") and dig(reply, "data") is None and "status" not in reply:
+def _read_id(reply: dict[str, Any], places: list[dict[str, Any]]) -> str:
+    if reply.get("error") and reply.get("data") is None and "status" not in reply:
         return ""  # an error under the wrong status code; its id is not a job's
-    for place in _places(reply):
+    for place in places:
         for found in place.get("id"), place.get("job_id"):
             if as_text(found) or type(found) is int:
                 return str(found)

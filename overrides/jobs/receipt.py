@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
 from ..public import public
+from ..runtime.lazy import LazyModule
 from ..session import Session
 from .handle import JobHandle
-from .polling import cancel, wait
 from .result import Progress, Result
+
+if TYPE_CHECKING:
+    from . import polling
+else:  # A program that only submits starts faster without it.
+    polling = LazyModule(f"{__package__}.polling")
 
 
 class _ReceiptWithClient(JobHandle):
@@ -54,11 +59,11 @@ class Receipt(_ReceiptWithClient):
         `timeout` seconds. The job then goes on and is still billed. With `AsyncSume`,
         `on_progress` may be async.
         """
-        return self._session.runner.run(wait(self._session, self, timeout, on_progress))
+        return self._session.runner.run(polling.wait(self._session, self, timeout, on_progress))
 
     def cancel(self) -> bool:
         """Return whether it is cancelled. A run, or a job that has started, cannot be."""
-        return self._session.runner.run(cancel(self._session, self))
+        return self._session.runner.run(polling.cancel(self._session, self))
 
 
 @public()
@@ -78,8 +83,10 @@ class AsyncReceipt(_ReceiptWithClient):
         `timeout` seconds. The job then goes on and is still billed. With `AsyncSume`,
         `on_progress` may be async.
         """
-        return await self._session.async_runner.run(wait(self._session, self, timeout, on_progress))
+        return await self._session.async_runner.run(
+            polling.wait(self._session, self, timeout, on_progress)
+        )
 
     async def cancel(self) -> bool:
         """Return whether it is cancelled. A run, or a job that has started, cannot be."""
-        return await self._session.async_runner.run(cancel(self._session, self))
+        return await self._session.async_runner.run(polling.cancel(self._session, self))

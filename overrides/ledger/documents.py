@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 from .layout import Document, index_id
 from .reader import PAGE_SIZE, LedgerReader
@@ -14,8 +15,7 @@ from .store import T
 from .transaction import Transaction
 
 
-@dataclass
-class DocumentUpdate:
+class DocumentUpdate(NamedTuple):
     """The argument of a `change` function: the documents that were read, and those to write."""
 
     #: The store's clock.
@@ -24,7 +24,7 @@ class DocumentUpdate:
     #: Reads claims by key. If one of them changes before the commit, the change is run again.
     claims: Callable[[Iterable[str]], dict[str, Claim]]
     #: Writing `None` deletes a document.
-    written: dict[str, Document | None] = field(default_factory=dict)
+    written: dict[str, Document | None]
 
 
 class LedgerDocuments(LedgerReader):
@@ -35,7 +35,7 @@ class LedgerDocuments(LedgerReader):
 
         def run(transaction: Transaction) -> T:
             found = dict(map(_unwrap, transaction.found.values()))
-            update = DocumentUpdate(transaction.now, found, lambda k: self._claims(transaction, k))
+            update = DocumentUpdate(transaction.now, found, partial(self._claims, transaction), {})
             result = change(update)
             written = {self._document_name(kind, name): name for name in update.written}
             transaction.read(written)

@@ -10,10 +10,10 @@ If Sume keeps replaying a refusal for a key, the call's next keys end in `.1`, `
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 
 from ..errors import InputError
-from ..runtime.canonical import canonical
 from ..runtime.encoding import Encoded
 from .records import Claim
 
@@ -21,11 +21,13 @@ VERSION = 1
 
 _LATER_KEY = re.compile(r"([\w.-]+:[0-9a-f]{64})\.\d+")
 _UNREADABLE = re.compile(r"[^A-Za-z0-9._-]")
+#: For a list of text, small integers and nulls, this is RFC 8785 JSON, and it is faster.
+_compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def request_digest(request: Encoded, business_id: str | None, take: str) -> str:
     head = [VERSION, request.operation.method, request.path, request.query, business_id, take]
-    digest = hashlib.sha256(canonical(head) + b"\n")
+    digest = hashlib.sha256(f"{_compact_json(head)}\n".encode())
     digest.update(request.content)
     return digest.hexdigest()
 

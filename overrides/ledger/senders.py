@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import socket
 
@@ -9,10 +10,12 @@ import socket
 PATIENCE = 12.0
 
 _HOST = socket.gethostname()
+# It starts at random, because containers can share a host name and a process id.
+_numbers = itertools.count(int.from_bytes(os.urandom(8)))
 
 
 def new_sender() -> str:
-    return f"{_HOST} {os.getpid()} {os.urandom(6).hex()}"
+    return f"{_HOST} {os.getpid()} {next(_numbers):x}"
 
 
 def is_working(sender: str, age: float) -> bool:

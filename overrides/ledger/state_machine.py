@@ -10,7 +10,7 @@ from __future__ import annotations
 import enum
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .accounts import Account, budget_account, business_account, period_name, recount
 from .budgets import Budget
@@ -32,8 +32,7 @@ class ClaimDecision(enum.Enum):
     OVER_BUDGET = "it is new, and a budget has no room for it"
 
 
-@dataclass
-class ClaimResult:
+class ClaimResult(NamedTuple):
     decision: ClaimDecision
     claim: Claim
     #: The store's clock, read at some moment during the call to `claim`.

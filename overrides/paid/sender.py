@@ -9,7 +9,6 @@ monotonic clock. The transport checks that deadline just before it writes the re
 
 from __future__ import annotations
 
-import json
 import math
 import threading
 import time
@@ -17,7 +16,7 @@ import time
 import httpx
 
 from ..errors import LedgerError
-from ..jobs.handle import JobHandle, from_reply
+from ..jobs.handle import JobHandle
 from ..ledger import senders
 from ..ledger.budgets import load_time_zones
 from ..ledger.records import Claim
@@ -62,7 +61,8 @@ class Sender:
     def try_claim(self, wanted: Claim, *, hold_micros: int | None) -> Flow[ClaimResult]:
         """Ask the ledger whether to send. After `SEND`, the caller must send and record."""
         session, name = self._session, senders.new_sender()
-        yield from load_time_zones(session.budgets)
+        if session.budgets:
+            yield from load_time_zones(session.budgets)
         self._name, self.claim, asked_at = name, wanted, time.monotonic()
 
         def claim(ledger: LedgerStateMachine) -> ClaimResult:
@@ -108,9 +108,8 @@ class Sender:
         self.was_too_late = monitor.expired
         return reply
 
-    def record_receipt(self, body: object) -> Flow[JobHandle]:
-        claim, reply = self.claim, json.dumps(body)
-        handle = from_reply(body, claim.sent_key)
+    def record_receipt(self, handle: JobHandle, reply: str) -> Flow[JobHandle]:
+        claim = self.claim
         yield from self._session.try_record(
             lambda ledger: ledger.accept(claim, handle.id, reply),
             f"that {claim.key} bought {handle.id}; keep the receipt",

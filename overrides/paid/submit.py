@@ -7,8 +7,10 @@ wherever a worker is killed, the ledger shows whether something may have been bo
 
 from __future__ import annotations
 
+import json
 import time
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import httpx
 
@@ -20,22 +22,27 @@ from ..errors import (
     SpendLimitError,
     SumeError,
 )
-from ..jobs.handle import JobHandle, from_claim, is_receipt, read_success
+from ..jobs.handle import JobHandle, from_claim, from_reply, is_receipt, read_receipt
 from ..ledger.keys import has_own_key, later_key
 from ..ledger.records import Claim
 from ..ledger.state_machine import ClaimDecision, ClaimResult
+from ..runtime.lazy import LazyModule
 from ..session import Session
 from ..transport.api import logger
 from ..transport.failures import SendFailure, unreadable
 from ..transport.flow import Flow, Sleep, queue
 from ..transport.retries import Retries
-from .budget_check import over_budget_error, settle_finished_jobs
-from .funds_check import is_out_of_date, remember_refusal, was_refused
 from .prepare import Intent
-from .pricing import check_price
-from .recovery import adopt_earlier_key, find_claim, recover
-from .send_errors import key_conflict_error, outcome_unknown_error
 from .sender import Sender
+
+if TYPE_CHECKING:
+    from . import budget_check, funds_check, pricing, recovery, send_errors
+else:  # Not every call needs these, and a program starts faster without them.
+    budget_check = LazyModule(f"{__package__}.budget_check")
+    funds_check = LazyModule(f"{__package__}.funds_check")
+    pricing = LazyModule(f"{__package__}.pricing")
+    recovery = LazyModule(f"{__package__}.recovery")
+    send_errors = LazyModule(f"{__package__}.send_errors")
 
 #: How many idempotency keys one call may try. When Sume stores a refusal under a key, that key
 #: cannot be used again.
@@ -61,11 +68,11 @@ def buy(
     queue at Sume raises at once.
     """
     if earlier := intent.claim_with_all_fields:
-        found = yield from find_claim(session, intent)
+        found = yield from recovery.find_claim(session, intent)
         if found and found.digest == earlier.digest:  # claimed before `ignore_in_key` was on
             as_before = intent._replace(claim=earlier, claim_with_all_fields=None)
             handle = yield from buy(session, as_before, wait_for_room=wait_for_room)
-            yield from adopt_earlier_key(session, intent, handle)
+            yield from recovery.adopt_earlier_key(session, intent, handle)
             return handle
 
     purchase = _Purchase(session, intent, hold_micros, wait_for_room)
@@ -80,12 +87,12 @@ def buy(
                 raise stored.conflict from None
         except (InsufficientFundsError, SpendLimitError) as refusal:
             if session.ignore_in_key:
-                yield from remember_refusal(session, purchase.claim)
+                yield from funds_check.remember_refusal(session, purchase.claim)
             # After one outdated refusal, resend with the same key. A second one shows that Sume has
             # stored the refusal, so move to the next key.
             step, refusals = (step + 1, 0) if refusals else (step, 1)
             has_key = step < (1 if has_own_key(intent.claim) else KEYS)
-            if not (has_key and (yield from is_out_of_date(session, refusal))):
+            if not (has_key and (yield from funds_check.is_out_of_date(session, refusal))):
                 raise
 
 
@@ -126,7 +133,7 @@ class _Purchase:
             claim = self._sender.claim
             error.idempotency_key = error.idempotency_key or claim.sent_key
             if self._sender.may_be_bought and isinstance(error, LedgerError):
-                raise outcome_unknown_error(self._operation, claim, error) from error
+                raise send_errors.outcome_unknown_error(self._operation, claim, error) from error
             raise
 
     def attempt(self, wanted: Claim) -> Flow[JobHandle | SendFailure | ClaimResult]:
@@ -138,7 +145,7 @@ class _Purchase:
             result = yield from sender.try_claim(wanted, hold_micros=None)
             if result.decision is ClaimDecision.UNPRICED:
                 # Price, and compare the price with the cap.
-                self._hold = (yield from check_price(session, self._intent)).micros
+                self._hold = (yield from pricing.check_price(session, self._intent)).micros
         if self._hold is not None:
             # Claim the key, and reserve the price in every budget.
             result = yield from sender.try_claim(wanted, hold_micros=self._hold)
@@ -150,16 +157,16 @@ class _Purchase:
 
         # Record the receipt, or whether the failed send may have bought something.
         if isinstance(reply, httpx.Response):
-            if is_receipt(self._operation, body := read_success(reply)):
-                return (yield from sender.record_receipt(body))
+            if receipt := read_receipt(self._operation, reply, sender.claim.sent_key):
+                return (yield from sender.record_receipt(*receipt))
             reply = unreadable(self._operation, reply, "with a body that is not a receipt")
         elif self._is_our_own_conflict(reply):
             return (yield from self._record_own_conflict(reply))
         yield from sender.record_failure(had_no_effect=reply.had_no_effect)
         if sender.claim.state == "accepted":  # by another worker or a webhook, meanwhile
-            return replace(result, decision=ClaimDecision.RECORDED, claim=sender.claim)
+            return result._replace(decision=ClaimDecision.RECORDED, claim=sender.claim)
         if sender.was_too_late and sender.may_be_bought:
-            return replace(result, decision=ClaimDecision.UNKNOWN, claim=sender.claim)
+            return result._replace(decision=ClaimDecision.UNKNOWN, claim=sender.claim)
         return reply
 
     def _is_our_own_conflict(self, failure: SendFailure) -> bool:
@@ -183,14 +190,15 @@ class _Purchase:
         if (
             may_be_refusal
             and is_only_send
-            and (yield from was_refused(self._session, self.claim.sent_key))
+            and (yield from funds_check.was_refused(self._session, self.claim.sent_key))
         ):
             yield from sender.record_failure(had_no_effect=True)
             if self.claim.state == "refused":
                 raise _KeyHoldsRefusalError(conflict.error)
         elif job_id:
             data = {"id": job_id, "status_url": details.get("status_url"), "idempotency_hit": True}
-            return (yield from sender.record_receipt({"data": data}))
+            handle = from_reply({"data": data}, self.claim.sent_key)
+            return (yield from sender.record_receipt(handle, json.dumps(handle.raw)))
         else:
             yield from sender.record_failure(had_no_effect=False)
         return conflict
@@ -204,7 +212,7 @@ class _Purchase:
             if pause is not None:
                 return pause
         if self._sender.may_be_bought:
-            raise outcome_unknown_error(
+            raise send_errors.outcome_unknown_error(
                 self._operation, claim, error, retryable=failure.retryable
             ) from error
         raise error
@@ -215,22 +223,24 @@ class _Purchase:
         match result.decision:
             case ClaimDecision.RECORDED:
                 handle = from_claim(claim)
-                if not (handle.id or is_receipt(self._operation, handle.raw)):
+                if not is_receipt(self._operation, handle):
                     # Release 0.1.0 recorded any 2xx reply as accepted.
-                    return from_claim((yield from recover(session, claim)))
+                    return from_claim((yield from recovery.recover(session, claim)))
                 age = time.time() - claim.created_at
                 logger.info("%s key=%s was bought %.0f s ago", self._operation, claim.key, age)
                 return handle
             case ClaimDecision.UNKNOWN:
-                return from_claim((yield from recover(session, claim)))
+                return from_claim((yield from recovery.recover(session, claim)))
             case ClaimDecision.CONFLICT:
-                raise key_conflict_error(claim)
+                raise send_errors.key_conflict_error(claim)
             case ClaimDecision.BUSY:
                 yield Sleep(0.05)
             case ClaimDecision.OVER_BUDGET:
                 assert result.full is not None
                 if result.full.account in self._checked_budgets:
-                    raise over_budget_error(self._operation, self._hold or 0, result.full)
+                    raise budget_check.over_budget_error(
+                        self._operation, self._hold or 0, result.full
+                    )
                 self._checked_budgets.add(result.full.account)
-                yield from settle_finished_jobs(session, result.full)
+                yield from budget_check.settle_finished_jobs(session, result.full)
         return None

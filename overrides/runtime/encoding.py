@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import re
@@ -52,8 +53,13 @@ def whole_body(call: Call) -> object:
     return {**body, **call.extra_body}
 
 
+@functools.lru_cache(maxsize=256)
+def _literal_parts(template: str) -> tuple[str, ...]:
+    return tuple(quote(part, _SAFE_IN_PATH) for part in PLACEHOLDER.split(template))
+
+
 def _path(call: Call) -> str:
-    literals = [quote(part, _SAFE_IN_PATH) for part in PLACEHOLDER.split(call.operation.path)]
+    literals = _literal_parts(call.operation.path)
     path = literals[0]
     for value, literal in zip(call.path, literals[1:], strict=True):
         text = "" if value is None else _text(plain(value, "path")).strip()

@@ -90,7 +90,9 @@ def read_json(content: bytes | str) -> Any:
     """Return the JSON in `content`, or `None` if it is invalid or deeper than `MAX_JSON_DEPTH`."""
     try:
         value = json.loads(content)
-        return None if _is_too_deep(value) else value
+        # Counting brackets is much faster, and rules out nearly every reply.
+        brackets = sum(map(content.count, b"[{")) if isinstance(content, bytes) else math.inf
+        return None if brackets > MAX_JSON_DEPTH and _is_too_deep(value) else value
     except (ValueError, RecursionError, MemoryError):
         return None
 

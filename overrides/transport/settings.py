@@ -86,6 +86,8 @@ def secure_url(text: object) -> httpx.URL | None:
 
 def read_name(given: object, name: str) -> str:
     """Read a business id, a take or a namespace. `7`, `"7"` and `" 7 "` are the same name."""
+    if type(given) is int and 0 <= given < 10**9:  # the usual take, on every paid call
+        return str(given)
     is_name = (isinstance(given, str | int) or is_uuid(given)) and not isinstance(given, bool)
     text = tidy(given if isinstance(given, str) else str(given)) if is_name else ""
     if not 0 < len(text) <= 255 or re.search(r"[\x00-\x1f\ud800-\udfff]", text):
