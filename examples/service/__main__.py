@@ -3,6 +3,7 @@
 import argparse
 import json
 import tempfile
+from contextlib import suppress
 
 import uvicorn
 from langchain_core.messages import AIMessage, BaseMessage
@@ -54,7 +55,8 @@ def main() -> None:
             webhook_secret=fake.webhook_secret,
         )
         print(USAGE.format(url=url, seconds=options.job_seconds), flush=True)
-        uvicorn.run(app, host="127.0.0.1", port=options.port)
+        with suppress(KeyboardInterrupt):  # some versions of uvicorn raise it after Ctrl-C
+            uvicorn.run(app, host="127.0.0.1", port=options.port)
 
 
 if __name__ == "__main__":

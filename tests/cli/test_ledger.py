@@ -216,8 +216,8 @@ def test_an_age_as_people_type_it(cli, buy, monkeypatch, typed):
         ("30", "needs one of the units"),
         ("1 month", "needs one of the units"),
         ("6M", "minutes or months"),
-        ("-1d", "from 0"),
-        ("1d12h", "one number"),
+        ("-1d", "not a length of time"),
+        ("1d12h", "not a length of time"),
         ("9" * 400 + "d", "too long"),
     ],
 )
