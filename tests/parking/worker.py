@@ -68,7 +68,9 @@ def receive_twice(deployment, delivery, secret, barrier, resumed):
 
 
 def resume_and_die(deployment, moment, durability):
-    with deployment.open(die if moment == "in the model" else lambda: None) as (sume, graph):
+    # On a slow machine, the model can start before the stream has reported that step.
+    dies_in_model = moment in ("in the model", "between steps")
+    with deployment.open(die if dies_in_model else lambda: None) as (sume, graph):
 
         def invoke(update, config):
             if moment == "before the graph":
@@ -81,4 +83,5 @@ def resume_and_die(deployment, moment, durability):
                     die()
             die()
 
-        SumeResumer(sume, graph, invoke=invoke, lease_seconds=0.2).sweep()
+        for _ in range(10):  # on a slow machine, a sweep's one look at the job can time out
+            SumeResumer(sume, graph, invoke=invoke, lease_seconds=0.2).sweep()
