@@ -73,7 +73,8 @@ def hand_built(stage, saver, extras):
     graph = builder(stage.setup.way)
     graph.add_node("model", _model_node(stage, extras))
     wrappers = {}
-    if extras.middleware:
+    # In older LangChain releases, `HumanInTheLoopMiddleware` does not wrap tool calls.
+    if "wrap_tool_call" in vars(type(extras.middleware)):
         wrappers = {
             "wrap_tool_call": extras.middleware.wrap_tool_call,
             "awrap_tool_call": extras.middleware.awrap_tool_call,
