@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from codegen.errors import Refusal, Unreachable
+from codegen.errors import CodegenError, Unreachable
 from codegen.pipeline import generate_only, regenerate
 from codegen.spec import source
 from codegen.tree import Tree
@@ -34,8 +34,8 @@ def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
             outcome = regenerate(
                 tree, document, remove=options.remove, check=options.check, progress=progress
             )
-    except Refusal as refusal:
-        _log(f"error: {refusal} Nothing was changed.")
+    except CodegenError as error:
+        _log(f"error: {error} Nothing was changed.")
         return 1
     except KeyboardInterrupt:
         _log("Interrupted. Nothing was changed.")

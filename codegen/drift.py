@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 
-from codegen.api.guard import names_a_job
-from codegen.api.routes import Guard, Route
+from codegen.api.payment import names_a_job
+from codegen.api.routes import Payment, Route
 from codegen.api.shapes import (
     Array,
     Choice,
@@ -21,13 +21,13 @@ from codegen.api.shapes import (
     variants,
 )
 from codegen.emit.text import code_span, markdown
-from codegen.names.catalogue import Catalogue
 from codegen.names.methods import Method
+from codegen.names.named_api import NamedApi
 from codegen.normalized.keep import Kept
 from codegen.spec.overlay import key_of
 
 
-def report(old: Catalogue, new: Catalogue, kept: Sequence[Kept] = ()) -> str:
+def report(old: NamedApi, new: NamedApi, kept: Sequence[Kept] = ()) -> str:
     before = {method.key: method for method in old.methods}
     after = {method.key: method for method in new.methods}
     added = [method for key, method in after.items() if key not in before]
@@ -59,7 +59,7 @@ def report(old: Catalogue, new: Catalogue, kept: Sequence[Kept] = ()) -> str:
             f"{code_span(place)}: {markdown(reason)}" for place, reason in new.api.notes
         ],
     }
-    paid = sum(method.route.guard.paid for method in new.methods)
+    paid = sum(method.route.payment.paid for method in new.methods)
     lines = [
         "# Drift report",
         "",
@@ -80,30 +80,30 @@ def _payment_changes(
     in_both: list[tuple[Method, Method]], added: list[Method], removed: list[Method]
 ) -> Iterator[str]:
     for was, now in in_both:
-        if (before := _payment_summary(was.route.guard)) != (
-            after := _payment_summary(now.route.guard)
+        if (before := _payment_summary(was.route.payment)) != (
+            after := _payment_summary(now.route.payment)
         ):
             yield f"{_title(now)} was {before}, and is now {after}{_reasons(now.route)}"
     for method in added:
-        if method.route.guard.paid:
-            summary = _payment_summary(method.route.guard)
+        if method.route.payment.paid:
+            summary = _payment_summary(method.route.payment)
             yield f"{_title(method)} is new and {summary}{_reasons(method.route)}"
     for method in removed:
-        if method.route.guard.paid:
+        if method.route.payment.paid:
             yield f"{_title(method)} was paid, and is no longer in the document."
 
 
-def _payment_summary(guard: Guard) -> str:
-    resend = "resendable" if guard.resendable else "not resendable"
-    if not guard.paid:
+def _payment_summary(payment: Payment) -> str:
+    resend = "resendable" if payment.resendable else "not resendable"
+    if not payment.paid:
         return f"free ({resend})"
-    return f"paid (cap {'sent to Sume' if guard.cap_in_body else 'checked locally'}, {resend})"
+    return f"paid (cap {'sent to Sume' if payment.cap_in_body else 'checked locally'}, {resend})"
 
 
 def _reasons(route: Route) -> str:
-    if not route.guard.paid:
+    if not route.payment.paid:
         return "."
-    because = f", because {' and '.join(route.guard.reasons)}."
+    because = f", because {' and '.join(route.payment.reasons)}."
     if route.reply.kind in ("text", "stream"):
         return f"{because} Its reply is not JSON, so its receipt has no job to wait for."
     if not names_a_job(route.reply.shape):

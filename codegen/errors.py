@@ -1,9 +1,9 @@
 """The errors that stop a run. The user sees only their message."""
 
 
-class Refusal(Exception):
+class CodegenError(Exception):
     """The run cannot continue, and has changed nothing."""
 
 
-class Unreachable(Refusal):
+class Unreachable(CodegenError):
     """No connection could be made to the document's host."""

@@ -13,8 +13,8 @@ from codegen.api.reader import read_api
 from codegen.api.routes import Api
 from codegen.emit.exports import REFERENCE, render_reference, write_public_modules
 from codegen.emit.generator import Generator
-from codegen.errors import Refusal
-from codegen.names.catalogue import name_api
+from codegen.errors import CodegenError
+from codegen.names.named_api import name_api
 from codegen.normalized import layout
 from codegen.normalized.export import export
 from codegen.normalized.keep import keep_published
@@ -74,17 +74,17 @@ def _normalize(
     _check_needs(api, overlay)
 
     progress(f"Naming {len(api.routes)} operations and their models")
-    catalogue = name_api(api, lock)
-    normalized = export(catalogue, hashlib.sha256(snapshot).hexdigest())
+    named_api = name_api(api, lock)
+    normalized = export(named_api, hashlib.sha256(snapshot).hexdigest())
     kept = keep_published(normalized, layout.load(tree.read(layout.FILE)), overlay, remove)
 
-    previous = catalogue if spec == old_spec else name_api(read_api(old_spec, overlay), lock)
+    previous = named_api if spec == old_spec else name_api(read_api(old_spec, overlay), lock)
     files = {
         SNAPSHOT: snapshot,
-        LOCK: catalogue.lock.dump().encode(),
+        LOCK: named_api.lock.dump().encode(),
         layout.FILE: document.dump(normalized).encode(),
     }
-    return files, drift.report(previous, catalogue, kept)
+    return files, drift.report(previous, named_api, kept)
 
 
 def _generate(tree: Tree, normalized: bytes, progress: Progress) -> Files:
@@ -122,10 +122,10 @@ def _check_needs(api: Api, overlay: Overlay) -> None:
             missing.append(name)
             continue
         present = {argument.name for argument in route.arguments if argument.location == "body"}
-        present |= {CAP_FIELD} if route.guard.cap_in_body else set()
+        present |= {CAP_FIELD} if route.payment.cap_in_body else set()
         missing += [f"`{field}` in {name}" for field in fields if field not in present]
     if missing:
-        raise Refusal(
+        raise CodegenError(
             f"The document lacks what the hand-written code needs: {'; '.join(missing)}. "
             "If a route is live but undocumented, put it under `additions` in codegen/overlay.yaml."
         )

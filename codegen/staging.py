@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from codegen.emit.generator import PACKAGE
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.tree import Tree
 
 #: Lint rules that a document's own text can break: a long URL, a curly quote, a key called `l`.
@@ -63,5 +63,5 @@ def _run(failure: str, arguments: list[str], folder: Path, stdin: str = "") -> b
     )
     if done.returncode:
         output = (done.stderr or done.stdout).decode(errors="replace").strip()
-        raise Refusal(f"{failure}: {output[-2000:]}")
+        raise CodegenError(f"{failure}: {output[-2000:]}")
     return done.stdout

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from codegen.emit.generator import PACKAGE
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 
 _LINK = "overrides"
 
@@ -45,7 +45,7 @@ def swap(files: Mapping[str, bytes], root: Path) -> None:
                     _move(new / name, root / name, undo)
                 undo.pop_all()
     except OSError as error:
-        raise Refusal(f"Cannot replace the generated files: {error}.") from None
+        raise CodegenError(f"Cannot replace the generated files: {error}.") from None
 
 
 def _generated(root: Path) -> Iterator[str]:

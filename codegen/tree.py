@@ -6,7 +6,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.names.lock import Lock
 from codegen.spec import document
 from codegen.spec.document import Json
@@ -24,14 +24,16 @@ class Tree:
         try:
             return (self.root / name).read_bytes()
         except OSError as error:
-            raise Refusal(f"Cannot read {name}: {error.strerror}. Restore it from git.") from None
+            raise CodegenError(
+                f"Cannot read {name}: {error.strerror}. Restore it from git."
+            ) from None
 
     def snapshot(self) -> Json:
         content = self.read(SNAPSHOT)
         try:
             return document.load(content)
-        except Refusal as refusal:
-            raise Refusal(f"{SNAPSHOT} is damaged, so restore it from git. {refusal}") from None
+        except CodegenError as error:
+            raise CodegenError(f"{SNAPSHOT} is damaged, so restore it from git. {error}") from None
 
     def overlay(self) -> Overlay:
         return Overlay.load(self.read("codegen/overlay.yaml"))
@@ -49,4 +51,4 @@ class Tree:
         try:
             return tomllib.loads(self.read(name).decode("utf-8-sig"))
         except ValueError as error:
-            raise Refusal(f"{name} is not valid TOML: {error}.") from None
+            raise CodegenError(f"{name} is not valid TOML: {error}.") from None

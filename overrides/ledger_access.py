@@ -49,7 +49,7 @@ class LedgerAccess:
         def run() -> T | None:
             if not (is_wanted or must_run):
                 return None
-            failed = self._catch_up()
+            failed = self._run_postponed()
             result = work(self._ledger)
             if failed:  # the store works, so that work is at fault, e.g. its record is damaged
                 with suppress(ValueError):
@@ -87,12 +87,12 @@ class LedgerAccess:
 
         def run() -> None:
             with suppress(LedgerError):
-                self._catch_up()
+                self._run_postponed()
             self._ledger.store.close()
 
         yield InThread(run, self._submit, None)
 
-    def _catch_up(self) -> Work[object] | None:
+    def _run_postponed(self) -> Work[object] | None:
         """Run the postponed work. Stop at the first that fails, keep it, and return it."""
         while self._postponed:
             try:

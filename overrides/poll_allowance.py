@@ -26,6 +26,11 @@ DEFAULT_RATE = 60.0
 WINDOW_SECONDS = 60.0
 
 
+def read_rate_limit(headers: Mapping[str, str]) -> list[float | None]:
+    """Return the limit, how much of it is left, and the seconds until it resets."""
+    return [as_seconds(headers.get(f"ratelimit-{n}")) for n in ("limit", "remaining", "reset")]
+
+
 class PollAllowance:
     """
     Uses no lock, because a `fork` could leave it locked. A race between threads costs one poll.
@@ -59,9 +64,7 @@ class PollAllowance:
 
     def follow(self, headers: Mapping[str, str]) -> None:
         """Spread what is left of the rate limit over the time until it resets."""
-        limit, remaining, reset = (
-            as_seconds(headers.get(f"ratelimit-{name}")) for name in ("limit", "remaining", "reset")
-        )
+        limit, remaining, reset = read_rate_limit(headers)
         if not limit or remaining is None or reset is None:
             self._called_up_to = self._last_ticket + BURST  # no limit is stated
             return

@@ -32,7 +32,7 @@ from codegen.api.shapes import (
     union,
     variants,
 )
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.spec.document import Json, lookup, mapping, resolve, sequence
 
 # Unions and references can make a short document expand almost without end.
@@ -224,7 +224,7 @@ class Normalizer:
         identity = tuple(id(part) for part in parts if "properties" in part or "required" in part)
         if identity not in self._records:
             if len(self._records) >= MAX_RECORDS:
-                raise Refusal(f"The document's schemas make more than {MAX_RECORDS:,} models.")
+                raise CodegenError(f"The document's schemas make more than {MAX_RECORDS:,} models.")
             own = [part for part in parts if "properties" in part]
             self._records[identity] = Record(self._is_input, keywords.description(own))
             self._unfilled.append((self._records[identity], parts, place))

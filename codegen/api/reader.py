@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from codegen.api import content, guard, parameters
+from codegen.api import content, parameters, payment
 from codegen.api.context import Context
 from codegen.api.routes import Api, Note, Route
 from codegen.spec.document import CAP_FIELD, Json, mapping, operations, text_of, with_full_paths
@@ -20,7 +20,7 @@ def read_api(document: Json, overlay: Overlay) -> Api:
     context = Context(overlay.apply(document))
     declared = [_read(context, *operation) for operation in operations(context.document)]
     common_signs = _common_signs(document, overlay, declared)
-    declared = [guard.ignore_common_signs(route, common_signs) for route in declared]
+    declared = [payment.ignore_common_signs(route, common_signs) for route in declared]
     rules = {key_of(name): rule for name, rule in overlay.rules.items()}
     info = mapping(document.get("info"))
     reconstruction = info.get("x-reconstruction") is True
@@ -67,8 +67,8 @@ def _read(context: Context, method: str, path: str, operation: Json) -> Route:
         reply=reply,
         error=content.read_error(context, responses, f"{place} error"),
         responses=content.list_responses(responses),
-        pages=guard.find_pages(path, arguments, reply.shape),
-        guard=guard.infer(method, path, body, reply, set(responses), keyed=keyed),
+        pages=payment.find_pages(path, arguments, reply.shape),
+        payment=payment.infer(method, path, body, reply, set(responses), keyed=keyed),
     )
 
 
@@ -76,19 +76,19 @@ def _common_signs(document: Json, overlay: Overlay, declared: list[Route]) -> se
     """Return the signs of payment that appear on every write that we know to be free."""
     free = {key_of(name) for name, rule in overlay.rules.items() if rule.paid is False}
     called = set(map(key_of, overlay.needs)) - set(map(key_of, overlay.lacking(document)))
-    signs = [set(route.guard.reasons) for route in declared if route.key in free & called]
+    signs = [set(route.payment.reasons) for route in declared if route.key in free & called]
     return set.intersection(*signs) if signs else set()
 
 
 def _apply_rule(route: Route, rule: Rule) -> Route:
-    ruled = guard.apply_rule(route.guard, rule, route.reply)
+    ruled = payment.apply_rule(route.payment, rule, route.reply)
     # Each page of a paid route would be another purchase.
-    return replace(route, guard=ruled, pages=None if ruled.paid else rule.pages or route.pages)
+    return replace(route, payment=ruled, pages=None if ruled.paid else rule.pages or route.pages)
 
 
 def _without_cap_argument(route: Route) -> Route:
     """The client puts the cap in the body, so it is not one of the method's fields."""
-    if not route.guard.cap_in_body:
+    if not route.payment.cap_in_body:
         return route
     others = tuple(each for each in route.arguments if each.key != f"body:{CAP_FIELD}")
     return replace(route, arguments=others)
@@ -108,5 +108,5 @@ def _unneeded_entries(
             continue
         ruled, route = _apply_rule(route, rule), _apply_rule(route, Rule())
         # A rule is still needed if only our own reconstruction agrees with it.
-        if (ruled.guard, ruled.pages) == (route.guard, route.pages) and not reconstruction:
+        if (ruled.payment, ruled.pages) == (route.payment, route.pages) and not reconstruction:
             yield Note(name, "the document says the same as the rule")

@@ -63,7 +63,7 @@ class Response(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Guard:
+class Payment:
     """Whether a route is paid, and how it may be sent. See `runtime.call.Operation`."""
 
     #: Why the route is paid. A free route has no reasons.
@@ -91,7 +91,7 @@ class Route:
     error: Shape
     responses: tuple[Response, ...]
     pages: Pages | None
-    guard: Guard
+    payment: Payment
 
     @property
     def key(self) -> str:

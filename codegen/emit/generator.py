@@ -26,7 +26,7 @@ from codegen.emit.methods import MethodView
 from codegen.emit.models import ModelView
 from codegen.emit.resources import build_groups, shortcuts
 from codegen.emit.tools import argument_schemas
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.normalized import layout
 
 PACKAGE = "sume_client"
@@ -116,7 +116,7 @@ class Generator:
         expected = len(list(layout.operations(self.document)))
         written = sum(path.stem != "__init__" for path in self._package.glob("api/*/*.py"))
         if written != expected:
-            raise Refusal(
+            raise CodegenError(
                 f"openapi-python-client wrote {written} of {expected} operations. "
                 "This is a bug in codegen/emit/library_input.py."
             )
@@ -127,6 +127,6 @@ def _fail_on(errors: Sequence[GeneratorError]) -> None:
         raise _library_failure(errors[0])
 
 
-def _library_failure(error: GeneratorError) -> Refusal:
+def _library_failure(error: GeneratorError) -> CodegenError:
     detail = text.one_line(f"{error.header} {error.detail}")
-    return Refusal(f"openapi-python-client cannot use {layout.FILE}: {detail}")
+    return CodegenError(f"openapi-python-client cannot use {layout.FILE}: {detail}")

@@ -14,7 +14,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 from typing import NamedTuple
 
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 
 OVERRIDES = "sume_client.overrides"
 
@@ -66,7 +66,7 @@ class HandwrittenApi:
     def describe(self, module_name: str, name: str, public_name: str = "") -> Definition:
         """Describe `name`, which the module defines or imports."""
         if (found := self._find(self._module(module_name), name)) is None:
-            raise Refusal(f"{module_name} has no `{name}`. Correct codegen/exports.toml.")
+            raise CodegenError(f"{module_name} has no `{name}`. Correct codegen/exports.toml.")
         module, node = found
         match node:
             case ast.ClassDef():
@@ -130,7 +130,7 @@ class HandwrittenApi:
                 source = path.read_text(encoding="utf-8-sig")
                 self._modules[name] = _Module(package, source.split("\n"), ast.parse(source))
             except (OSError, SyntaxError, ValueError) as error:
-                raise Refusal(f"Cannot read {name} for the reference: {error}.") from None
+                raise CodegenError(f"Cannot read {name} for the reference: {error}.") from None
         return self._modules[name]
 
 

@@ -10,7 +10,7 @@ from codegen.names.lock import ModelEntry, Position
 from codegen.names.methods import Method
 
 
-def keep_models_whole(
+def merge_split_models(
     methods: list[Method], sharing: Sharing, locked: Mapping[str, ModelEntry]
 ) -> None:
     """

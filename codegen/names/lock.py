@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.spec import syntax
 from codegen.spec.document import mapping
 
@@ -70,7 +70,9 @@ class Lock(_Entry):
     def load(cls, content: bytes) -> Lock:
         data = dict(mapping(syntax.parse(content, "The names lock")))
         if (version := data.pop("format", None)) != FORMAT:
-            raise Refusal(f"The names lock has format {version}, and this pipeline reads {FORMAT}.")
+            raise CodegenError(
+                f"The names lock has format {version}, and this pipeline reads {FORMAT}."
+            )
         return syntax.validate(cls, data, "The names lock")
 
     def dump(self) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from codegen.api.routes import Route
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.names import words
 from codegen.names.lock import MethodEntry
 from codegen.spec.document import PLACEHOLDER
@@ -74,7 +74,7 @@ class _Namer:
         self._resources = {name[:end] for name in names for end in range(1, len(name))}
         if len(self._methods) < len(names) or self._methods & self._resources:
             clash = next(n for n in names if names.count(n) > 1 or n in self._resources)
-            raise Refusal(f"The names lock gives {'.'.join(clash)} two meanings. Rename one.")
+            raise CodegenError(f"The names lock gives {'.'.join(clash)} two meanings. Rename one.")
         # A published shortcut, such as `sume.remix`, keeps its meaning too.
         nested = {name[1] for name in names if name[0] == words.SHORTCUT_GROUP and len(name) > 2}
         self._shortcuts = {(name,) for name in nested} - self._resources

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from codegen.api.guard import page_item
+from codegen.api.payment import page_item
 from codegen.api.routes import Argument, Body, Route
 from codegen.api.shapes import FILE, STRING, Array, Choice, Field, Map, Record, Scalar, Shape, Union
-from codegen.names.catalogue import Catalogue
 from codegen.names.methods import Method
 from codegen.names.models import Model
+from codegen.names.named_api import NamedApi
 from codegen.normalized import layout
 from codegen.spec.document import CAP_FIELD, PLACEHOLDER, Json, bare_path
 
@@ -22,24 +22,24 @@ _QUERY_STYLES: dict[str, Json] = {
 }
 
 
-def export(catalogue: Catalogue, snapshot_sha256: str) -> Json:
-    api, exporter = catalogue.api, _Exporter(catalogue)
+def export(named_api: NamedApi, snapshot_sha256: str) -> Json:
+    api, exporter = named_api.api, _Exporter(named_api)
     source = "a reconstruction from public evidence" if api.reconstruction else None
     document: Json = {
         "openapi": "3.1.0",
         "info": {"title": api.title, "version": api.version},
         "x-sume": {
             "format": layout.FORMAT,
-            "source": source or catalogue.lock.source,
+            "source": source or named_api.lock.source,
             "reconstruction": api.reconstruction,
             "snapshot_sha256": snapshot_sha256,
         },
         "paths": {},
         "components": {
-            "schemas": {model.name: exporter.model(model) for model in catalogue.models.values()}
+            "schemas": {model.name: exporter.model(model) for model in named_api.models.values()}
         },
     }
-    for method in catalogue.methods:
+    for method in named_api.methods:
         layout.add_operation(document, method.route.method, _path(method), exporter.method(method))
     return document
 
@@ -60,8 +60,8 @@ def _extension(**entries: object) -> Json:
 
 
 class _Exporter:
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
+    def __init__(self, named_api: NamedApi) -> None:
+        self._catalogue = named_api
 
     def model(self, model: Model) -> Json:
         return {
@@ -84,7 +84,7 @@ class _Exporter:
             ),
             "x-sume": {
                 "key": method.key,
-                **{flag: getattr(route.guard, flag) for flag in layout.FLAGS},
+                **{flag: getattr(route.payment, flag) for flag in layout.FLAGS},
                 "reply": route.reply.kind,
                 "pages": pages,
             },
@@ -122,7 +122,7 @@ class _Exporter:
             elif each.location == "body":
                 fields[each.name] = Field(each.shape, each.required, each.description)
                 names[each.name] = method.arguments[each.key]
-        if method.route.guard.cap_in_body:
+        if method.route.payment.cap_in_body:
             fields[CAP_FIELD] = Field(Scalar("number"))
         schema = self._schema(whole.shape) if whole else self._object(fields, names)
         return {

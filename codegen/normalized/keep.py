@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.normalized import layout
 from codegen.normalized.layout import Value, content_of, extension
 from codegen.spec.document import Json
@@ -45,12 +45,12 @@ def keep_published(new: Json, old: Json, overlay: Overlay, remove: Sequence[str]
     new["paths"] = dict(sorted(new["paths"].items()))
 
     if unused := keeper.unused_patterns():
-        raise Refusal(
+        raise CodegenError(
             f"--remove {unused[0]} matches nothing that is kept. Use a name from the drift report. "
             "What Sume's document still has cannot be removed."
         )
     if missing := set(map(layout.model_name, layout.references(new))) - set(layout.models(new)):
-        raise Refusal(
+        raise CodegenError(
             f"The model {min(missing)} cannot be removed, because a kept method or field uses it. "
             "Remove that too."
         )

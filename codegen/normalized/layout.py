@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.spec import syntax
 from codegen.spec.document import CAP_FIELD, Json, bare_path, mapping
 
@@ -45,7 +45,7 @@ class Value(NamedTuple):
 def load(content: bytes) -> Json:
     document = mapping(syntax.parse(content, FILE))
     if (version := extension(document).get("format")) != FORMAT:
-        raise Refusal(f"{FILE} has format {version}, and this pipeline reads format {FORMAT}.")
+        raise CodegenError(f"{FILE} has format {version}, and this pipeline reads format {FORMAT}.")
     return document
 
 

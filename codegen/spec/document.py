@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.spec import syntax
 
 Json: TypeAlias = dict[str, Any]
@@ -24,16 +24,18 @@ _NAMED_MAPS = frozenset({"properties", "schemas", "responses", "parameters", "re
 def load(content: bytes) -> Json:
     document = syntax.parse(content, "The document")
     if isinstance(document, dict) and "swagger" in document:
-        raise Refusal("The document is Swagger 2. Convert it to OpenAPI 3 first.")
+        raise CodegenError("The document is Swagger 2. Convert it to OpenAPI 3 first.")
     if not isinstance(document, dict) or "openapi" not in document:
-        raise Refusal("The document is not OpenAPI: it has no `openapi` field.")
+        raise CodegenError("The document is not OpenAPI: it has no `openapi` field.")
     if str(document["openapi"]).strip().partition(".")[0] != "3":
-        raise Refusal(f"The document is OpenAPI {document['openapi']!r}, and we read only 3.x.")
+        raise CodegenError(
+            f"The document is OpenAPI {document['openapi']!r}, and we read only 3.x."
+        )
     if not mapping(document.get("paths")):
-        raise Refusal("The document has no paths.")
+        raise CodegenError("The document has no paths.")
     for reference in _references(document):
         if not reference.startswith("#"):
-            raise Refusal(
+            raise CodegenError(
                 f"The document has a remote $ref, {reference!r}, which we do not follow. "
                 "Bundle it into one file first."
             )
@@ -72,7 +74,7 @@ def operations(document: Json) -> Iterator[tuple[str, str, Json]]:
             continue
         item = resolve(document, entry)
         if item is None:
-            raise Refusal(f"The path {path!r} is a $ref whose target is missing.")
+            raise CodegenError(f"The path {path!r} is a $ref whose target is missing.")
         item = {**item, **mapping(entry)}
         for method, value in item.items():
             if method.lower() in METHODS:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import httpx
 
-from codegen.errors import Refusal, Unreachable
+from codegen.errors import CodegenError, Unreachable
 
 MAX_BYTES = 64 * 2**20
 
@@ -33,25 +33,27 @@ def read(location: str) -> Source:
         with Path(location).expanduser().open("rb") as file:
             return Source(_collect(iter(partial(file.read, 2**20), b"")), "a local file")
     except OSError as error:
-        raise Refusal(f"Cannot read {location}: {error.strerror}.") from None
+        raise CodegenError(f"Cannot read {location}: {error.strerror}.") from None
 
 
 def _fetch(location: str) -> Source:
     try:
         url = httpx.URL(location)
     except httpx.InvalidURL as error:
-        raise Refusal(f"The document's URL is not valid: {error}.") from None
+        raise CodegenError(f"The document's URL is not valid: {error}.") from None
     origin = str(url.copy_with(userinfo=b"", query=None, fragment=None))
     timeout = httpx.Timeout(60, connect=10)
     try:
         with httpx.stream("GET", url, timeout=timeout, follow_redirects=True) as response:
             if not response.is_success:
-                raise Refusal(f"{origin} answered {response.status_code}, not with a document.")
+                raise CodegenError(
+                    f"{origin} answered {response.status_code}, not with a document."
+                )
             return Source(_collect(response.iter_bytes()), origin)
     except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
         raise Unreachable(f"Cannot reach {origin}: {error}.") from None
     except httpx.HTTPError as error:
-        raise Refusal(f"The download from {origin} failed: {error}.") from None
+        raise CodegenError(f"The download from {origin} failed: {error}.") from None
 
 
 def _collect(chunks: Iterable[bytes]) -> bytes:
@@ -59,5 +61,5 @@ def _collect(chunks: Iterable[bytes]) -> bytes:
     for chunk in chunks:
         content += chunk
         if len(content) > MAX_BYTES:
-            raise Refusal(f"The document is larger than the limit of {MAX_BYTES >> 20} MB.")
+            raise CodegenError(f"The document is larger than the limit of {MAX_BYTES >> 20} MB.")
     return bytes(content)

@@ -11,7 +11,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import CollectionNode
 
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
@@ -25,17 +25,17 @@ def parse(content: bytes, what: str) -> Any:
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise Refusal(f"{what} is not UTF-8 text. Unpack it, or save it as UTF-8.") from None
+        raise CodegenError(f"{what} is not UTF-8 text. Unpack it, or save it as UTF-8.") from None
     first = text.lstrip()[:1]
     if not first:
-        raise Refusal(f"{what} is empty.")
+        raise CodegenError(f"{what} is empty.")
     if first == "<":
-        raise Refusal(f"{what} is an HTML or XML page, not JSON or YAML.")
+        raise CodegenError(f"{what} is an HTML or XML page, not JSON or YAML.")
     try:
         value = _json(text, what) if first in "{[" else _yaml(text, what)
         return _plain(value, depth=0)
     except RecursionError:
-        raise Refusal(f"{what} is nested more than {MAX_DEPTH} levels deep.") from None
+        raise CodegenError(f"{what} is nested more than {MAX_DEPTH} levels deep.") from None
 
 
 def validate(model: type[ModelT], data: Any, what: str) -> ModelT:
@@ -44,14 +44,14 @@ def validate(model: type[ModelT], data: Any, what: str) -> ModelT:
     except ValidationError as error:
         problem = error.errors()[0]
         place = " > ".join(map(str, problem["loc"])) or "the top"
-        raise Refusal(f"{what} is wrong at {place}: {problem['msg']}.") from None
+        raise CodegenError(f"{what} is wrong at {place}: {problem['msg']}.") from None
 
 
 def _json(text: str, what: str) -> Any:
     try:
         return json.loads(text)
     except ValueError as error:
-        raise Refusal(f"{what} is not valid JSON, and may be truncated: {error}.") from None
+        raise CodegenError(f"{what} is not valid JSON, and may be truncated: {error}.") from None
 
 
 class _Constructor(SafeConstructor):
@@ -69,13 +69,13 @@ def _yaml(text: str, what: str) -> Any:
     try:
         node = yaml.compose(text)
         if _count(node, {}) > MAX_VALUES:
-            raise Refusal(f"{what} expands to more than the limit of {MAX_VALUES:,} values.")
+            raise CodegenError(f"{what} expands to more than the limit of {MAX_VALUES:,} values.")
         return node and yaml.constructor.construct_document(node)
     except MarkedYAMLError as error:
         place = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise Refusal(f"{what} is not valid YAML{place}: {error.problem}.") from None
+        raise CodegenError(f"{what} is not valid YAML{place}: {error.problem}.") from None
     except (YAMLError, ValueError, TypeError) as error:
-        raise Refusal(f"{what} is not valid YAML: {' '.join(str(error).split())}.") from None
+        raise CodegenError(f"{what} is not valid YAML: {' '.join(str(error).split())}.") from None
 
 
 def _count(node: Any, counted: dict[int, int]) -> int:

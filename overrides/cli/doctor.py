@@ -20,23 +20,23 @@ Status: TypeAlias = Literal["ok", "warning", "failed", "skipped"]
 Finding: TypeAlias = tuple[Status, str]
 
 #: Client options for the checks that do not use the ledger, so a broken one cannot fail them.
-_NO_LEDGER = {"ledger": "memory://", "namespace": None, "max_retries": 1}
+_WITH_MEMORY_LEDGER = {"ledger": "memory://", "namespace": None, "max_retries": 1}
 
 
 class _Check(NamedTuple):
-    look: Callable[[Namespace], Finding]
+    run: Callable[[Namespace], Finding]
     #: The checks that must be `ok`, or this one is skipped.
     needs: tuple[str, ...] = ()
 
 
 def doctor(arguments: Namespace) -> Report:
     found: dict[str, Finding] = {}
-    for name, (look, needs) in _CHECKS.items():
+    for name, (run, needs) in _CHECKS.items():
         if unmet := [other for other in needs if found[other][0] != "ok"]:
             found[name] = "skipped", f"See {' and '.join(unmet)}."
             continue
         try:
-            found[name] = look(arguments)
+            found[name] = run(arguments)
         except SumeError as error:
             found[name] = "failed", explain(error)
     ok = all(status != "failed" for status, _ in found.values())
@@ -53,7 +53,7 @@ def doctor(arguments: Namespace) -> Report:
 
 
 def _base_url(arguments: Namespace) -> Finding:
-    with target.connect(arguments, target.NO_KEY, **_NO_LEDGER) as sume:
+    with target.connect(arguments, target.NO_KEY, **_WITH_MEMORY_LEDGER) as sume:
         try:
             answers = isinstance(sume.request("GET", "/v1/health"), dict)
         except AuthenticationError as error:
@@ -71,7 +71,9 @@ def _api_key(arguments: Namespace) -> Finding:
 
 
 def _access(arguments: Namespace) -> Finding:
-    with target.connect(arguments, target.api_key("this check sends it"), **_NO_LEDGER) as sume:
+    with target.connect(
+        arguments, target.api_key("this check sends it"), **_WITH_MEMORY_LEDGER
+    ) as sume:
         jobs = dig(target.list_one_job(sume), "data", "jobs")
     if not isinstance(jobs, list):
         return "failed", "GET /v1/jobs gave no list of jobs. Check the base URL and any proxy."
@@ -105,7 +107,7 @@ def _durability(arguments: Namespace) -> Finding:
 def _open_claims(arguments: Namespace) -> Finding:
     key = target.records_key(arguments)
     with target.connect(arguments, key) as sume, target.leaving_ledger_as_it_is(sume):
-        sume._session.ledger.store.catch_up(thorough=True)
+        sume._session.ledger.store.index_old_format(thorough=True)
         still_open, total = sume._session.ledger.count_claims()
     if still_open:
         return "warning", (

@@ -56,7 +56,7 @@ class ValueChecker:
         return problems | dict.fromkeys(missing, "It is required.")
 
     def check_model(self, catalog: Catalog, intent: Intent) -> dict[str, str]:
-        if not isinstance(intent.body, Mapping) or not _is_json(intent):
+        if not isinstance(intent.body, Mapping) or not intent.request.is_json:
             return {}
         body = plain(intent.body)
         model = body.get("model")
@@ -111,7 +111,3 @@ def _suggest(given: object, known: Iterable[str]) -> str:
 
 def _is_nan(value: object) -> bool:
     return isinstance(value, float) and value != value
-
-
-def _is_json(intent: Intent) -> bool:
-    return "json" in intent.request.headers.get("Content-Type", "")

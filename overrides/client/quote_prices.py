@@ -14,10 +14,10 @@ import httpx
 from ..errors import BadRequestError
 from ..paid.prepare import Intent
 from ..paid.pricing import Price, find_price
+from ..poll_allowance import read_rate_limit
 from ..runtime.call import Call
 from ..runtime.canonical import canonical, plain
 from ..session import Session
-from ..transport.failures import as_seconds
 from ..transport.flow import Flow, Sleep
 
 #: Sume's lowest known limit is 120 writes a minute, and an estimate is a write.
@@ -53,10 +53,7 @@ class Pacer:
         return self._resets_at - now if self._remaining < 1 else 0
 
     def _read_reply(self, response: httpx.Response) -> Any:
-        limit, remaining, reset = (
-            as_seconds(response.headers.get(f"ratelimit-{name}"))
-            for name in ("limit", "remaining", "reset")
-        )
+        limit, remaining, reset = read_rate_limit(response.headers)
         if limit is None or remaining is None or reset is None:
             self._allowance = None
         else:
@@ -107,8 +104,7 @@ def _request(intent: Intent) -> object:
 
 
 def _without_prompt(intent: Intent) -> object:
-    is_json = "json" in intent.request.headers.get("Content-Type", "")
-    if not (is_json and isinstance(intent.body, Mapping)):
+    if not (intent.request.is_json and isinstance(intent.body, Mapping)):
         return _request(intent)
     fields = plain(intent.body)
     return intent.request.path, canonical(fields | {"prompt": "prompt" in fields})

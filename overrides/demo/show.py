@@ -44,7 +44,7 @@ class Shop:
 
 class Step(NamedTuple):
     title: str
-    right_usd: int
+    expected_usd: int
     play: Callable[[Shop], None]
 
 
@@ -75,21 +75,23 @@ def main() -> int:
     print(f'  first run  "{first}"\n  replay     "{replayed}"\n')
     print(f"{'What happens':<35}{'Should cost':>13}{'This client':>13}{'Key recipe':>13}")
     for step, paid in zip(STEPS, costs, strict=True):
-        _print_row(step.title, step.right_usd, paid)
+        _print_row(step.title, step.expected_usd, paid)
     totals = [sum(column, Decimal(0)) for column in zip(*costs, strict=True)]
-    _print_row("Total", sum(step.right_usd for step in STEPS), totals)
+    _print_row("Total", sum(step.expected_usd for step in STEPS), totals)
     print("\nThe key recipe makes its idempotency key from the order id and a hash of")
     print("the request. New words make a new key, so it pays again.")
 
-    wrong = [s.title for s, (paid, _) in zip(STEPS, costs, strict=True) if paid != s.right_usd]
+    wrong = [s.title for s, (paid, _) in zip(STEPS, costs, strict=True) if paid != s.expected_usd]
     if wrong:
         print(f"\nThis client's cost is wrong for: {'; '.join(wrong)}.", file=sys.stderr)
     return 1 if wrong else 0
 
 
-def _print_row(title: str, right_usd: int, paid: Sequence[Decimal]) -> None:
-    cells = [_colour(f"${usd:.2f}".rjust(13), _GREEN if usd == right_usd else _RED) for usd in paid]
-    print(f"{title:<35}", f"${right_usd:.2f}".rjust(13), *cells, sep="")
+def _print_row(title: str, expected_usd: int, paid: Sequence[Decimal]) -> None:
+    cells = [
+        _colour(f"${usd:.2f}".rjust(13), _GREEN if usd == expected_usd else _RED) for usd in paid
+    ]
+    print(f"{title:<35}", f"${expected_usd:.2f}".rjust(13), *cells, sep="")
 
 
 def _colour(text: str, colour: str) -> str:

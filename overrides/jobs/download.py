@@ -125,7 +125,7 @@ def _request(api: Api, url: httpx.URL) -> Flow[Body]:
     # `Api.request` is not used, so that no host gets the API key or the default headers.
     headers = {"User-Agent": USER_AGENT}
     for _ in range(MAX_REDIRECTS + 1):
-        request = httpx.Request("GET", url, headers=headers, extensions=api.limits())
+        request = httpx.Request("GET", url, headers=headers, extensions=api.timeout_extensions())
         response = yield from send(request, stream=True)
         status = response.status_code
         if response.is_success:

@@ -147,7 +147,7 @@ class JobPoller:
             self._session.poll_allowance.take_ticket()  # count this read, but do not wait
         if route is not routes.RUN:
             return api.fetch(Call(route, [handle.id], timeout=timeout), self._parse, retry=False)
-        url = api.locate(handle.status_url or "")
+        url = api.resolve_link(handle.status_url or "")
         if url is None:
             raise SumeError(f"The status_url of {handle.id} is not https, so it is not followed.")
         return api.fetch(Call(route, timeout=timeout), self._parse, url=url, retry=False)

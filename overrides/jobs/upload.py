@@ -120,5 +120,7 @@ def _read_ticket(api: Api, ticket: Any, content: Content) -> tuple[httpx.Request
         raise TransferError("Sume gave invalid upload headers. Try again later.") from None
     headers["Content-Length"] = str(content.size)
     method = as_text(ticket.get("upload_method")) or "PUT"
-    request = httpx.Request(method, url, headers=headers, stream=content, extensions=api.limits())
+    request = httpx.Request(
+        method, url, headers=headers, stream=content, extensions=api.timeout_extensions()
+    )
     return request, public_url

@@ -14,7 +14,7 @@ from langgraph.types import Command, StateSnapshot
 from ..errors import InputError
 from ..session import Session
 from ..tools.waiting import Wait, find_waits, remove_wait
-from ..tools.waiting_jobs import is_over
+from ..tools.waiting_jobs import all_jobs_ended
 from ..tools.waiting_leases import Lease
 from ..transport.api import logger
 from ..transport.flow import Await, Flow, block
@@ -66,7 +66,7 @@ class ThreadResumer:
         """Return whether the graph was run."""
         over = []
         for wait in waits:
-            if (yield from is_over(self.session, wait)):
+            if (yield from all_jobs_ended(self.session, wait)):
                 over.append(wait)
         if not over and not has_old_lease:
             return False

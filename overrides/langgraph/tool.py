@@ -17,7 +17,7 @@ from ..errors import SumeError
 from ..session import Session
 from ..tools.approval import Answers
 from ..tools.execute import ToolUse
-from ..tools.messages import AWAITED, Refusal, Reply, refused
+from ..tools.messages import AWAITED, Refusal, ToolReply, refused
 from ..tools.paid_tool import PaidTool
 from ..tools.validation import Validator
 from ..transport.flow import Flow
@@ -75,7 +75,7 @@ def make_tool(
     description: str,
     session: Session,
     validator: Validator,
-    action: Callable[[ToolUse], Flow[Reply]],
+    action: Callable[[ToolUse], Flow[ToolReply]],
     paid: PaidTool | None = None,
 ) -> BaseTool:
     def run(call: ToolCall, runtime: ToolRuntime[Any, Any]) -> object:
@@ -113,7 +113,9 @@ def result_marker(context: GraphContext, tools: Iterable[BaseTool]) -> ResultMar
 
 
 def _run(
-    action: Callable[[ToolUse], Flow[Reply]], call: ToolCall, runtime: ToolRuntime[Any, Any] | None
+    action: Callable[[ToolUse], Flow[ToolReply]],
+    call: ToolCall,
+    runtime: ToolRuntime[Any, Any] | None,
 ) -> Flow[object]:
     config = ensure_config()
     step = SharedStep.of(config)
@@ -148,7 +150,7 @@ def _run(
     return _output(reply, call, context, position)
 
 
-def _output(reply: Reply, call: ToolCall, context: GraphContext, position: int) -> object:
+def _output(reply: ToolReply, call: ToolCall, context: GraphContext, position: int) -> object:
     message = ToolMessage(
         reply.content,
         artifact=reply.record,

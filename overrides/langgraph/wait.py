@@ -16,10 +16,10 @@ from ..client.base import BaseClient
 from ..errors import InputError
 from ..public import public
 from ..session import Session
-from ..tools.messages import AWAITED, AWAITED_VERSION, Reply
+from ..tools.messages import AWAITED, AWAITED_VERSION, ToolReply
 from ..tools.records import PENDING
 from ..tools.waiting import Wait, remove_wait, save_wait
-from ..tools.waiting_jobs import describe_job, look_once
+from ..tools.waiting_jobs import describe_job, poll_once
 from ..transport.flow import Flow, gather
 from .context import GraphContext, state_fields
 from .marks import is_intact, mark_result, read_mark
@@ -109,11 +109,11 @@ def _find_awaited(fields: Mapping[str, Any], key: str) -> list[ToolMessage]:
 
 def _look(
     session: Session, message: ToolMessage, events: list[dict[str, Any]]
-) -> Flow[Reply | None]:
+) -> Flow[ToolReply | None]:
     def announce(kind: str, fields: Mapping[str, Any]) -> None:
         events.append({"type": kind, "tool_call_id": message.tool_call_id, **fields})
 
-    return look_once(session, message.artifact, message.response_metadata[AWAITED], announce)
+    return poll_once(session, message.artifact, message.response_metadata[AWAITED], announce)
 
 
 def _describe_wait(
@@ -134,7 +134,7 @@ def _describe_wait(
 
 
 def _state_update(
-    results: list[tuple[ToolMessage, Reply]], fields: Mapping[str, Any], key: str
+    results: list[tuple[ToolMessage, ToolReply]], fields: Mapping[str, Any], key: str
 ) -> dict[str, Any]:
     # Find the turn of the model's next message. It is a new turn if the user wrote during the wait.
     upcoming = {**fields, key: [*fields[key], AIMessage("")]}
@@ -159,7 +159,7 @@ def _is_redelivery(fields: Mapping[str, Any], key: str) -> bool:
     return bool(request and marks and marks[-1].get("request") == request)
 
 
-def _replacement(old: ToolMessage, reply: Reply) -> ToolMessage:
+def _replacement(old: ToolMessage, reply: ToolReply) -> ToolMessage:
     new = old.model_copy(
         update={
             "content": reply.content,

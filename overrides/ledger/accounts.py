@@ -1,7 +1,5 @@
 """Accounts: the running totals of each business id and of each period of a `Budget`."""
 
-from __future__ import annotations
-
 from datetime import datetime
 from typing import NamedTuple
 

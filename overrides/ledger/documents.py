@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ..errors import LedgerError
 from .layout import Document, index_id
 from .reader import PAGE_SIZE, LedgerReader
 from .records import Claim
@@ -25,6 +26,14 @@ class DocumentUpdate(NamedTuple):
     claims: Callable[[Iterable[str]], dict[str, Claim]]
     #: Writing `None` deletes a document.
     written: dict[str, Document | None]
+
+
+def check_version(document: Mapping[str, Any], version: int, what: str) -> None:
+    if document["version"] != version:
+        raise LedgerError(
+            f"The ledger holds {what} of format {document['version']!r}, and this release reads "
+            f"format {version}. Nothing was sent. Upgrade sume-typed-client."
+        )
 
 
 class LedgerDocuments(LedgerReader):

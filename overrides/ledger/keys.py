@@ -19,7 +19,7 @@ from .records import Claim
 
 VERSION = 1
 
-_LATER_KEY = re.compile(r"([\w.-]+:[0-9a-f]{64})\.\d+")
+_LATER_KEY = r"([\w.-]+:[0-9a-f]{64})\.\d+"  # compiled on first use, for a faster import
 _UNREADABLE = re.compile(r"[^A-Za-z0-9._-]")
 #: For a list of text, small integers and nulls, this is RFC 8785 JSON, and it is faster.
 _compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -42,7 +42,7 @@ def later_key(key: str, step: int) -> str:
 
 
 def first_key(key: str) -> str:
-    later = _LATER_KEY.fullmatch(key)
+    later = re.fullmatch(_LATER_KEY, key)
     return later[1] if later else key
 
 

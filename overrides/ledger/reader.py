@@ -1,7 +1,5 @@
 """Finding claims and totals. What each method reads is bounded, whatever the ledger's size."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
@@ -83,9 +81,9 @@ class LedgerReader:
         """Return the oldest claim that names this job."""
         return next((c for c in self._listed(10, "job", job_id) if c.job_id == job_id), None)
 
-    def unsettled(self, budget: FullBudget | str, limit: int = 200) -> list[Claim]:
-        """Return the oldest claims that still hold money in a budget, or of a business id."""
-        name = f"{self.scope}/account/{budget}" if isinstance(budget, str) else budget.account
+    def unsettled(self, budget: FullBudget, limit: int = 200) -> list[Claim]:
+        """Return the oldest claims that still hold money in a budget."""
+        name = budget.account
         return [
             claim
             for claim in self._listed(limit, "unsettled", name)

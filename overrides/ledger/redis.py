@@ -136,7 +136,7 @@ class RedisStore(Store):
             yield from self._upgrade_all()
             self._redis.set(UPGRADE_KEY, "done")
 
-    def catch_up(self, *, thorough: bool) -> None:
+    def index_old_format(self, *, thorough: bool) -> None:
         def work() -> None:
             if self._redis.exists(UPGRADE_KEY if thorough else OLD_WORKERS_KEY):
                 for _ in self._upgrade_all():
@@ -174,7 +174,7 @@ class RedisStore(Store):
             names = list({key.removeprefix(RECORD) for key in keys})
             yield self._read_either_format(names)[2] if names else []
 
-    def _rehearse(self, name: str, text: str) -> str | None:
+    def _write_and_undo(self, name: str, text: str) -> str | None:
         found: str | None = self._redis.eval(scripts.REHEARSE, 1, RECORD + name, text)
         return found
 

@@ -7,7 +7,7 @@ import os
 import socket
 
 #: How many seconds to wait for another worker's send. A submit can take ten.
-PATIENCE = 12.0
+MAX_WAIT_FOR_SENDER = 12.0
 
 _HOST = socket.gethostname()
 # It starts at random, because containers can share a host name and a process id.
@@ -23,7 +23,7 @@ def is_working(sender: str, age: float) -> bool:
     Guess whether the worker is still sending. A wrong guess costs only time, because a resend uses
     the same idempotency key.
     """
-    if not -PATIENCE < age < PATIENCE:  # negative if the clock was set back
+    if not -MAX_WAIT_FOR_SENDER < age < MAX_WAIT_FOR_SENDER:  # negative if the clock was set back
         return False
     host, pid, _ = sender.rsplit(" ", 2)
     if host == _HOST and os.name == "posix":

@@ -130,7 +130,7 @@ class SqlStore(Store):
             yield list(map(OldRecord._make, rows))
             after = rows[-1][0]
 
-    def _rehearse(self, name: str, text: str) -> str | None:
+    def _write_and_undo(self, name: str, text: str) -> str | None:
         def work(query: Query) -> str | None:
             self._take_step(query)
             query("INSERT INTO sume_ledger VALUES (?, ?)", name, text)

@@ -80,7 +80,9 @@ class SqliteStore(SqlStore):
             os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
             with suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
-        connection = sqlite3.connect(self.path, 0, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self.path, timeout=0, isolation_level=None, check_same_thread=False
+        )
         try:
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
         except BaseException:

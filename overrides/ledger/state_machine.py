@@ -5,8 +5,6 @@ Every change to a claim. Each method is one atomic step that is safe to repeat.
                                open --leave---> refused, if no send had an effect
 """
 
-from __future__ import annotations
-
 import enum
 import hashlib
 from collections.abc import Callable, Sequence
@@ -111,7 +109,7 @@ class LedgerStateMachine(LedgerDocuments):
         )
         return ClaimResult(ClaimDecision.OVER_BUDGET, wanted, now, full)
 
-    def leave(self, claim: Claim, sender: str, *, had_no_effect: bool) -> Claim:
+    def end_send(self, claim: Claim, sender: str, *, had_no_effect: bool) -> Claim:
         """Record a send that brought no receipt."""
 
         def change(transaction: Transaction, found: Claim | None) -> Claim:

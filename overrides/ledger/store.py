@@ -1,7 +1,5 @@
 """What every store does: it keeps JSON records, totals and indexes, and changes them atomically."""
 
-from __future__ import annotations
-
 import abc
 import json
 import os
@@ -100,7 +98,7 @@ class Store(ForkAware, abc.ABC):
     def count(self, index: int) -> int:
         return self._run(lambda: self._count(index))
 
-    def catch_up(self, *, thorough: bool) -> None:
+    def index_old_format(self, *, thorough: bool) -> None:
         """Index what workers of the previous release have written since the upgrade."""
 
     def stored_version(self) -> int | None:
@@ -117,7 +115,7 @@ class Store(ForkAware, abc.ABC):
         """Write a record and read it back, leaving nothing behind. Say where the ledger is."""
         name, record = f"doctor/account/{os.urandom(8).hex()}", {"written_at": time.time()}
         if (self.stored_version() or 0) < VERSION:
-            text = self._run(lambda: self._rehearse(name, json.dumps(record)), set_up=False)
+            text = self._run(lambda: self._write_and_undo(name, json.dumps(record)), set_up=False)
             found = text and json.loads(text)
         else:
             self.update([name], lambda transaction: transaction.written.update({name: record}))
@@ -237,7 +235,7 @@ class Store(ForkAware, abc.ABC):
     def _read_old(self, scope: str) -> Iterator[list[OldRecord]]:
         return iter(())
 
-    def _rehearse(self, name: str, text: str) -> str | None:
+    def _write_and_undo(self, name: str, text: str) -> str | None:
         """
         Test a write and a read on a ledger that is missing or in an old format, then undo them.
         """

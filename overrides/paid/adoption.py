@@ -23,8 +23,10 @@ def adopt_purchase(
     session: Session, intent: Intent, job_id: str, status_url: str | None
 ) -> Flow[JobHandle]:
     job_id = read_name(job_id, "id")
-    if status_url is not None and session.api.locate(status_url := tidy(str(status_url))) is None:
-        raise InputError("The status_url must be https. Pass the one that Sume gave.")
+    if status_url is not None:
+        status_url = tidy(str(status_url))
+        if session.api.resolve_link(status_url) is None:
+            raise InputError("The status_url must be https. Pass the one that Sume gave.")
     found = yield from find_claim(session, intent)
     if found and found.job_id:
         return _same_job(intent, found, job_id)

@@ -19,7 +19,7 @@ from ..runtime.call import Call, Usd, dig
 from ..session import Session
 from ..transport.flow import Flow, Sleep, Source, T
 from ..transport.settings import read_name, read_seconds
-from .recovery import ReconcileReport, adopt, reconcile
+from .recovery import ReconcileReport, reconcile, record_found_job
 
 #: How many records `prune` deletes at once. Paid calls on SQLite wait while it does.
 PRUNE_BATCH = 25
@@ -44,7 +44,7 @@ class LedgerPages(Generic[T]):
         if (cursor := self._cursor) is None:
             return None
         if not cursor:
-            yield from _catch_up(self._session, thorough=not self._is_lookup)
+            yield from _index_old_format(self._session, thorough=not self._is_lookup)
         page = yield from self._session.use_ledger(lambda ledger: self._read(ledger, cursor))
         self._cursor = page.cursor
         return page.items
@@ -144,7 +144,7 @@ def find(session: Session, key: str) -> Flow[Claim | None]:
         lambda ledger: ledger.find(name) or ledger.find_by_job(name)
     )
     if claim is None:
-        yield from _catch_up(session, thorough=False)
+        yield from _index_old_format(session, thorough=False)
         claim = yield from session.use_ledger(lambda ledger: ledger.find_by_job(name))
     return claim
 
@@ -174,7 +174,7 @@ def resolve(
         raise InputError(f"The claim is already {claim.state}, so there is nothing to resolve.")
     if job_id is not None:
         data = yield from _receipt_data(session, claim, read_name(job_id, "job_id"), status_url)
-        return (yield from adopt(session, claim, data))
+        return (yield from record_found_job(session, claim, data))
     resolved = yield from session.use_ledger(lambda ledger: ledger.abandon(claim))
     if resolved.state != "refused":
         raise InputError("A worker is sending this claim, or has just done so. Check it later.")
@@ -186,7 +186,7 @@ def _receipt_data(
 ) -> Flow[dict[str, Any]]:
     """Check the job and give the `data` of a receipt. The call will always return this job."""
     if status_url is not None:
-        if session.api.locate(status_url.strip()) is None:
+        if session.api.resolve_link(status_url.strip()) is None:
             raise InputError("The status_url must be https. Copy it from the run.")
         return {"id": job_id, "status_url": status_url.strip()}
     job = dig((yield from session.api.json(Call(routes.JOB, [job_id]))), "data", "job")
@@ -195,8 +195,8 @@ def _receipt_data(
     return {"job": job or {"id": job_id}}
 
 
-def _catch_up(session: Session, *, thorough: bool) -> Flow[None]:
-    return session.use_ledger(lambda ledger: ledger.store.catch_up(thorough=thorough))
+def _index_old_format(session: Session, *, thorough: bool) -> Flow[None]:
+    return session.use_ledger(lambda ledger: ledger.store.index_old_format(thorough=thorough))
 
 
 def _read_time(given: object, name: str, zone: tzinfo) -> float:

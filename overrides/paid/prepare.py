@@ -1,7 +1,5 @@
 """Turns a call's arguments into request bytes and an idempotency key. It does no I/O."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
@@ -105,7 +103,7 @@ def _read_options(session: Session, call: Call, options: PaidOptions) -> tuple[s
 
 def _without_ignored_fields(session: Session, call: Call, request: Encoded) -> bytes | None:
     """Return the bytes to hash instead of the request's, if its JSON body has a field to ignore."""
-    if "json" not in request.headers.get("Content-Type", ""):
+    if not request.is_json:
         return None
     fields = plain(whole_body(call))
     if not isinstance(fields, dict) or session.ignore_in_key.isdisjoint(fields):

@@ -51,7 +51,7 @@ def find_price(session: Session, intent: Intent, *, fetch: Fetch | None = None) 
     fields = dict(intent.body) if isinstance(intent.body, Mapping) else {}
     model = fields.pop("model", None)
     try:
-        if "json" not in intent.request.headers.get("Content-Type", "json"):
+        if "Content-Type" in intent.request.headers and not intent.request.is_json:
             raise _NoPriceError("Sume estimates only JSON requests.")
         estimates = []
         for model_id in (yield from _model_ids(session, intent, model)):
@@ -93,8 +93,8 @@ def _model_ids(session: Session, intent: Intent, model: object) -> Flow[list[obj
         if model:  # an id can have a slash too
             return [model]
         raise _NoPriceError(
-            f"It names no model, and the catalog that prices such routes cannot be read ({error}) "
-            "Try again later."
+            "It names no model, and the catalog that prices such routes cannot be read. Try again "
+            f"later. The cause: {error}"
         ) from error
     if model:
         return [dig(catalog.find(str(model)), "id") or model]

@@ -73,7 +73,7 @@ def recover(session: Session, claim: Claim) -> Flow[Claim]:
     except (APIError, APIConnectionError) as error:
         found = f"The job list could not be read ({error})"
     if job and is_claims_job(claim, job):
-        return (yield from adopt(session, claim, {"job": job}))
+        return (yield from record_found_job(session, claim, {"job": job}))
     raise OutcomeUnknownError(
         f"An earlier send of {claim.route} may have been bought, and a resend could buy it again, "
         f"so nothing more was sent. {found}. Check Sume's dashboard, then {how_to_resolve(claim)}",
@@ -117,7 +117,7 @@ def _may_be_a_refusal(job: dict[str, Any]) -> bool:
     return read_status(job) == "failed" and not job.get("started_at")
 
 
-def adopt(session: Session, claim: Claim, data: dict[str, Any]) -> Flow[Claim]:
+def record_found_job(session: Session, claim: Claim, data: dict[str, Any]) -> Flow[Claim]:
     """Record a receipt whose `data` came from a read of the job, or from an operator."""
     reply = {"data": data}
     job_id = from_reply(reply, claim.key).id
@@ -138,7 +138,8 @@ def reconcile(
         report.unreachable = dict.fromkeys((claim.key for claim in lost), str(error))
     for claim in lost:
         if claim.key in jobs and is_claims_job(claim, jobs[claim.key]):
-            unsettled.append((yield from adopt(session, claim, {"job": jobs[claim.key]})))
+            accepted = yield from record_found_job(session, claim, {"job": jobs[claim.key]})
+            unsettled.append(accepted)
             report.adopted.append(claim.key)
     yield from gather([_poll(session, claim, report) for claim in unsettled])
     return report

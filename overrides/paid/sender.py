@@ -48,7 +48,7 @@ class Sender:
         self._session = session
         self._encoded = request
         #: The current send's name in the ledger, and the name of the last send that has ended.
-        self._name = self._given_up = ""
+        self._name = self._last_ended = ""
         self._lock = threading.Lock()
         self._deadline = self._began = math.inf
         #: The monotonic start time of this call's first send that may have reached Sume.
@@ -67,7 +67,7 @@ class Sender:
 
         def claim(ledger: LedgerStateMachine) -> ClaimResult:
             with self._lock:
-                if self._given_up == name:
+                if self._last_ended == name:
                     raise LedgerError("The call ended before it had claimed its key.")
                 return ledger.claim(
                     wanted,
@@ -82,10 +82,10 @@ class Sender:
         except GeneratorExit:
             raise
         except LedgerError:  # the store may have written the claim, and only its answer was lost
-            self._free_later(name)
+            self._end_send_later(name)
             raise
         except BaseException:  # cancelled, or Ctrl-C
-            yield from self._leave_quickly(had_no_effect=True)
+            yield from self._end_cancelled_send(had_no_effect=True)
             raise
         self.claim = result.claim
         if result.decision is ClaimDecision.SEND:
@@ -103,7 +103,7 @@ class Sender:
         except GeneratorExit:
             raise
         except BaseException:
-            yield from self._leave_quickly(had_no_effect=not monitor.may_have_sent)
+            yield from self._end_cancelled_send(had_no_effect=not monitor.may_have_sent)
             raise
         self.was_too_late = monitor.expired
         return reply
@@ -118,36 +118,36 @@ class Sender:
 
     def record_failure(self, *, had_no_effect: bool) -> Flow[None]:
         name = self._name
-        left = yield from self._session.try_record(
-            lambda ledger: self._leave(ledger, name, had_no_effect),
+        updated = yield from self._session.try_record(
+            lambda ledger: self._end_send(ledger, name, had_no_effect),
             f"the outcome of {self.claim.key}",
         )
-        if left is None and had_no_effect:
-            self._free_later(name)
+        if updated is None and had_no_effect:
+            self._end_send_later(name)
         if not had_no_effect:
             self._first_sent_at = min(self._first_sent_at, self._began)
-        self.claim = left or self.claim
+        self.claim = updated or self.claim
         self.may_be_bought = not had_no_effect or self.has_other_sends()
 
-    def _leave_quickly(self, *, had_no_effect: bool) -> Flow[None]:
+    def _end_cancelled_send(self, *, had_no_effect: bool) -> Flow[None]:
         name = self._name
         try:
             yield from self._session.ledger_access.use(
-                lambda ledger: self._leave(ledger, name, had_no_effect),
+                lambda ledger: self._end_send(ledger, name, had_no_effect),
                 must_run=True,
                 wait=WAIT_WHEN_CANCELLED,
             )
         except LedgerError:  # the cancellation is what the caller must see
             if had_no_effect:
-                self._free_later(name)
+                self._end_send_later(name)
 
-    def _free_later(self, name: str) -> None:
-        self._session.ledger_access.postpone(lambda ledger: self._leave(ledger, name, True))
+    def _end_send_later(self, name: str) -> None:
+        self._session.ledger_access.postpone(lambda ledger: self._end_send(ledger, name, True))
 
-    def _leave(self, ledger: LedgerStateMachine, name: str, had_no_effect: bool) -> Claim:
+    def _end_send(self, ledger: LedgerStateMachine, name: str, had_no_effect: bool) -> Claim:
         with self._lock:  # a `claim` call that we stopped waiting for may still be running
-            self._given_up = name
-            return ledger.leave(self.claim, name, had_no_effect=had_no_effect)
+            self._last_ended = name
+            return ledger.end_send(self.claim, name, had_no_effect=had_no_effect)
 
     def has_other_sends(self) -> bool:
         """Whether a send other than the current one may have arrived under the claim."""
@@ -161,8 +161,8 @@ class Sender:
     def _send_deadline(self, result: ClaimResult, asked_at: float) -> float:
         if not self.has_other_sends():
             # This is the first send. It is unsafe only if another worker sent the same key long
-            # before it. Other workers first wait `PATIENCE` seconds for a sender that is alive.
-            return asked_at + max(self._window(), senders.PATIENCE)
+            # before it. Other workers first wait for a sender that is alive.
+            return asked_at + max(self._window(), senders.MAX_WAIT_FOR_SENDER)
         # The store read its clock after `asked_at`, so this deadline can be early but not late.
         age = max(result.now - (result.claim.open_since or result.now), 0)
         return min(asked_at - age, self._first_sent_at) + self._window()

@@ -14,7 +14,7 @@ from ..runtime.call import Call, dig
 from ..session import Session
 from ..transport.failures import as_text, read_json
 from ..transport.flow import Flow
-from .recovery import adopt, is_claims_job
+from .recovery import is_claims_job, record_found_job
 
 #: Sume is waiting for our answer, so the job is read once, with this timeout in seconds at most.
 READ_TIMEOUT = 5.0
@@ -74,5 +74,5 @@ def _claim_by_key(session: Session, job: Any) -> Flow[Claim | None]:
         return None
     claim = yield from session.use_ledger(lambda ledger: ledger.find(key))
     if claim and not claim.job_id and claim.sent_key == key and is_claims_job(claim, job):
-        return (yield from adopt(session, claim, {"job": job}))
+        return (yield from record_found_job(session, claim, {"job": job}))
     return claim

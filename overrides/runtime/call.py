@@ -1,7 +1,5 @@
 """The description of a call that a generated method builds, before it is encoded or checked."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Mapping, Sequence
 from decimal import Decimal

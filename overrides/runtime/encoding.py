@@ -1,7 +1,5 @@
 """Encodes a `Call` as the bytes to send. Equal calls give equal bytes, in every media type."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import os
@@ -30,6 +28,10 @@ class Encoded(NamedTuple):
     headers: dict[str, str]
     content: bytes
     timeout: float | None
+
+    @property
+    def is_json(self) -> bool:
+        return "json" in self.headers.get("Content-Type", "")
 
 
 def encode(call: Call) -> Encoded:

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from .clock import timestamp
 from .messages import Request
-from .refusals import Refusal
+from .refusals import HttpError
 from .settings import Settings, dollars
 
 
@@ -34,7 +34,7 @@ class SpendLimit:
                 "spend_usd": float(self.spent),
                 "resets_at": timestamp(self.resets_at),
             }
-            raise Refusal("api_key_spend_limit_exceeded", "The spend limit is reached.", details)
+            raise HttpError("api_key_spend_limit_exceeded", "The spend limit is reached.", details)
 
 
 @dataclass(eq=False)
@@ -49,7 +49,9 @@ class Caller:
     def check_funds(self, usd: Decimal, now: float) -> None:
         if usd > self.workspace.balance:
             details = {"required_usd": float(usd), "available_usd": float(self.workspace.balance)}
-            raise Refusal("insufficient_funds", "The balance is too low for this request.", details)
+            raise HttpError(
+                "insufficient_funds", "The balance is too low for this request.", details
+            )
         if self.limit is not None:
             self.limit.check(usd, now)
 
@@ -89,5 +91,5 @@ class Accounts:
         return self.callers[api_key]
 
 
-def _unauthorized(message: str) -> Refusal:
-    return Refusal("unauthorized", message, public_reason="authentication_required")
+def _unauthorized(message: str) -> HttpError:
+    return HttpError("unauthorized", message, public_reason="authentication_required")

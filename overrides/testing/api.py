@@ -18,7 +18,7 @@ from .media import Media
 from .messages import Kind, Reply, Request, data_reply, json_reply
 from .prices import PriceList, micros
 from .rate_limits import RateLimits
-from .refusals import Refusal
+from .refusals import HttpError
 from .settings import Settings
 from .submits import Submits
 
@@ -45,7 +45,7 @@ class Api:
     def locked(self) -> Iterator[None]:
         """Take the lock that guards all state, and bring every job up to the current time."""
         with self._lock:
-            self.jobs.catch_up()
+            self.jobs.run_due_steps()
             yield
 
     def kind_of(self, request: Request) -> Kind:
@@ -55,23 +55,23 @@ class Api:
             return "submit"
         return "poll" if request.method == "GET" and _POLL.fullmatch(request.path) else "other"
 
-    def count_request(self, request: Request) -> tuple[dict[str, str], Refusal | None]:
+    def count_request(self, request: Request) -> tuple[dict[str, str], HttpError | None]:
         with self._lock:
             return self.rate_limits.count(request)
 
-    def handle(self, request: Request, provider_failure: Refusal | None = None) -> Reply:
+    def handle(self, request: Request, provider_failure: HttpError | None = None) -> Reply:
         with self.locked():
             if request.is_for_media_host:
                 return self.media.handle(request)
             request_id = self._request_id()
             try:
                 reply = self._route(request, provider_failure)
-            except Refusal as refusal:
+            except HttpError as refusal:
                 reply = refusal.reply(request_id, self._settings.retry_after_seconds)
         reply.headers["x-sume-request-id"] = request_id
         return reply
 
-    def refuse(self, request: Request, refusal: Refusal) -> Reply:
+    def refuse(self, request: Request, refusal: HttpError) -> Reply:
         """Answer with the given error, and add the details that Sume would add."""
         with self.locked():
             request_id = self._request_id()
@@ -88,15 +88,15 @@ class Api:
     def _request_id(self) -> str:
         return f"req_{next(self._request_numbers):032x}"
 
-    def _with_limits(self, request: Request, refusal: Refusal) -> Refusal:
+    def _with_limits(self, request: Request, refusal: HttpError) -> HttpError:
         try:
             workspace = self.accounts.authenticate(request).workspace
-        except Refusal as unauthorized:
+        except HttpError as unauthorized:
             return unauthorized
         limits = self.jobs.limits(workspace) | {"queue_capacity_remaining": 0, "wave_size_hint": 0}
         return replace(refusal, details={"generation_limits": limits})
 
-    def _route(self, request: Request, provider_failure: Refusal | None) -> Reply:
+    def _route(self, request: Request, provider_failure: HttpError | None) -> Reply:
         match request.method, request.path:
             case "GET", "/v1/health":
                 return json_reply(200, {"status": "ok"})
@@ -121,7 +121,7 @@ class Api:
                 return self.media.issue_upload_url(request)
             case "GET", "/v1/open/balance" | "/v1/balance" | "/v1/me":
                 return _account(caller, request.path)
-        raise Refusal("not_found", f"No route {request.method} {request.path}.")
+        raise HttpError("not_found", f"No route {request.method} {request.path}.")
 
     def _estimate(self, request: Request) -> Reply:
         body = bodies.ESTIMATE.read(request)
@@ -136,7 +136,7 @@ def _account(caller: Caller, path: str) -> Reply:
     if path == "/v1/open/balance":
         return data_reply({"balance": float(balance), "balance_usd_micros": micros(balance)})
     if caller.dashboard:
-        raise Refusal("open_key_route_not_allowed", "A dashboard key cannot use this route.")
+        raise HttpError("open_key_route_not_allowed", "A dashboard key cannot use this route.")
     if path == "/v1/balance":
         return data_reply({"balance": {"available_usd": float(balance)}})
     return data_reply({"account": {"workspace_id": caller.workspace.name}})

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from .messages import JSON, Request
-from .refusals import Refusal, invalid
+from .refusals import HttpError, invalid
 
 CAP = "generation_spend_cap_usd"
 
@@ -54,7 +54,7 @@ class Shape:
 
 def _parse(request: Request) -> JSON:
     if not request.headers.get("content-type", "").lower().startswith("application/json"):
-        raise Refusal("unsupported_media_type", "Send Content-Type: application/json.")
+        raise HttpError("unsupported_media_type", "Send Content-Type: application/json.")
     try:
         body = json.loads(request.body, parse_constant=_refuse_constant)
     except ValueError:

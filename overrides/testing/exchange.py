@@ -15,7 +15,7 @@ from .api import Api
 from .faults import Fault, Faults, When
 from .keys import StillInFlight
 from .messages import NoReply, Reply, Request
-from .refusals import Refusal
+from .refusals import HttpError
 
 _NO_FAULT = Fault()
 _IN_FLIGHT_PAUSE = 0.005
@@ -89,6 +89,6 @@ class Exchange:
 
     def _replacement(self) -> Reply | NoReply | None:
         replacement = self._fault.replacement
-        if isinstance(replacement, Refusal):
+        if isinstance(replacement, HttpError):
             return self._api.refuse(self._request, replacement)
         return replacement() if callable(replacement) else replacement

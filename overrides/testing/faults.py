@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, TypedDict, Unpack, get_args
 
 from . import damage
 from .messages import JSON, Kind, NoReply, Reply, Request, redirect_reply
-from .refusals import Refusal
+from .refusals import HttpError
 from .settings import Settings
 
 When = Literal["before", "after"]
@@ -37,10 +37,10 @@ class Fault:
     """Whether it happens before or after the fake acts on the request."""
     delay: float = 0
     callback: Callable[[Request], object] | None = None
-    replacement: Callable[[], Reply] | Refusal | NoReply | None = None
+    replacement: Callable[[], Reply] | HttpError | NoReply | None = None
     """What the caller gets in place of the real reply."""
     change_reply: Callable[[Reply], Reply] | None = None
-    provider_failure: Refusal | None = None
+    provider_failure: HttpError | None = None
     repeats_for_path: bool = False
     """Whether every later request to the same path gets this fault too."""
 
@@ -123,7 +123,7 @@ class Faults:
 
         `provider_submission_failed` also creates an unpaid failed job, and puts it in `details`.
         """
-        refusal = Refusal(code, f"Simulated {code}.", details, status, retryable, retry_after)
+        refusal = HttpError(code, f"Simulated {code}.", details, status, retryable, retry_after)
         on_submits = target.get("on", "submit") == "submit" or target["on"].startswith("POST ")
         if code == "provider_submission_failed" and when == "before" and on_submits and not details:
             return self._add(Fault(provider_failure=refusal), target)

@@ -9,7 +9,7 @@ from . import views
 from .accounts import Caller
 from .jobs import Job, Jobs, Status
 from .messages import JSON, Reply, Request, data_reply, json_reply
-from .refusals import Refusal, invalid
+from .refusals import HttpError, invalid
 from .runs import STATUS_PATHS, run_status
 from .settings import Settings
 
@@ -40,9 +40,9 @@ class JobRoutes:
         if job.status == "queued":
             self._jobs.cancel(job)
         elif job.status == "processing":
-            raise Refusal("job_generation_already_started", "The job has started and is billed.")
+            raise HttpError("job_generation_already_started", "The job has started and is billed.")
         elif not repeated:
-            raise Refusal("job_not_cancelable", f"The job is {job.status}.")
+            raise HttpError("job_not_cancelable", f"The job is {job.status}.")
         return data_reply(
             {
                 **_summary(job),
@@ -105,7 +105,7 @@ class JobRoutes:
                 return data_reply({**_summary(job), "result": result, **optional})
             case "/result":
                 code = _NO_RESULT.get(job.status, "job_not_completed")
-                raise Refusal(code, f"The job is {job.status}.", _summary(job))
+                raise HttpError(code, f"The job is {job.status}.", _summary(job))
         raise _not_found()
 
     def _in_workspace(self, caller: Caller, job_id: str) -> Job:
@@ -133,5 +133,5 @@ def _limit(request: Request) -> int:
     return int(text)
 
 
-def _not_found() -> Refusal:
-    return Refusal("not_found", "No such job.")
+def _not_found() -> HttpError:
+    return HttpError("not_found", "No such job.")

@@ -2,7 +2,7 @@
 Moves each job through its stages: queued, processing, ended, and finally billed.
 
 There is no background thread. Each job stores the time of its next step. Before the fake reads or
-changes any state, `Jobs.catch_up` applies the steps that are due, in order of time.
+changes any state, `Jobs.run_due_steps` applies the steps that are due, in order of time.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from .accounts import Caller, Workspace
 from .charges import Charge
 from .clock import Clock
 from .messages import JSON
-from .refusals import Refusal
+from .refusals import HttpError
 from .settings import Settings
 
 Status = Literal["queued", "processing", "completed", "failed", "canceled"]
@@ -41,7 +41,7 @@ class Job:
     reserved: Decimal
     cost: Decimal
     created_at: float
-    failure: Refusal | None = None
+    failure: HttpError | None = None
     """The error that the job has failed with, or will fail with."""
 
     status: Status = "queued"
@@ -91,7 +91,7 @@ class Jobs:
         self.ended: list[Job] = []
         self.queues: defaultdict[Workspace, Queue] = defaultdict(Queue)
         self.hold_at: Stage | None = None
-        self.next_failures: deque[Refusal] = deque()
+        self.next_failures: deque[HttpError] = deque()
         self.next_costs: deque[Decimal] = deque()
 
     def limits(self, workspace: Workspace) -> JSON:
@@ -129,7 +129,7 @@ class Jobs:
             queue.waiting[job.id] = job
             self._start_waiting(queue, job.created_at)
 
-    def reject(self, job: Job, failure: Refusal) -> None:
+    def reject(self, job: Job, failure: HttpError) -> None:
         """Record a job that failed during its submit. Nothing is charged for it."""
         self._register(job)
         job.failure, job.status, job.ended_at = failure, "failed", job.created_at
@@ -165,7 +165,7 @@ class Jobs:
             job.polls_left -= 1
             self._schedule(job, self._clock.now())
 
-    def catch_up(self) -> None:
+    def run_due_steps(self) -> None:
         now = self._clock.now()
         for queue in self.queues.values():  # A test may have raised the concurrency limit.
             self._start_waiting(queue, now)

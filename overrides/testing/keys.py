@@ -11,7 +11,7 @@ from .accounts import Caller
 from .clock import Clock
 from .jobs import Job
 from .messages import Request
-from .refusals import Refusal, invalid
+from .refusals import HttpError, invalid
 from .runs import status_url
 from .settings import Settings
 from .views import links
@@ -29,7 +29,7 @@ class StillInFlight(Exception):
 @dataclass(slots=True)
 class _KeyRecord:
     fingerprint: bytes
-    outcome: Job | Refusal
+    outcome: Job | HttpError
     since: float
 
 
@@ -56,16 +56,16 @@ class Keys:
             names_job = self._settings.conflict_names == "everything"
             if code == "idempotency_conflict" and names_job and record is not None:
                 raise self._conflict(record.outcome, request)
-            raise Refusal(code, "This key is still being processed.")
+            raise HttpError(code, "This key is still being processed.")
         if record is None or self._has_expired(record, request):
             return None
         if record.fingerprint != self._fingerprint(request):
             raise self._conflict(record.outcome, request)
-        if isinstance(record.outcome, Refusal):
+        if isinstance(record.outcome, HttpError):
             raise replace(record.outcome)
         return record.outcome
 
-    def remember(self, caller: Caller, request: Request, outcome: Job | Refusal) -> None:
+    def remember(self, caller: Caller, request: Request, outcome: Job | HttpError) -> None:
         """Store the key's outcome. The key counts as in flight until `mark_answered`."""
         if (scoped_key := self._scoped_key(caller, request)) is not None:
             self._records[scoped_key] = _KeyRecord(
@@ -97,14 +97,14 @@ class Keys:
         lifetime = None if request in self._waiting else self._settings.key_lifetime_seconds
         if lifetime is not None and self._clock.now() - record.since >= lifetime:
             return True
-        if isinstance(record.outcome, Refusal):
+        if isinstance(record.outcome, HttpError):
             return not self._settings.refusal_keeps_key
         return record.outcome.status == "failed" and not self._settings.failed_job_keeps_key
 
-    def _conflict(self, first: Job | Refusal, request: Request) -> Refusal:
-        refusal = Refusal("idempotency_conflict", "This key was used with another request.")
+    def _conflict(self, first: Job | HttpError, request: Request) -> HttpError:
+        refusal = HttpError("idempotency_conflict", "This key was used with another request.")
         names = self._settings.conflict_names
-        if isinstance(first, Refusal) or names == "nothing" or (first.is_run and names == "jobs"):
+        if isinstance(first, HttpError) or names == "nothing" or (first.is_run and names == "jobs"):
             return refusal
         details = {"job_id": first.id, "job_type": first.type, "job_status": first.status}
         if first.is_run:

@@ -12,7 +12,7 @@ from .artifacts import artifacts_of, job_id_of
 from .clock import Clock, timestamp
 from .jobs import Job
 from .messages import JSON, Reply, Request, bytes_reply, data_reply, redirect_reply
-from .refusals import Refusal, invalid
+from .refusals import HttpError, invalid
 from .settings import Settings
 
 _MAX_UPLOAD_BYTES = 2 * 1024**3
@@ -48,7 +48,7 @@ class Media:
     def issue_upload_url(self, request: Request) -> Reply:
         body = bodies.UPLOAD.read(request)
         if body["size_bytes"] > _MAX_UPLOAD_BYTES:
-            raise Refusal("asset_too_large", "An upload may be 2 GiB at most.")
+            raise HttpError("asset_too_large", "An upload may be 2 GiB at most.")
         asset_id = f"asset_fake{len(self._issued) + 1:028}"
         name = quote(body.get("filename", "source"), safe="", errors="replace")
         upload = self._issued[asset_id] = Upload(

@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, Decimal
 from .bodies import output_count
 from .catalog import LISTINGS, REMIX_LITE_ID, REMIX_MODES, Listing
 from .messages import JSON
-from .refusals import Refusal
+from .refusals import HttpError
 from .settings import Money, Settings, dollars
 
 REMIX_MODEL = "sume-remix"
@@ -91,8 +91,8 @@ class PriceList:
         return self._listings.get(model) or Listing()
 
 
-def _model_not_found(model: str) -> Refusal:
-    return Refusal("model_not_found", f"The fake has no price for {model!r}. Add it to `prices`.")
+def _model_not_found(model: str) -> HttpError:
+    return HttpError("model_not_found", f"The fake has no price for {model!r}. Add it to `prices`.")
 
 
 def _amount(usd: Decimal) -> JSON:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .clock import Clock
 from .messages import Request
-from .refusals import Refusal
+from .refusals import HttpError
 from .settings import Settings
 
 
@@ -26,7 +26,7 @@ class RateLimits:
         self._windows: dict[tuple[str, bool], _Window] = {}
         self.refused: list[Request] = []
 
-    def count(self, request: Request) -> tuple[dict[str, str], Refusal | None]:
+    def count(self, request: Request) -> tuple[dict[str, str], HttpError | None]:
         """Count a request. Returns its `ratelimit-*` headers, and a 429 if it is over the limit."""
         settings, is_read = self._settings, request.method in ("GET", "HEAD")
         limit = settings.read_limit if is_read else settings.write_limit
@@ -52,4 +52,4 @@ class RateLimits:
         if window.count <= limit:
             return headers, None
         self.refused.append(request)
-        return headers, Refusal("rate_limited", "Too many requests.", retry_after=reset)
+        return headers, HttpError("rate_limited", "Too many requests.", retry_after=reset)

@@ -57,7 +57,7 @@ _ADVICE = {
 
 
 @dataclass(eq=False)
-class Refusal(Exception):
+class HttpError(Exception):
     """Raise this in the fake to answer with an error. `code` sets the defaults of other fields."""
 
     code: str
@@ -105,10 +105,10 @@ class Refusal(Exception):
         return reply
 
 
-def invalid(problems: dict[str, str], code: str = "invalid_request") -> Refusal:
+def invalid(problems: dict[str, str], code: str = "invalid_request") -> HttpError:
     """A 400 that says what is wrong with each field."""
     errors = [
         {"path": name, "message": f"{name} {problem}.".lstrip(), "type": "custom"}
         for name, problem in problems.items()
     ]
-    return Refusal(code, " ".join(error["message"] for error in errors), {"errors": errors})
+    return HttpError(code, " ".join(error["message"] for error in errors), {"errors": errors})

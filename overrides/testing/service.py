@@ -18,7 +18,7 @@ from .faults import Faults
 from .jobs import Output, Stage, Status
 from .media import Upload
 from .messages import Request
-from .refusals import Refusal
+from .refusals import HttpError
 from .server import serve
 from .settings import Money, Settings, dollars
 from .submits import PaidRoute
@@ -161,7 +161,7 @@ class FakeSume(Settings):
 
     def fail_next_job(self, reason: str = "content_policy_rejected", *, times: int = 1) -> None:
         """The next job or run is accepted, then fails with this `public_reason` and is refunded."""
-        failure = Refusal(reason, f"Simulated {reason}.", status=400, retryable=False)
+        failure = HttpError(reason, f"Simulated {reason}.", status=400, retryable=False)
         with self._api.locked():
             self._api.jobs.next_failures.extend([failure] * times)
 

@@ -15,7 +15,7 @@ from .keys import Keys
 from .media import Media
 from .messages import JSON, Reply, Request, data_reply, json_reply
 from .prices import REMIX_MODEL, PriceList
-from .refusals import Refusal, invalid
+from .refusals import HttpError, invalid
 from .runs import run_receipt
 from .settings import Settings, dollars
 
@@ -60,7 +60,7 @@ class Submits:
         self.routes = dict(_ROUTES)
         self.charges: list[Charge] = []
 
-    def submit(self, caller: Caller, request: Request, provider_failure: Refusal | None) -> Reply:
+    def submit(self, caller: Caller, request: Request, provider_failure: HttpError | None) -> Reply:
         route = self.routes[request.path]
         body = route.shape.read(request)
         if route.remix_mode and not body.keys() & {"image_urls", "preset_id"}:
@@ -127,15 +127,15 @@ class Submits:
     def _check_funds_and_queue(self, route: PaidRoute, job: Job, request: Request) -> None:
         try:
             job.caller.check_funds(job.reserved, job.created_at)
-        except Refusal as refusal:
+        except HttpError as refusal:
             self._remember_key(route, job, request, replace(refusal))
             raise
         limits = self._jobs.limits(job.caller.workspace)
         if not limits["queue_capacity_remaining"]:
-            raise Refusal("queue_full", "The queue is full.", {"generation_limits": limits})
+            raise HttpError("queue_full", "The queue is full.", {"generation_limits": limits})
 
     def _remember_key(
-        self, route: PaidRoute, job: Job, request: Request, outcome: Job | Refusal
+        self, route: PaidRoute, job: Job, request: Request, outcome: Job | HttpError
     ) -> None:
         if route.honours_keys:
             self.keys.remember(job.caller, request, outcome)
@@ -148,7 +148,7 @@ class Submits:
         # Sume holds a `sync` request for a while. The fake answers at once with the current state.
         waits = job.charge.body.get("mode") == "sync"
         if waits:
-            self._jobs.catch_up()
+            self._jobs.run_due_steps()
         never_ran = job.status == "failed" and job.started_at is None
         current = waits or never_ran or (hit and self._settings.replay_shows_progress)
         data = views.receipt_view(

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
-from ..ledger.documents import DocumentUpdate
+from ..ledger.documents import DocumentUpdate, check_version
 from ..money import to_usd
 from ..paid.pricing import Price, cap_error, find_price
 from ..paid.recovery import find_claim
@@ -19,9 +19,9 @@ from ..session import Session
 from ..transport.api import logger
 from ..transport.flow import Flow, gather
 from .host import Approver, Context
-from .messages import NO_PRICE, Refusal, brief, report_recoverable_errors
+from .messages import NO_PRICE, Refusal, report_recoverable_errors, short_message
 from .paid_tool import OrderMaker, PaidTool
-from .replays import Choice, check_version, look
+from .replays import Choice, preview
 
 #: The format version of the question, of an `Answer`, and of the prices stored in the ledger.
 VERSION = 1
@@ -67,7 +67,7 @@ def checked_price(maker: OrderMaker, choice: Choice) -> Flow[Price]:
         return price
     logger.info("A tool call was refused. %s", error)
     if price.basis == "unpriced":
-        raise Refusal(f"{NO_PRICE} {brief(price.reason)}") from error
+        raise Refusal(f"{NO_PRICE} {short_message(price.reason)}") from error
     raise error
 
 
@@ -105,7 +105,7 @@ def ask(
     if not choices:
         return {}
     session = choices[0][0].session
-    keys = {order.key for _, choice in choices for order in (choice.order, choice.own)}
+    keys = {order.key for _, choice in choices for order in (choice.order, choice.as_worded)}
     given = [answer for answer in approver.given_answers() if keys & _by_key(answer).keys()]
     prices = yield from gather([_try_price(maker, choice) for maker, choice in choices])
     calls = {
@@ -141,7 +141,7 @@ def _choices(
     for name in dict.fromkeys(context.calls[position].executed.name for position in positions):
         if (tool := tools.get(name)) and tool.approve_above_micros is not None:
             maker = OrderMaker(tool, context)
-            for position, choice in (yield from look(maker)).items():
+            for position, choice in (yield from preview(maker)).items():
                 if position in positions and isinstance(choice, Choice):
                     choices[position] = (maker, choice)
     return [choices[position] for position in sorted(choices)]

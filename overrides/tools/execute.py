@@ -27,7 +27,7 @@ from ..transport.flow import Flow
 from . import approval, messages, replays
 from .host import Approver, Context, History
 from .list_models import describe_price_refusal, list_models
-from .messages import Refusal, Reply, report_recoverable_errors
+from .messages import Refusal, ToolReply, report_recoverable_errors
 from .paid_tool import OrderMaker, PaidTool, Waiting, read_arguments
 from .records import PENDING, SUBMITTED, Generation, make_record, to_handle
 from .repeats import finished_keys
@@ -58,7 +58,7 @@ class ToolUse(NamedTuple):
         return self.context.calls[self.position].executed.arguments
 
 
-def generate(tool: PaidTool, use: ToolUse) -> Flow[Reply]:
+def generate(tool: PaidTool, use: ToolUse) -> Flow[ToolReply]:
     """Buy what the call asks for, unless it has been bought, and wait if the tool waits."""
     maker, history = OrderMaker(tool, use.context), use.context.history
     choice, handle = yield from _choose_and_buy(maker, use)
@@ -87,7 +87,7 @@ def generate(tool: PaidTool, use: ToolUse) -> Flow[Reply]:
 
 def get_result(
     session: Session, validator: Validator, waiting: Waiting, scope: str, use: ToolUse
-) -> Flow[Reply]:
+) -> Flow[ToolReply]:
     """Fetch a generation by its id. `scope` is "workspace" or "business_id"."""
     wanted = read_arguments(validator, use.arguments)["id"]
     history = use.context.history
@@ -99,14 +99,14 @@ def get_result(
         business_id, job_id = use.context.business_id, handle.id
         claim = yield from session.use_ledger(lambda ledger: ledger.find_by_job(job_id))
         if not (claim.business_id == business_id if claim else known):
-            return Reply(no_such_job, is_error=True)
+            return ToolReply(no_such_job, is_error=True)
         handle = from_claim(claim) if claim else handle
     try:
         reply = yield from follow(session, handle, waiting.timeout or 0, use.announce)
     except (BadRequestError, InputError, NotFoundError):
         if known:
             raise
-        return Reply(no_such_job, is_error=True)
+        return ToolReply(no_such_job, is_error=True)
     if known and "take" in known and reply.record:
         reply.record.update({"take": known["take"], "turn": history.turn})
     if waiting.host_timeout is not None and reply.record and reply.record["status"] == PENDING:
@@ -116,9 +116,9 @@ def get_result(
 
 def show_models(
     session: Session, validator: Validator, models: Collection[str] | None, use: ToolUse
-) -> Flow[Reply]:
+) -> Flow[ToolReply]:
     arguments = read_arguments(validator, use.arguments)
-    return Reply((yield from list_models(session, arguments, models=models)))
+    return ToolReply((yield from list_models(session, arguments, models=models)))
 
 
 def follow(
@@ -128,7 +128,7 @@ def follow(
     announce: Announce,
     *,
     is_repeat: bool = False,
-) -> Flow[Reply]:
+) -> Flow[ToolReply]:
     """Poll for up to `timeout` seconds, and describe the outcome. With 0, poll once."""
 
     def report(progress: Progress) -> None:
@@ -164,7 +164,7 @@ def _choose_and_buy(maker: OrderMaker, use: ToolUse) -> Flow[tuple[Choice, JobHa
             with report_recoverable_errors():
                 if key not in prices:
                     prices[key] = yield from _approved_price(maker, choice, use)
-                if choice.is_final:
+                if choice.is_reserved:
                     price = prices[key]
                     hold = price.micros if price else None
                     handle = yield from buy(maker.session, choice.order.intent, hold_micros=hold)

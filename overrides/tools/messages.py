@@ -25,7 +25,7 @@ from .records import Generation
 #: Error codes which mean that this model will not take the request, though another model might.
 _PROVIDER_REFUSALS = ("provider_submission_failed", "provider_not_configured")
 
-#: The name and the version under which a host stores `Reply.awaited`.
+#: The name and the version under which a host stores `ToolReply.awaited`.
 AWAITED, AWAITED_VERSION = "sume_wait", 1
 
 NO_PRICE = "Sume gives no price to check against the spend cap. Try another model."
@@ -40,7 +40,7 @@ _REUSED = (
 )
 
 
-class Reply(NamedTuple):
+class ToolReply(NamedTuple):
     content: str
     record: Generation | None = None
     is_error: bool = False
@@ -52,8 +52,8 @@ class Refusal(Exception):
     """Nothing was bought, for a reason that the model can act on or pass on to the user."""
 
 
-def refused(refusal: Refusal) -> Reply:
-    return Reply(f"Nothing was bought. {refusal}", is_error=True)
+def refused(refusal: Refusal) -> ToolReply:
+    return ToolReply(f"Nothing was bought. {refusal}", is_error=True)
 
 
 @contextmanager
@@ -80,36 +80,36 @@ def _advice(error: SumeError) -> str | None:
         case APIError(public_reason="content_policy_rejected"):
             return "Sume refused the content (content_policy_rejected). Change the request."
         case BadRequestError() | NotFoundError():
-            return brief(error)
+            return short_message(error)
         case APIError(retryable=False) if error.code in _PROVIDER_REFUSALS:
-            return brief(error)
+            return short_message(error)
     return None
 
 
-def brief(error: object) -> str:
+def short_message(error: object) -> str:
     return textwrap.shorten(str(error), 400, placeholder=" …")
 
 
-def finished(record: Generation, result: Result, *, is_repeat: bool) -> Reply:
+def finished(record: Generation, result: Result, *, is_repeat: bool) -> ToolReply:
     files = [
         {"type": "poster" if file.is_poster else file.type, "url": file.url}
         for file in result.artifacts
     ]
     note = {"note": _REPEAT} if is_repeat else {}
-    return Reply(_json(record, artifacts=files, **note), record)
+    return ToolReply(_json(record, artifacts=files, **note), record)
 
 
-def unfinished(record: Generation, *, is_repeat: bool) -> Reply:
+def unfinished(record: Generation, *, is_repeat: bool) -> ToolReply:
     note = "It is running and paid for, so do not submit it again. Use sume_get_result with its id."
-    return Reply(_json(record, note=f"{note} {_REPEAT}" if is_repeat else note), record)
+    return ToolReply(_json(record, note=f"{note} {_REPEAT}" if is_repeat else note), record)
 
 
-def failed(record: Generation, error: JobFailedError) -> Reply:
+def failed(record: Generation, error: JobFailedError) -> ToolReply:
     note = "Change the request, or set another_take to pay for another try."
-    return Reply(_json(record, reason=error.reason, note=note), record, is_error=True)
+    return ToolReply(_json(record, reason=error.reason, note=note), record, is_error=True)
 
 
-def with_origin(reply: Reply, made_from: Mapping[str, Any] | None) -> Reply:
+def with_origin(reply: ToolReply, made_from: Mapping[str, Any] | None) -> ToolReply:
     """Tell the model that a result was reused, and which arguments it was made from."""
     if made_from is None:
         return reply
@@ -120,11 +120,11 @@ def with_origin(reply: Reply, made_from: Mapping[str, Any] | None) -> Reply:
 
 
 def awaited(
-    reply: Reply,
+    reply: ToolReply,
     seconds: float,
     is_repeat: bool = False,
     made_from: Mapping[str, Any] | None = None,
-) -> Reply:
+) -> ToolReply:
     """Ask the host to wait for the job, and store what is needed to write the final reply."""
     deadline = time.time() + seconds
     notes = {"deadline": deadline, "is_repeat": is_repeat, "made_from": made_from}

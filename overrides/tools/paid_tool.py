@@ -15,7 +15,7 @@ from ..paid.prepare import Intent, prepare, read_cap
 from ..runtime.call import CAP_FIELD, Usd
 from ..transport.settings import read_name, read_seconds
 from .host import Context
-from .messages import Refusal, brief
+from .messages import Refusal, short_message
 from .repeats import number_takes, take_name, unused_takes
 from .schema import ANOTHER_TAKE, field_names, is_application_only_field, read_models, tool_schema
 from .validation import InvalidArguments, Validator
@@ -161,7 +161,7 @@ class OrderMaker:
         try:
             intent = prepare(self.session, call, options._replace(take=name))
         except (InputError, SpendCapError) as error:  # The options are checked, so it is the body.
-            raise Refusal(brief(error)) from error
+            raise Refusal(short_message(error)) from error
         earlier = intent.claim_with_all_fields
         if earlier and any(record["key"] == earlier.key for record in self.context.history.records):
             # The branch received this take before `ignore_in_key` was turned on.

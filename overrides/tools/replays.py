@@ -1,18 +1,17 @@
 """
-Lets a reworded tool call reuse what was bought earlier for the same model input (the "question").
+Lets a reworded tool call reuse what was bought earlier for the same model input.
 
 A real model words its call differently on each replay, which changes the key. So the ledger keeps
-a purchase list for each question, and a call looks there before it buys. See docs/replays.md.
+a purchase list for each model input, and a call looks there before it buys. See docs/replays.md.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..errors import LedgerError
-from ..ledger.documents import DocumentUpdate
+from ..ledger.documents import DocumentUpdate, check_version
 from ..ledger.records import Claim
 from ..transport.flow import Flow
 from .host import ModelInput
@@ -33,7 +32,7 @@ class Choice(NamedTuple):
 
     order: Order
     #: What the call would buy as it is worded.
-    own: Order
+    as_worded: Order
     #: The purchase list's name and the request's digest, to store in the call's record. Set only if
     #: reuse is on for the call.
     list_name: str | None = None
@@ -41,17 +40,17 @@ class Choice(NamedTuple):
     #: Whether the ledger is known to hold a claim for it, so that it needs no price or approval.
     is_claimed: bool = False
     #: `False` if the list was only read. The call must reserve its choice before it buys.
-    is_final: bool = True
+    is_reserved: bool = True
 
     @property
     def is_reused(self) -> bool:
-        return self.order.key != self.own.key
+        return self.order.key != self.as_worded.key
 
 
 Choices = dict[int, Choice | Refusal]
 
 
-def look(maker: OrderMaker) -> Flow[Choices]:
+def preview(maker: OrderMaker) -> Flow[Choices]:
     """Give what each call of the tool would get, by position. Nothing is written."""
     return reserve(maker, None, lambda key: False)
 
@@ -59,13 +58,13 @@ def look(maker: OrderMaker) -> Flow[Choices]:
 def reserve(
     maker: OrderMaker, position: int | None, is_allowed: Callable[[str], bool]
 ) -> Flow[Choices]:
-    """Like `look`, but also store the choice for `position` if `is_allowed` accepts its key."""
+    """Like `preview`, but also store the choice for `position` if `is_allowed` accepts its key."""
     context, orders = maker.context, maker.orders()
     calls = [p for p, order in orders.items() if isinstance(order, Order) and position in (p, None)]
     can_reuse = maker.tool.reuses and any(context.calls[p].is_from_model for p in calls)
     if context.model_input is None or not can_reuse:
         return _as_worded(orders)
-    lists = _Lists(maker, context.model_input, orders)
+    lists = _PurchaseLists(maker, context.model_input, orders)
 
     def change(update: DocumentUpdate) -> Choices:
         return lists.choose(update, position, is_allowed)
@@ -80,7 +79,7 @@ def reserve(
 def release(maker: OrderMaker, choice: Choice) -> Flow[None]:
     """Remove a purchase that was reserved and not made, so that no later call is matched to it."""
     name, key = choice.list_name, choice.order.key
-    if name is None or choice.is_claimed or not choice.is_final:
+    if name is None or choice.is_claimed or not choice.is_reserved:
         return
 
     def change(update: DocumentUpdate) -> None:
@@ -92,42 +91,34 @@ def release(maker: OrderMaker, choice: Choice) -> Flow[None]:
     )
 
 
-def check_version(document: Mapping[str, Any], version: int, what: str) -> None:
-    if document["version"] != version:
-        raise LedgerError(
-            f"The ledger holds {what} of format {document['version']!r}, and this release reads "
-            f"format {version}. Nothing was sent. Upgrade sume-typed-client."
-        )
-
-
-class _Lists:
+class _PurchaseLists:
     """The purchase list for one model input, and older lists whose purchases may be reused."""
 
     def __init__(
-        self, maker: OrderMaker, asked: ModelInput, orders: Mapping[int, Order | Refusal]
+        self, maker: OrderMaker, model_input: ModelInput, orders: Mapping[int, Order | Refusal]
     ) -> None:
-        self._maker, self._asked, self._orders = maker, asked, orders
+        self._maker, self._input, self._orders = maker, model_input, orders
         context = maker.context
         records, turn, first_take = context.history
         scope = (context.business_id, context.label)
         self._received = {record["key"] for record in records if record.get("turn") == turn}
 
         self._request = None
-        if asked.request_id:
-            self._request = digest(scope, asked.request_id, asked.prompt)
-        elif asked.message_id:
-            self._request = digest(scope, asked.message_id, asked.context)
+        if model_input.request_id:
+            self._request = digest(scope, model_input.request_id, model_input.prompt)
+        elif model_input.message_id:
+            self._request = digest(scope, model_input.message_id, model_input.context)
         same_request = [r for r in records if self._request and r.get("request") == self._request]
 
         # A new turn can have the same words as a replay. The keys that earlier requests received
         # are what distinguishes the two.
         earlier = {r["key"] for r in records} - self._received - {r["key"] for r in same_request}
-        question = (scope, maker.tool.name, sorted(filter(None, earlier)), first_take)
-        self._name = digest(question, asked.context)
-        self._after_errors = [digest(question, failed) for failed in asked.failed_contexts]
+        situation = (scope, maker.tool.name, sorted(filter(None, earlier)), first_take)
+        self._name = digest(situation, model_input.context)
+        self._after_errors = [digest(situation, failed) for failed in model_input.failed_contexts]
         # A message that is sent again with its old id replaces the original in the history. So we
         # cannot see which request was repeated, and must consider them all.
-        delivered = records if asked.repeats_conversation else same_request
+        delivered = records if model_input.repeats_conversation else same_request
         older = dict.fromkeys(r["purchase_list"] for r in delivered if "purchase_list" in r)
         self._older = list(older)[-_MAX_OLDER_LISTS:]
         self.names = list(dict.fromkeys([self._name, *self._older, *self._after_errors]))
@@ -156,7 +147,7 @@ class _Lists:
             [purchase for purchase, _ in usable.values()],
             received=self._received,
             claimed=claimed,
-            user_text=self._asked.user_text,
+            user_text=self._input.user_text,
         )
 
         chosen = dict(own)
@@ -220,7 +211,7 @@ class _Lists:
 
     def _is_this_request(self, purchase: Purchase) -> bool:
         """A replay from a checkpoint often has no request id, so a call without one fits any."""
-        return self._asked.request_id in (None, purchase["request_id"])
+        return self._input.request_id in (None, purchase["request_id"])
 
     def _add(
         self,
@@ -240,7 +231,7 @@ class _Lists:
             key=order.key,
             take=order.take,
             arguments=order.arguments,
-            request_id=self._asked.request_id,
+            request_id=self._input.request_id,
             aliases=[],
             reserved=False,
         )

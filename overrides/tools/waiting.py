@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
-from ..errors import LedgerError
-from ..ledger.documents import DocumentUpdate
+from ..ledger.documents import DocumentUpdate, check_version
 from ..ledger.state_machine import LedgerStateMachine
 
 KIND = "waiting"
@@ -59,14 +58,6 @@ def read_fields(kind: type[Any], stored: Mapping[str, Any]) -> dict[str, Any]:
     return {field.name: stored[field.name] for field in fields(kind)}
 
 
-def check_version(document: Mapping[str, Any]) -> None:
-    if document["version"] != VERSION:
-        raise LedgerError(
-            f"The ledger holds a waiting thread in format {document['version']!r}, and this "
-            f"release reads format {VERSION}. Upgrade sume-typed-client."
-        )
-
-
 def _update(
     ledger: LedgerStateMachine, wait: Wait, added: Callable[[float], dict[str, Any]]
 ) -> None:
@@ -88,6 +79,6 @@ def _update(
 def _read_waits(documents: Iterable[Mapping[str, Any]]) -> list[Wait]:
     stored = {}
     for document in documents:
-        check_version(document)
+        check_version(document, VERSION, "a waiting thread")
         stored.update(document["waits"])
     return [Wait(**read_fields(Wait, values)) for values in stored.values()]

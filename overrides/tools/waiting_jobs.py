@@ -13,13 +13,13 @@ from ..session import Session
 from ..transport.flow import Flow
 from . import messages
 from .execute import Announce, follow
-from .messages import Reply
+from .messages import ToolReply
 from .records import PENDING, Generation, to_handle
 from .waiting import Wait
 
 
 def describe_job(pending: Generation, deadline: float) -> dict[str, Any]:
-    """Return what `is_over` needs to know about a job."""
+    """Return what `all_jobs_ended` needs to know about a job."""
     handle = to_handle(pending)
     return {
         "status_url": handle.status_url,
@@ -28,9 +28,9 @@ def describe_job(pending: Generation, deadline: float) -> dict[str, Any]:
     }
 
 
-def look_once(
+def poll_once(
     session: Session, pending: Generation, awaited: Mapping[str, Any], announce: Announce
-) -> Flow[Reply | None]:
+) -> Flow[ToolReply | None]:
     """Poll once. Give the reply that replaces the tool's first one, or `None` to keep waiting."""
     is_late = time.time() >= awaited["deadline"]
     handle, is_repeat = to_handle(pending), awaited["is_repeat"]
@@ -49,7 +49,7 @@ def look_once(
     return messages.with_origin(reply._replace(record=record), awaited["made_from"])
 
 
-def is_over(session: Session, wait: Wait) -> Flow[bool]:
+def all_jobs_ended(session: Session, wait: Wait) -> Flow[bool]:
     """Say whether each job has ended or passed its deadline. It stops at the first that has not."""
     for job_id, job in wait.jobs.items():
         if time.time() >= job["deadline"]:

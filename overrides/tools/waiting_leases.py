@@ -15,10 +15,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ..errors import LedgerError
-from ..ledger.documents import DocumentUpdate
+from ..ledger.documents import DocumentUpdate, check_version
 from ..ledger.state_machine import LedgerStateMachine
 from ..transport.api import logger
-from .waiting import VERSION, check_version, read_fields
+from .waiting import VERSION, read_fields
 
 KIND = "lease"
 LONGEST_RETRY_DELAY = 3600
@@ -132,5 +132,5 @@ class Lease:
 
 
 def _read(stored: Mapping[str, Any]) -> LeaseRecord:
-    check_version(stored)
+    check_version(stored, VERSION, "a lease on a thread")
     return LeaseRecord(**read_fields(LeaseRecord, stored))

@@ -105,17 +105,17 @@ class Api:
             url,
             headers=headers,
             stream=httpx.ByteStream(content),
-            extensions=self.limits(encoded.timeout),
+            extensions=self.timeout_extensions(encoded.timeout),
         )
         request.read()  # so that a caller's transport can use `request.content`
         return request
 
-    def limits(self, timeout: float | None = None) -> dict[str, Any]:
+    def timeout_extensions(self, timeout: float | None = None) -> dict[str, Any]:
         """Return the httpx extensions that set a request's timeouts."""
         limit = self._timeout(timeout)
         return {"timeout": {"connect": limit, "read": limit, "write": limit, "pool": limit}}
 
-    def locate(self, link: str) -> httpx.URL | None:
+    def resolve_link(self, link: str) -> httpx.URL | None:
         """Resolve a link from a reply. Return `None` if it is not safe to follow."""
         return secure_url(self.base_url + link if link.startswith("/") else link)
 

@@ -4,8 +4,8 @@ import copy
 from functools import cache
 
 from codegen.api.reader import read_api
-from codegen.names.catalogue import name_api
 from codegen.names.lock import Lock
+from codegen.names.named_api import name_api
 from codegen.normalized.export import export
 from codegen.spec.document import operations, route_key
 from codegen.spec.overlay import Overlay, key_of
@@ -58,14 +58,14 @@ def document(routes, **schemas):
     return {"openapi": "3.0.3", "info": info, "paths": paths, "components": {"schemas": schemas}}
 
 
-def catalogue(spec, after=None, overlay=None):
-    """Name a document, with the lock that the catalogue `after` left, read back from its text."""
+def named_api(spec, after=None, overlay=None):
+    """Name a document, with the lock that the API `after` left, read back from its text."""
     lock = Lock.load(after.lock.dump().encode()) if after else Lock()
     return name_api(read_api(spec, overlay or Overlay()), lock)
 
 
 def normalized(spec):
-    return export(catalogue(spec), snapshot_sha256="")
+    return export(named_api(spec), snapshot_sha256="")
 
 
 def sume_routes():

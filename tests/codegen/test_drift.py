@@ -6,10 +6,10 @@ from tests.codegen.documents import (
     INTEGER,
     STRING,
     array,
-    catalogue,
     content,
     document,
     enum,
+    named_api,
     obj,
     operation,
     ref,
@@ -17,8 +17,8 @@ from tests.codegen.documents import (
 
 
 def sections(old, new, overlay=None):
-    before = catalogue(old, overlay=overlay)
-    _, *parts = drift.report(before, catalogue(new, before, overlay)).split("\n## ")
+    before = named_api(old, overlay=overlay)
+    _, *parts = drift.report(before, named_api(new, before, overlay)).split("\n## ")
     return {part.partition(" (")[0]: part.split("\n- ")[1:] for part in map(str.strip, parts)}
 
 
@@ -85,7 +85,7 @@ def test_unneeded_overlay_entries():
 
 def test_a_paid_route_that_answers_with_bytes_is_pointed_out():
     """There is no job to wait for, so the reviewer must know before anyone pays."""
-    old = catalogue(document({}))
+    old = named_api(document({}))
     speech = {"responses": {"200": content(BINARY, "audio/mpeg"), "402": {}}}
-    new = catalogue(document({"POST /v1/speech": speech}), after=old)
+    new = named_api(document({"POST /v1/speech": speech}), after=old)
     assert "Its reply is not JSON" in drift.report(old, new)

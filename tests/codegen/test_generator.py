@@ -9,7 +9,7 @@ import pytest
 from codegen.cli import main
 from codegen.emit import library_input
 from codegen.emit.generator import Generator
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.normalized import layout
 from codegen.tree import LOCK, SNAPSHOT, Tree
 from tests.codegen.documents import STRING, array, document, normalized, obj, operation, parameter
@@ -55,7 +55,7 @@ def test_a_warning_from_the_library_stops_the_run(generate):
     content = normalized(document({"GET /v1/a": operation(obj(id=STRING))}))
     content["components"]["schemas"].clear()
     with pytest.raises(
-        Refusal, match=r"openapi-python-client cannot use.*Could not find reference"
+        CodegenError, match=r"openapi-python-client cannot use.*Could not find reference"
     ):
         generate(content)
 
@@ -64,7 +64,7 @@ def test_a_document_that_the_library_rejects_stops_the_run(generate):
     """The message names the file."""
     content = normalized(document({"GET /v1/a": operation(parameters=[parameter("p")])}))
     content["paths"]["/v1/a"]["get"]["parameters"][0]["in"] = "nowhere"
-    with pytest.raises(Refusal, match=r"cannot use codegen/openapi\.normalized\.json"):
+    with pytest.raises(CodegenError, match=r"cannot use codegen/openapi\.normalized\.json"):
         generate(content)
 
 
@@ -73,7 +73,7 @@ def test_operations_that_want_one_module_name_get_two(generate, monkeypatch):
     content = normalized(document({"GET /a/b-c/d": operation(), "GET /a/b/c-d": operation()}))
     assert generate(content) == ["a_b_c_d.py", "a_b_c_d_2.py"]
     monkeypatch.setattr(library_input, "_module_name", lambda wanted, taken: "same")
-    with pytest.raises(Refusal, match="wrote 1 of 2 operations"):
+    with pytest.raises(CodegenError, match="wrote 1 of 2 operations"):
         generate(content)
 
 
@@ -88,5 +88,5 @@ def test_what_the_library_would_drop_is_generated(generate):
 
 def test_a_later_format_is_refused(generate):
     """Its metadata may mean something else."""
-    with pytest.raises(Refusal, match="has format 2"):
+    with pytest.raises(CodegenError, match="has format 2"):
         generate({"x-sume": {"format": 2}})

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from codegen import drift
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.normalized import layout
 from codegen.normalized.export import export
 from codegen.normalized.keep import DROPPED_NOTE, keep_published
@@ -15,9 +15,9 @@ from tests.codegen.documents import (
     INTEGER,
     STRING,
     array,
-    catalogue,
     document,
     enum,
+    named_api,
     obj,
     operation,
     parameter,
@@ -32,16 +32,16 @@ class Published:
     """The lock and the normalized document, as one run leaves them for the next."""
 
     def __init__(self, routes):
-        self.catalogue = catalogue(document(routes))
-        self.document = export(self.catalogue, "")
+        self.named_api = named_api(document(routes))
+        self.document = export(self.named_api, "")
 
     def update(self, routes, remove=(), overlay=None):
         """Take a new upstream document, and return the names of what was kept."""
-        new = catalogue(document(routes), self.catalogue, overlay)
+        new = named_api(document(routes), self.named_api, overlay)
         normalized, old = export(new, ""), json.loads(json.dumps(self.document))
         kept = keep_published(normalized, old, overlay or Overlay(), remove)
-        self.report = drift.report(self.catalogue, new, kept)
-        self.catalogue, self.document = new, normalized
+        self.report = drift.report(self.named_api, new, kept)
+        self.named_api, self.document = new, normalized
         return [each.name for each in kept]
 
     @property
@@ -207,5 +207,5 @@ def test_what_is_removed_stays_removed():
 def test_a_removal_that_cannot_be_done_is_refused(name, message):
     """A misspelled name, something that upstream still has, or a model that is still used."""
     api = Published({"GET /v1/a": operation(THING), "GET /v1/b": operation()})
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(CodegenError, match=message):
         api.update({"GET /v1/b": operation()}, remove=[name])

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from codegen.api.reader import read_api
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.names import words
-from codegen.names.catalogue import name_api
 from codegen.names.lock import Lock
+from codegen.names.named_api import name_api
 from codegen.tree import Tree
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
@@ -14,9 +14,9 @@ from tests.codegen.corpus import disguise
 from tests.codegen.documents import (
     INTEGER,
     STRING,
-    catalogue,
     document,
     enum,
+    named_api,
     obj,
     operation,
     parameter,
@@ -73,12 +73,12 @@ def replies(**schemas):
 )
 def test_a_method_is_named_from_its_route(route, name):
     """The name comes from the HTTP method and the path alone."""
-    assert methods(catalogue(routes(route))) == {route: name}
+    assert methods(named_api(routes(route))) == {route: name}
 
 
 def test_a_word_that_groups_routes_is_a_resource():
     """It is a method only if no other route needs it."""
-    named = catalogue(routes("GET /v1/a/config", "PUT /v1/a/config", "GET /v1/b", "GET /v1/b/{id}"))
+    named = named_api(routes("GET /v1/a/config", "PUT /v1/a/config", "GET /v1/b", "GET /v1/b/{id}"))
     assert sorted(methods(named).values()) == [
         "a.config.get",
         "a.config.replace",
@@ -90,28 +90,28 @@ def test_a_word_that_groups_routes_is_a_resource():
 def test_a_new_route_never_renames_an_old_one():
     """New routes that want a published name get a numbered one, whichever sorts first."""
     old = ["GET /v1/a/{x}/{y}", "GET /v1/a/{x}/result", "GET /v1/b/{name}"]
-    before = catalogue(routes(*old))
+    before = named_api(routes(*old))
     new = ["GET /v1/a/{x}", "GET /v1/a/{x}/result/parts", "GET /v1/b/{id}"]
-    after = catalogue(routes(*new, *old), before)
+    after = named_api(routes(*new, *old), before)
     assert methods(before).items() <= methods(after).items()
     assert [methods(after)[each] for each in new] == ["a.get_2", "a.result_2.parts.list", "b.get_2"]
 
 
 def test_a_removed_route_keeps_its_name():
     """Nothing else takes it, and the route has it again when it returns."""
-    first = catalogue(routes("GET /v1/a/{x}/{y}"))
-    second = catalogue(routes("GET /v1/a/{x}"), first)
-    third = catalogue(routes("GET /v1/a/{x}", "GET /v1/a/{x}/{y}"), second)
+    first = named_api(routes("GET /v1/a/{x}/{y}"))
+    second = named_api(routes("GET /v1/a/{x}"), first)
+    third = named_api(routes("GET /v1/a/{x}", "GET /v1/a/{x}/{y}"), second)
     assert methods(third) == {"GET /v1/a/{x}/{y}": "a.get", "GET /v1/a/{x}": "a.get_2"}
 
 
 def test_arguments_and_fields_keep_their_names():
     """A renamed placeholder, and a new field that wants a published name, change nothing."""
     old = operation(obj(fooBar=STRING), parameters=[parameter("fooBar")])
-    before = catalogue(document({"POST /v1/a/{id}": old}))
+    before = named_api(document({"POST /v1/a/{id}": old}))
     new = {**old, **operation(obj(foo_bar=STRING, fooBar=STRING), body=obj(foo_bar=STRING))}
     new["parameters"] = old["parameters"]
-    after = catalogue(document({"POST /v1/a/{thingId}": new}), before)
+    after = named_api(document({"POST /v1/a/{thingId}": new}), before)
     arguments = {"path:0": "id", "query:fooBar": "foo_bar", "body:foo_bar": "foo_bar_2"}
     assert after.methods[0].arguments == arguments
     assert after.lock.models["ACreateReply"].fields == {"fooBar": "foo_bar", "foo_bar": "foo_bar_2"}
@@ -119,7 +119,7 @@ def test_arguments_and_fields_keep_their_names():
 
 def test_a_disguise_changes_no_name():
     """With no lock, other schema names, `$ref`s and field orders give the same public names."""
-    plain, disguised = catalogue(sume_routes()), catalogue(disguise(sume_routes()))
+    plain, disguised = named_api(sume_routes()), named_api(disguise(sume_routes()))
     assert [each.dotted for each in plain.methods] == [each.dotted for each in disguised.methods]
     assert set(models(plain)) == set(models(disguised))
 
@@ -129,29 +129,29 @@ def test_equal_schemas_share_a_model():
     node = obj(next=ref("Node"))
     spec = replies(a=ref("Node"), b=obj(next=obj(next=ref("Node"))), c=obj(next=obj(next=STRING)))
     spec["components"]["schemas"]["Node"] = node
-    assert sorted(models(catalogue(spec))) == ["AGetReply", "CGetNext", "CGetReply"]
+    assert sorted(models(named_api(spec))) == ["AGetReply", "CGetNext", "CGetReply"]
 
 
 def test_a_shared_model_keeps_its_name_when_a_new_route_sorts_first():
     """Without the lock it would be named after the new route."""
-    before = catalogue(replies(m=THING))
-    assert list(models(catalogue(replies(a=THING, m=THING)))) == ["AGetReply"]
-    assert list(models(catalogue(replies(a=THING, m=THING), before))) == ["MGetReply"]
+    before = named_api(replies(m=THING))
+    assert list(models(named_api(replies(a=THING, m=THING)))) == ["AGetReply"]
+    assert list(models(named_api(replies(a=THING, m=THING), before))) == ["MGetReply"]
 
 
 def test_a_shared_model_outlives_the_route_that_named_it():
     """The name moves to its next use."""
-    before = catalogue(replies(a=obj(x=THING), b=obj(x=THING)))
-    after = catalogue(replies(b=obj(x=THING)), before)
+    before = named_api(replies(a=obj(x=THING), b=obj(x=THING)))
+    after = named_api(replies(b=obj(x=THING)), before)
     assert models(after) == {"AGetReply": ["x"], "AGetX": ["id"]}
 
 
 def test_models_that_merge_and_split_again():
     """Both names work while they are one model, and each then goes back to its own route."""
-    apart = catalogue(replies(a=THING, b=obj(n=INTEGER)))
-    together = catalogue(replies(a=THING, b=THING), apart)
+    apart = named_api(replies(a=THING, b=obj(n=INTEGER)))
+    together = named_api(replies(a=THING, b=THING), apart)
     assert [(m.name, m.aliases) for m in together.models.values()] == [("AGetReply", ["BGetReply"])]
-    again = catalogue(replies(a=obj(p=STRING), b=obj(q=STRING)), together)
+    again = named_api(replies(a=obj(p=STRING), b=obj(q=STRING)), together)
     assert models(again) == {"AGetReply": ["p"], "BGetReply": ["q"]}
 
 
@@ -159,9 +159,9 @@ def test_variants_keep_their_names_when_reordered():
     """They are recognised by their tags, else by their fields."""
     cat, dog = obj(kind=enum("cat")), obj(kind=enum("dog"), bark=STRING)
     left, right = obj(a=STRING, b=STRING), obj(y=STRING, z=STRING)
-    before = catalogue(replies(pet={"oneOf": [cat, dog]}, side={"oneOf": [left, right]}))
+    before = named_api(replies(pet={"oneOf": [cat, dog]}, side={"oneOf": [left, right]}))
     grown = obj(right["properties"], new=STRING)
-    after = catalogue(replies(pet={"oneOf": [dog, cat]}, side={"oneOf": [grown, left]}), before)
+    after = named_api(replies(pet={"oneOf": [dog, cat]}, side={"oneOf": [grown, left]}), before)
     assert models(after) == {**models(before), "SideGetReplyVariant2": ["new", "y", "z"]}
 
 
@@ -172,7 +172,7 @@ def test_a_removed_variant_does_not_pass_its_name_on(others):
     def pets(*kinds):
         return replies(pet={"oneOf": [obj(kind=enum(kind)) for kind in kinds]})
 
-    after = catalogue(pets(*others), catalogue(pets("cat", "dog")))
+    after = named_api(pets(*others), named_api(pets("cat", "dog")))
     assert "PetGetReplyDog" in models(after) and "PetGetReplyCat" not in models(after)
 
 
@@ -192,16 +192,16 @@ def test_hand_written_members_are_reserved():
 )
 def test_a_lock_that_cannot_be_trusted_is_refused(lock, message):
     """Its names go into source code, and a later format may mean something else."""
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(CodegenError, match=message):
         Lock.load(json.dumps(lock).encode())
 
 
 def test_a_lock_that_gives_one_name_twice_is_refused():
     """A bad merge must not let one method overwrite another."""
-    before = catalogue(routes("GET /v1/a", "GET /v1/b"))
+    before = named_api(routes("GET /v1/a", "GET /v1/b"))
     before.lock.methods["GET /v1/b"] = before.lock.methods["GET /v1/a"]
-    with pytest.raises(Refusal, match=r"a\.get two meanings"):
-        catalogue(routes("GET /v1/a"), before)
+    with pytest.raises(CodegenError, match=r"a\.get two meanings"):
+        named_api(routes("GET /v1/a"), before)
 
 
 def as_published(spec):
@@ -234,13 +234,13 @@ def test_a_closing_slash_changes_no_name_and_no_key():
 def test_a_deprecated_alias_does_not_take_the_name():
     """Of two new routes that want one name, the current one gets it."""
     routes = {"GET /v1/lip-sync": operation(deprecated=True), "GET /v1/lip_sync": operation()}
-    named = {each.route.path: each.dotted for each in catalogue(document(routes)).methods}
+    named = {each.route.path: each.dotted for each in named_api(document(routes)).methods}
     assert named == {"/v1/lip_sync": "lip_sync.get", "/v1/lip-sync": "lip_sync.get_2"}
 
 
 def test_a_route_with_and_without_a_closing_slash_is_two_methods():
     """The published one keeps its name, whichever of them it is."""
-    both = catalogue(routes("GET /v1/a", "GET /v1/a/"), after=catalogue(routes("GET /v1/a/")))
+    both = named_api(routes("GET /v1/a", "GET /v1/a/"), after=named_api(routes("GET /v1/a/")))
     assert {each.dotted: each.route.path for each in both.methods} == {
         "a.get": "/v1/a/",
         "a.get_2": "/v1/a",
@@ -251,5 +251,5 @@ def test_a_new_route_never_takes_a_published_shortcut():
     """`sume.remix` keeps meaning `sume.sume.remix`, unless `/v1/remix` had the name first."""
     nested, top = "POST /v1/sume/remix/restyle", "POST /v1/remix/restyle"
     both = routes(nested, top)
-    assert methods(catalogue(both, catalogue(routes(nested))))[top] == "remix_2.restyle"
-    assert methods(catalogue(both, catalogue(routes(top))))[top] == "remix.restyle"
+    assert methods(named_api(both, named_api(routes(nested))))[top] == "remix_2.restyle"
+    assert methods(named_api(both, named_api(routes(top))))[top] == "remix.restyle"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from codegen import drift
 from codegen.api.shapes import ANY, describe, fields_of, variants
 from codegen.emit.generator import Generator
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.normalized.export import export
 from codegen.normalized.keep import keep_published
 from codegen.spec.document import dump, operations
@@ -19,9 +19,9 @@ from tests.codegen.documents import (
     INTEGER,
     STRING,
     array,
-    catalogue,
     document,
     enum,
+    named_api,
     obj,
     operation,
     parameter,
@@ -32,7 +32,7 @@ from tests.codegen.documents import (
 def read(schema, **schemas):
     """Return a schema's shape in a request and in a reply, and the notes about it."""
     holder = obj(x=schema)
-    api = catalogue(document({"PUT /a": operation(holder, body=holder)}, **schemas)).api
+    api = named_api(document({"PUT /a": operation(holder, body=holder)}, **schemas)).api
     (route,) = api.routes
     return route.arguments[0].shape, fields_of(route.reply.shape)["x"].shape, api.notes
 
@@ -103,7 +103,7 @@ def test_a_field_with_a_default_can_be_left_out():
 def test_a_long_chain_of_references_is_typed_to_its_end():
     """The nesting limit does not apply to it, and it does not overflow the stack."""
     chain = {f"S{n}": obj(next=ref(f"S{n + 1}")) for n in range(1500)}
-    named = catalogue(document({"GET /a": operation(ref("S0"))}, **chain, S1500=STRING))
+    named = named_api(document({"GET /a": operation(ref("S0"))}, **chain, S1500=STRING))
     assert (len(named.models), named.api.notes) == (1500, [])
 
 
@@ -192,12 +192,12 @@ def test_any_document_gives_a_method_for_each_operation(old, new):
     """However wrong it is, the output compiles, the report is written and a rerun is equal."""
     # The new document has the old one's routes too, and gives their `$ref`s other meanings.
     new = {**new, "paths": old["paths"] | new["paths"]}
-    before = catalogue(old)
-    named = catalogue(new, before)
+    before = named_api(old)
+    named = named_api(new, before)
     assert len({each.dotted for each in named.methods}) == len(list(operations(new)))
-    assert catalogue(new, named).lock.dump() == named.lock.dump()
+    assert named_api(new, named).lock.dump() == named.lock.dump()
     drift.report(before, named).encode()
-    first, second = export(named, ""), export(catalogue(new, named), "")
+    first, second = export(named, ""), export(named_api(new, named), "")
     keep_published(first, export(before, ""), Overlay(), remove=())
     keep_published(second, json.loads(dump(first)), Overlay(), remove=())
     assert dump(second) == dump(first)
@@ -217,17 +217,17 @@ def test_a_long_chain_of_models_is_generated():
     chain = {f"S{n}": obj(next=ref(f"S{n + 1}")) for n in range(250)}
     # Routes that reach the end of the chain first make the library read it backwards.
     routes = {f"GET /a/r{249 - n:03}": operation(ref(f"S{n}")) for n in range(250)}
-    assert_compiles(export(catalogue(document(routes, **chain, S250=STRING)), ""))
+    assert_compiles(export(named_api(document(routes, **chain, S250=STRING)), ""))
 
 
 def test_a_path_whose_target_is_missing_is_refused():
     """Its operations cannot be known, and none may be lost without notice."""
-    with pytest.raises(Refusal, match="'/a' is a \\$ref whose target is missing"):
-        catalogue({"openapi": "3.1.0", "paths": {"/a": {"$ref": "#/components/pathItems/A"}}})
+    with pytest.raises(CodegenError, match="'/a' is a \\$ref whose target is missing"):
+        named_api({"openapi": "3.1.0", "paths": {"/a": {"$ref": "#/components/pathItems/A"}}})
 
 
 def route_of(spec, **schemas):
-    (route,) = catalogue(document({"POST /a": spec}, **schemas)).api.routes
+    (route,) = named_api(document({"POST /a": spec}, **schemas)).api.routes
     return route
 
 
@@ -245,7 +245,7 @@ def test_a_body_with_too_many_variants_keeps_its_fields(rules):
     route = route_of(operation(body=ref("Body")), Body=body)
     arguments = {each.name: (describe(each.shape), each.required) for each in route.arguments}
     assert (arguments["model"], arguments["k7"]) == (("string", True), ("integer", False))
-    assert route.guard.cap_in_body
+    assert route.payment.cap_in_body
 
 
 def test_a_field_that_one_variant_forbids_keeps_its_type():

@@ -13,7 +13,7 @@ from codegen.emit.exports import render_reference
 from codegen.emit.generator import Generator
 from codegen.emit.handwritten import OVERRIDES, HandwrittenApi, Member
 from codegen.emit.text import docstring_as_markdown
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.normalized import layout
 from codegen.tree import Tree
 
@@ -94,7 +94,7 @@ def test_a_class_is_read_without_importing_it(describe):
 )
 def test_an_export_that_cannot_be_read_is_refused(describe, source, message):
     """The message names the module."""
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(CodegenError, match=message):
         describe("Thing", main=source)
 
 

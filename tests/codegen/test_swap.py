@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from codegen.cli import main
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.swap import swap
 from tests.codegen.awkward import awkward
 from tests.codegen.documents import document, merge, operation
@@ -93,7 +93,7 @@ def test_a_client_that_fails_in_staging_is_not_swapped_in(project, name, additio
     with (project.root / name).open("a") as file:
         file.write(f"\n{addition}\n")
     before = project.contents()
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(CodegenError, match=message):
         project.regenerate(SPEC)
     assert project.contents() == before
 
@@ -148,7 +148,7 @@ def test_a_swap_that_fails_at_any_step_is_undone(project, at_rename, number):
 
     before = project.contents()
     at_rename(number, fail)
-    with pytest.raises(Refusal, match="the file is in use"):
+    with pytest.raises(CodegenError, match="the file is in use"):
         swap(FILES, project.root)
     assert project.contents() == before
 

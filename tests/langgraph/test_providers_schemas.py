@@ -80,12 +80,12 @@ def test_openais_own_sdk_finds_nothing_to_make_stricter(tools):
 
 
 def test_anthropics_own_sdk_finds_nothing_unsupported(tools):
-    """It would move such a keyword into the description. It only drops an enum's type."""
+    """It would move such a keyword into the description. Some releases drop an enum's type."""
     for schema in for_anthropic(tools).values():
         transformed = anthropic.transform_schema(schema)
-        for part in parts(schema):
+        for part in [*parts(schema), *parts(transformed)]:
             if "enum" in part:
-                del part["type"]
+                part.pop("type", None)
         assert transformed == schema
 
 

@@ -100,7 +100,7 @@ def test_a_late_receipt_does_not_undo_a_settlement(ledger):
     ledger.accept(claim, "job_1", "{}")
     ledger.settle("k", "job_1", "completed", 1_000_000)
     ledger.accept(claim, "job_1", "{}")
-    ledger.leave(claim, "me", had_no_effect=True)
+    ledger.end_send(claim, "me", had_no_effect=True)
     assert ledger.find_by_job("job_1").cost_usd == ledger.spend("a").total_usd == 1
 
 

@@ -111,7 +111,7 @@ def test_an_upgrade_while_an_old_worker_is_sending(fake, old, new):
     job_id = old("teaser(sume, business_id='a').id")
     [claim] = new.ledger.claims(state="open")
     assert old("sume.ledger.spend('a')") == "LedgerError"
-    new._session.ledger.leave(claim, *claim.senders, had_no_effect=False)  # or wait 12 seconds
+    new._session.ledger.end_send(claim, *claim.senders, had_no_effect=False)  # or wait 12 seconds
     assert (teaser(new, business_id="a").id, len(fake.charges)) == (job_id, 1)
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from codegen.api.routes import Api
 from codegen.api.shapes import Record
 from codegen.api.sharing import Sharing, share
-from codegen.names.finder import keep_models_whole
+from codegen.names.finder import merge_split_models
 from codegen.names.lock import Lock
 from codegen.names.methods import Method, name_methods
 from codegen.names.models import Model, name_models
 
 
 @dataclass(frozen=True)
-class Catalogue:
+class NamedApi:
     api: Api
     methods: list[Method]
     models: dict[Record, Model]
@@ -26,10 +26,10 @@ class Catalogue:
         return self.models[self.sharing[record]]
 
 
-def name_api(api: Api, lock: Lock) -> Catalogue:
+def name_api(api: Api, lock: Lock) -> NamedApi:
     sharing = share(api.routes)
     methods, method_entries = name_methods(api.routes, lock.methods)
-    keep_models_whole(methods, sharing, lock.models)
+    merge_split_models(methods, sharing, lock.models)
     models, model_entries = name_models(methods, sharing, lock.models)
     lock = Lock(source=lock.source, methods=method_entries, models=model_entries)
-    return Catalogue(api, methods, models, sharing, lock)
+    return NamedApi(api, methods, models, sharing, lock)

@@ -1,14 +1,14 @@
 import pytest
 
-from codegen.errors import Refusal
+from codegen.errors import CodegenError
 from codegen.spec.overlay import Overlay
 from codegen.tree import Tree
 from tests.codegen.awkward import CAP, JOB
 from tests.codegen.documents import (
     STRING,
     array,
-    catalogue,
     document,
+    named_api,
     obj,
     operation,
     parameter,
@@ -20,13 +20,13 @@ EVERY_SIGN = {**operation(body=obj(CAP), parameters=[KEY]), "responses": {"202":
 
 
 def route(name, spec, overlay=None):
-    found = catalogue(document({name: spec}), overlay=overlay).api.routes
+    found = named_api(document({name: spec}), overlay=overlay).api.routes
     return next(each for each in found if str(each) == name)
 
 
 def flags(*arguments):
-    guard = route(*arguments).guard
-    return guard.paid, guard.cap_in_body, guard.resendable
+    payment = route(*arguments).payment
+    return payment.paid, payment.cap_in_body, payment.resendable
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_what_is_paid(name, spec, expected):
 def test_which_paid_routes_make_a_job(spec, rule, expected):
     """Those whose reply has a job or a status URL, unless the overlay says otherwise."""
     overlay = Overlay(rules={"POST /v1/a": rule})
-    assert route("POST /v1/a", spec, overlay).guard.makes_job is expected
+    assert route("POST /v1/a", spec, overlay).payment.makes_job is expected
 
 
 def test_the_key_and_the_cap_are_never_ordinary_arguments():
@@ -92,7 +92,7 @@ def test_an_addition_is_used_only_until_the_document_has_it():
     """The document's own operation wins, and the report says that ours can go."""
     spec = sume_routes()
     spec["paths"]["/v1/open/balance"] = {"get": operation(summary="Theirs")}
-    api = catalogue(spec, overlay=Tree().overlay()).api
+    api = named_api(spec, overlay=Tree().overlay()).api
     assert [each.summary for each in api.routes if each.path == "/v1/open/balance"] == ["Theirs"]
     assert ("GET /v1/open/balance", "the document has it now") in api.unneeded_entries
 
@@ -107,7 +107,7 @@ def test_an_addition_is_used_only_until_the_document_has_it():
 )
 def test_a_mistake_in_the_overlay_is_named(text, message):
     """A rule that is silently ignored could leave a route unguarded."""
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(CodegenError, match=message):
         Overlay.load(text.encode())
 
 
@@ -137,6 +137,6 @@ def test_a_sign_that_free_writes_have_too_makes_no_edit_paid(everywhere):
     spec["paths"]["/v1/a"] = {"post": signed, "put": EVERY_SIGN, "patch": signed, "delete": signed}
     spec["paths"]["/v1/jobs/{id}/cancel"] = {"post": signed}
     spec["paths"]["/v1/files/generate-upload-url"] = {"post": signed if everywhere else operation()}
-    routes = catalogue(spec, overlay=Tree().overlay()).api.routes
-    free = {each.method for each in routes if each.path == "/v1/a" and not each.guard.paid}
+    routes = named_api(spec, overlay=Tree().overlay()).api.routes
+    free = {each.method for each in routes if each.path == "/v1/a" and not each.payment.paid}
     assert free == ({"PATCH", "DELETE"} if everywhere else set())

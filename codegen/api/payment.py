@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from codegen.api.routes import Argument, Body, Guard, Reply, Route
+from codegen.api.routes import Argument, Body, Payment, Reply, Route
 from codegen.api.shapes import ANY, NULL, Array, Shape, fields_of, union, variants
 from codegen.spec.overlay import Pages, Rule
 
@@ -17,14 +17,14 @@ _NOT_CREATING = frozenset({"cancel", "status"})
 
 def infer(
     method: str, path: str, body: Body | None, reply: Reply, statuses: set[str], *, keyed: bool
-) -> Guard:
+) -> Payment:
     """
     Decide from the document whether a route is paid.
 
     One sign of payment is enough. A paid route that we took for free would get no cap and no key.
     """
     if method in _READS:
-        return Guard()
+        return Payment()
     has_cap = body is not None and body.has_cap
     last = path.rstrip("/").rpartition("/")[2].lower()
     creates = last in _CREATING or "202" in statuses or names_a_job(reply.shape)
@@ -34,7 +34,7 @@ def infer(
         "it declares a 402": "402" in statuses,
         "it creates a job or run": method == "POST" and creates and last not in _NOT_CREATING,
     }
-    return Guard(tuple(sign for sign, seen in signs.items() if seen), has_cap, resendable=keyed)
+    return Payment(tuple(sign for sign, seen in signs.items() if seen), has_cap, resendable=keyed)
 
 
 def ignore_common_signs(route: Route, common_signs: set[str]) -> Route:
@@ -44,20 +44,20 @@ def ignore_common_signs(route: Route, common_signs: set[str]) -> Route:
     A repeated paid call is answered from the ledger. If an edit were paid, changing a value back to
     an earlier one would send nothing.
     """
-    is_free = route.method != "POST" and common_signs.issuperset(route.guard.reasons)
-    return replace(route, guard=Guard()) if is_free else route
+    is_free = route.method != "POST" and common_signs.issuperset(route.payment.reasons)
+    return replace(route, payment=Payment()) if is_free else route
 
 
-def apply_rule(guard: Guard, rule: Rule, reply: Reply) -> Guard:
+def apply_rule(payment: Payment, rule: Rule, reply: Reply) -> Payment:
     if rule.paid is False:
         # A free call carries no key, so a declared header no longer makes a resend safe.
-        guard = Guard()
-    elif rule.paid and not guard.paid:
-        guard = replace(guard, reasons=("the overlay says so",))
+        payment = Payment()
+    elif rule.paid and not payment.paid:
+        payment = replace(payment, reasons=("the overlay says so",))
     declared = not {"job", "status_url"}.isdisjoint(_reply_fields(reply.shape))
     makes_job = declared if rule.makes_job is None else rule.makes_job
-    guard = replace(guard, makes_job=guard.paid and makes_job)
-    return guard if rule.resendable is None else replace(guard, resendable=rule.resendable)
+    payment = replace(payment, makes_job=payment.paid and makes_job)
+    return payment if rule.resendable is None else replace(payment, resendable=rule.resendable)
 
 
 def names_a_job(reply: Shape) -> bool:
