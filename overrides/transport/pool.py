@@ -11,8 +11,6 @@ from __future__ import annotations
 import functools
 import importlib
 import ipaddress
-import os
-import ssl
 import threading
 from collections import defaultdict
 from collections.abc import Callable
@@ -23,6 +21,7 @@ import httpx
 from httpx._utils import URLPattern, get_environment_proxies
 
 from ..errors import InputError
+from .tls import tls_context
 
 Transport = TypeVar("Transport", httpx.HTTPTransport, httpx.AsyncHTTPTransport)
 
@@ -43,7 +42,7 @@ class Pool(Generic[Transport]):
     def prepare(self, url: httpx.URL) -> None:
         """Do the blocking work for a new origin: imports, certificates and the choice of proxy."""
         with self._preparing:  # so that concurrent first calls load the certificates only once
-            tls = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+            tls = tls_context()
         factory = functools.partial(self._kind, verify=tls, proxy=_proxy(url), limits=_LIMITS)
         try:
             factory()
@@ -83,19 +82,6 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-@functools.cache
-def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
-    """Load the certificates. httpx reads the two variables itself; here they are the cache key."""
-    try:
-        return httpx.create_ssl_context()
-    except OSError as error:
-        raise InputError(
-            f"The TLS settings cannot be loaded ({error}), so nothing was sent. Correct or unset "
-            f"SSL_CERT_FILE ({file or 'not set'}), SSL_CERT_DIR ({folder or 'not set'}) and "
-            "SSLKEYLOGFILE."
-        ) from error
 
 
 def _proxy(url: httpx.URL) -> str | None:

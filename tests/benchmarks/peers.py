@@ -96,7 +96,7 @@ def _cold_start(pythons, url, folder):
     if SHARED.exists():
         large = environment(folder / "large", generate_large_client(folder / "source"))
         contenders["large"] = start(large, "ours")
-    wall = interleave(contenders, 50)
+    wall = interleave(contenders, 150)
     what = "Cold import, construct and first call, SQLite ledger"
     rows = [(what, _compare(wall, "ours", f"{wall['httpx'] * 1e3:.0f} ms"), "1.25 or less")]
     if "large" in wall:
