@@ -105,11 +105,7 @@ def test_ctrl_c(cli, fake):
     """It ends quietly."""
     main_thread = threading.main_thread().ident
     fake.faults.call(lambda _: signal.pthread_kill(main_thread, signal.SIGINT), on="any")
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
-    try:
-        assert cli("doctor") == (130, "", "")
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    assert cli("doctor") == (130, "", "")
 
 
 def test_the_demo_runs():

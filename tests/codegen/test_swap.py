@@ -107,12 +107,7 @@ def test_an_interrupt_leaves_the_tree_as_it_was(project, tmp_path, number):
     with (project.root / "overrides" / "errors.py").open("a") as file:
         file.write("\nimport time\ntime.sleep(60)\n")
     before = project.contents()
-    # As in a terminal. A shell starts a background job with SIGINT ignored.
-    script = (
-        "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
-        "runpy.run_module('codegen', run_name='__main__')"
-    )
-    with project.start("-c", script, "--spec", spec, TMPDIR=str(scratch)) as process:
+    with project.start("-m", "codegen", "--spec", spec, TMPDIR=str(scratch)) as process:
         next(line for line in process.stderr if "Importing every module" in line)
         process.send_signal(number)
         assert process.stderr.read() == "Interrupted. Nothing was changed.\n"
