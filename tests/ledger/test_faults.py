@@ -50,9 +50,13 @@ def test_a_file_that_cannot_be_written(
 ):
     """The error gives the system's reason."""
     script = f"""
+        from contextlib import suppress
         from sume_client import LedgerError
-        sume.agent.completions, "".encode("utf-16be")  # what the call will import
         folder = {str(tmp_path)!r}
+        # A call imports modules, which another user may not be allowed to read. So make one first.
+        # Its ledger is a folder, which cannot be opened, and nothing is sent.
+        with suppress(LedgerError):
+            teaser(Sume(**dict(options, ledger="sqlite:///" + folder)))
         {hinder}
         try:
             teaser(sume)
