@@ -27,7 +27,8 @@ def cache_bytecode(session: nox.Session) -> None:
 
 def install_everything(session: nox.Session, *more: str) -> None:
     cache_bytecode(session)
-    session.install("-e", EXTRAS, *groups("codegen", "test", "typing", "packaging"), *more)
+    needed = ("codegen", "test", "hosts", "typing", "packaging")
+    session.install("-e", EXTRAS, *groups(*needed), *more)
 
 
 @nox.session

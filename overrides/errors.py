@@ -3,6 +3,7 @@ Everything the client raises:
 
 * SumeError
   * InputError
+    * AmbiguousRepeatError
   * SpendCapError
   * BudgetExceededError
   * LedgerError
@@ -32,30 +33,45 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from .public import public
 
-
-@public()
 class SumeError(RuntimeError):
     """The base of every error. LangGraph's default retry policy does not retry a `RuntimeError`."""
 
+    #: Whether the same call may succeed later, with nobody acting.
+    retryable: bool = False
+    #: How many seconds to wait before that call, if it is known.
+    retry_after: float | None = None
+
     def __init__(
-        self, message: str, *, idempotency_key: str | None = None, job_id: str | None = None
+        self,
+        message: str,
+        *,
+        idempotency_key: str | None = None,
+        job_id: str | None = None,
+        retryable: bool | None = None,
+        retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
         self.idempotency_key = idempotency_key
         self.job_id = job_id
+        self.retryable = self.retryable if retryable is None else retryable
+        self.retry_after = retry_after
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.args, self.__dict__
 
 
-@public()
 class InputError(SumeError, ValueError):
     """An argument or a setting cannot be used. Nothing was sent."""
 
 
-@public()
+class AmbiguousRepeatError(InputError):
+    """The call may be a retry of an earlier one, or a new purchase. Nothing was sent."""
+
+    #: What differs from the earlier call, such as `metadata` or `tags.tenant`.
+    fields: tuple[str, ...] = ()
+
+
 class SpendCapError(SumeError):
     """The cap is missing or invalid, or the price is over it or unknown. Nothing was bought."""
 
@@ -63,7 +79,6 @@ class SpendCapError(SumeError):
     estimate_usd: Decimal | None = None
 
 
-@public()
 class BudgetExceededError(SumeError):
     """A budget has no room for the call. Nothing was bought."""
 
@@ -77,22 +92,18 @@ class BudgetExceededError(SumeError):
     resets_at: datetime | None = None
 
 
-@public()
 class LedgerError(SumeError):
     """The ledger cannot be read or written, so the call was not sent."""
 
 
-@public()
 class LedgerWarning(RuntimeWarning):
     """Sume accepted a call and the ledger could not record it. The receipt is valid."""
 
 
-@public()
 class APIConnectionError(SumeError, ConnectionError):
     """No reply came. LangGraph's default retry policy retries a `ConnectionError`."""
 
 
-@public()
 class APIError(SumeError):
     """Sume or a proxy answered with an error. Only Sume's own errors have a `code`."""
 
@@ -120,77 +131,62 @@ class APIError(SumeError):
         self.public_reason = public_reason
 
 
-@public()
 class BadRequestError(APIError):
     """400, 413, 415 or 422: the request itself is wrong."""
 
 
-@public()
 class AuthenticationError(APIError):
     """401: the API key is not accepted."""
 
 
-@public()
 class InsufficientFundsError(APIError):
     """402: the balance does not cover the call."""
 
 
-@public()
 class PermissionDeniedError(APIError):
     """403: the API key may not do this."""
 
 
-@public()
 class SpendLimitError(PermissionDeniedError):
     """403: the API key has reached the spend limit that is set for it at Sume."""
 
 
-@public()
 class NotFoundError(APIError):
     """404 or 410."""
 
 
-@public()
 class ConflictError(APIError):
     """409: see `code`."""
 
 
-@public()
 class IdempotencyConflictError(ConflictError):
     """The key belongs to another request, whose job is `job_id`."""
 
 
-@public()
 class RateLimitError(APIError):
     """429."""
 
 
-@public()
 class QueueFullError(RateLimitError):
     """429: the workspace's queue has no room."""
 
 
-@public()
 class ServerError(APIError):
     """5xx."""
 
 
-@public()
 class UnexpectedReplyError(APIError):
     """The reply is a redirect, or is a 2xx reply that cannot be read."""
 
 
-@public()
 class OutcomeUnknownError(SumeError):
     """The call may have been bought. Its claim stays open, and its budget stays reserved."""
 
 
-@public()
 class ReplyLostError(OutcomeUnknownError, APIConnectionError):
     """The call may have been bought. Make the same call again to find out safely."""
 
 
-@public()
 class JobFailedError(SumeError):
     """The job or run ended as failed or cancelled."""
 
@@ -210,16 +206,19 @@ class JobFailedError(SumeError):
         self.reason = reason
 
 
-@public()
 class WaitTimeoutError(SumeError):
     """The wait timed out. The job goes on and is still billed."""
 
 
-@public()
 class TransferError(SumeError):
     """A file could not be uploaded or downloaded."""
 
 
-@public()
 class WebhookVerificationError(SumeError):
     """The webhook's signature is wrong or missing, or its timestamp is too old."""
+
+
+# Tracebacks and pickles show the name that users import.
+for _error in list(globals().values()):
+    if isinstance(_error, type) and issubclass(_error, Exception):
+        _error.__module__ = "sume_client"

@@ -3,7 +3,6 @@
 
 from typing import TYPE_CHECKING
 
-import sume_client.overrides.old_pickles  # noqa: F401
 from sume_client.overrides.runtime.lazy import lazy_exports
 
 __version__ = "0.2.0"
@@ -12,6 +11,7 @@ __all__ = [
     "UNSET",
     "APIConnectionError",
     "APIError",
+    "AmbiguousRepeatError",
     "Artifact",
     "AsyncLedger",
     "AsyncReceipt",
@@ -80,6 +80,7 @@ if TYPE_CHECKING:
     from sume_client.overrides.client.quote import Basis, BatchQuote, Quote
     from sume_client.overrides.client.routing import RequestOptions
     from sume_client.overrides.errors import (
+        AmbiguousRepeatError,
         APIConnectionError,
         APIError,
         AuthenticationError,
@@ -107,11 +108,10 @@ if TYPE_CHECKING:
         WaitTimeoutError,
         WebhookVerificationError,
     )
-    from sume_client.overrides.jobs.download import Downloadable, SupportsToDict
-    from sume_client.overrides.jobs.download_target import Writable
+    from sume_client.overrides.jobs.download import Downloadable, SupportsToDict, Writable
     from sume_client.overrides.jobs.receipt import AsyncReceipt, Receipt
     from sume_client.overrides.jobs.result import Artifact, Progress, Result
-    from sume_client.overrides.jobs.upload_source import Readable, Uploadable
+    from sume_client.overrides.jobs.upload import Readable, Uploadable
     from sume_client.overrides.jobs.webhooks import (
         SupportsItems,
         WebhookEvent,
@@ -129,6 +129,7 @@ else:
         {
             "APIConnectionError": "sume_client.overrides.errors",
             "APIError": "sume_client.overrides.errors",
+            "AmbiguousRepeatError": "sume_client.overrides.errors",
             "Artifact": "sume_client.overrides.jobs.result",
             "AsyncLedger": "sume_client.overrides.client.ledger",
             "AsyncReceipt": "sume_client.overrides.jobs.receipt",
@@ -160,7 +161,7 @@ else:
             "QueueFullError": "sume_client.overrides.errors",
             "Quote": "sume_client.overrides.client.quote",
             "RateLimitError": "sume_client.overrides.errors",
-            "Readable": "sume_client.overrides.jobs.upload_source",
+            "Readable": "sume_client.overrides.jobs.upload",
             "Receipt": "sume_client.overrides.jobs.receipt",
             "ReconcileReport": "sume_client.overrides.paid.recovery",
             "ReplyLostError": "sume_client.overrides.errors",
@@ -178,14 +179,14 @@ else:
             "UNSET": "sume_client.overrides.runtime.call",
             "UnexpectedReplyError": "sume_client.overrides.errors",
             "Unset": "sume_client.overrides.runtime.call",
-            "Uploadable": "sume_client.overrides.jobs.upload_source",
+            "Uploadable": "sume_client.overrides.jobs.upload",
             "Usd": "sume_client.overrides.runtime.call",
             "WaitTimeoutError": "sume_client.overrides.errors",
             "WebhookDelivery": "sume_client.overrides.paid.webhook_delivery",
             "WebhookEvent": "sume_client.overrides.jobs.webhooks",
             "WebhookHeaders": "sume_client.overrides.jobs.webhooks",
             "WebhookVerificationError": "sume_client.overrides.errors",
-            "Writable": "sume_client.overrides.jobs.download_target",
+            "Writable": "sume_client.overrides.jobs.download",
             "verify_webhook": "sume_client.overrides.jobs.webhooks",
             "models": "sume_client.models",
         },

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
-from sume_client.overrides.public import public
+from sume_client.overrides.runtime.public import public
 
 if TYPE_CHECKING:
     from sume_client._api.agent import AgentResource, AsyncAgentResource

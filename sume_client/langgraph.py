@@ -29,8 +29,7 @@ if TYPE_CHECKING:
     from sume_client.overrides.langgraph.middleware import SumeAgentState, SumeMiddleware
     from sume_client.overrides.langgraph.model import sume_model
     from sume_client.overrides.langgraph.node import SumeToolNode
-    from sume_client.overrides.langgraph.resumer import SumeResumer
-    from sume_client.overrides.langgraph.resumer_state import Graph
+    from sume_client.overrides.langgraph.resumer import Graph, SumeResumer
     from sume_client.overrides.langgraph.state import SumeState, sume_record, sume_start_turn
     from sume_client.overrides.langgraph.tools import sume_tool, sume_tools
     from sume_client.overrides.langgraph.wait import sume_wait
@@ -43,7 +42,7 @@ else:
             "Cap": "sume_client.overrides.tools.paid_tool",
             "Generation": "sume_client.overrides.tools.records",
             "GenerationFile": "sume_client.overrides.tools.records",
-            "Graph": "sume_client.overrides.langgraph.resumer_state",
+            "Graph": "sume_client.overrides.langgraph.resumer",
             "SumeAgentState": "sume_client.overrides.langgraph.middleware",
             "SumeMiddleware": "sume_client.overrides.langgraph.middleware",
             "SumeResumer": "sume_client.overrides.langgraph.resumer",

@@ -16,8 +16,8 @@ from ..jobs.handle import JobHandle
 from ..jobs.polling import SHORTEST_PAUSE, USUAL_PAUSE, JobPoller
 from ..jobs.result import Result
 from ..paid.submit import buy
-from ..public import public
 from ..runtime.call import dig
+from ..runtime.public import public
 from ..session import Session
 from ..transport.flow import Flow, Sleep, gather
 from ..transport.settings import read_seconds

@@ -11,8 +11,8 @@ from ..ledger.budgets import Budget
 from ..ledger.records import Claim, ClaimState, Spend
 from ..paid import ledger_operations as operations
 from ..paid.recovery import ReconcileReport
-from ..public import public
 from ..runtime.call import Usd
+from ..runtime.public import public
 from ..session import Session
 
 

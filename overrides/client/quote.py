@@ -15,8 +15,8 @@ from ..paid.pricing import Price, cap_error
 from ..paid.recovery import is_claims_job, search
 from ..paid.send_errors import how_to_resolve
 from ..paid.sender import resend_window
-from ..public import public
 from ..runtime.call import CAP_FIELD
+from ..runtime.public import public
 from ..session import Session
 from ..transport.flow import Flow, block
 from .batch_entries import (
@@ -138,7 +138,7 @@ class _Quoter:
     """Builds quotes. Creating the first one blocks, to import pydantic and read the schemas."""
 
     def __init__(self, session: Session, method: Callable[..., Any]) -> None:
-        from .check_values import ValueChecker
+        from .checks import ValueChecker
 
         self._reader = EntryReader(session, method)
         self._checker = ValueChecker(self._reader.method.name)

@@ -14,11 +14,11 @@ import httpx
 from ..errors import BadRequestError
 from ..paid.prepare import Intent
 from ..paid.pricing import Price, find_price
-from ..poll_allowance import read_rate_limit
 from ..runtime.call import Call
-from ..runtime.canonical import canonical, plain
+from ..runtime.encoding import canonical, plain
 from ..session import Session
 from ..transport.flow import Flow, Sleep
+from ..transport.poll_allowance import read_rate_limit
 
 #: Sume's lowest known limit is 120 writes a minute, and an estimate is a write.
 DEFAULT_LIMIT, WINDOW_SECONDS = 120, 60.0

@@ -10,9 +10,9 @@ import httpx
 
 from ..errors import InputError, SpendCapError
 from ..paid.prepare import read_cap
-from ..public import public
 from ..runtime.call import CAP_FIELD, UNSET, Call, Operation, PaidOptions, Usd, dig
 from ..runtime.encoding import PLACEHOLDER
+from ..runtime.public import public
 from ..transport.api import is_read
 
 

@@ -22,9 +22,9 @@ from ..ledger.state_machine import LedgerStateMachine
 from ..money import to_usd
 from ..runtime.call import Call, Operation, dig
 from ..session import Session
+from ..transport.api import backoff
 from ..transport.failures import as_seconds, as_text, read_json
 from ..transport.flow import Await, Flow, Sleep
-from ..transport.retries import backoff
 from ..transport.settings import read_seconds
 from . import routes
 from .handle import JobHandle

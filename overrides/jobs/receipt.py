@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
-from ..public import public
 from ..runtime.lazy import LazyModule
+from ..runtime.public import public
 from ..session import Session
 from .handle import JobHandle
 from .result import Progress, Result

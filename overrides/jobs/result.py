@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from ..public import public
+from ..runtime.public import public
 
 
 @public()

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import pydantic
 
 from ..errors import InputError, WebhookVerificationError
-from ..public import public
+from ..runtime.public import public
 from ..transport.failures import read_json
 from ..transport.settings import read_seconds, tidy
 from .reading import read_artifacts

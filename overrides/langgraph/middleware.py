@@ -19,8 +19,8 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from ..ledger.budgets import Budget
-from ..public import public
 from ..runtime.call import Usd
+from ..runtime.public import public
 from ..tools.approval import ask
 from ..tools.paid_tool import Cap, read_reuse, read_waiting
 from ..transport.flow import Flow
@@ -31,7 +31,7 @@ from .marks import reply_mark
 from .state import SumeChannels, sume_start_turn
 from .tool import ANSWERS_CHANNEL, approval_session, paid_tools, result_marker
 from .tools import sume_tools
-from .wait_hooks import add_wait_node
+from .wait import add_wait_node
 
 if TYPE_CHECKING:
     from sume_client import AsyncSume, Sume

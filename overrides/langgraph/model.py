@@ -12,7 +12,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.runnables.config import merge_configs
 
 from ..errors import InputError
-from ..public import public
+from ..runtime.public import public
 from .callbacks import InputRecorder
 from .marks import reply_mark
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from ..public import public
+from ..runtime.public import public
 from ..tools.approval import Answers, ask
 from ..transport.flow import Flow
 from ._compat import StepInput, WrappedToolNode

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..jobs.handle import JobHandle
 from ..jobs.receipt import AsyncReceipt, Receipt
 from ..jobs.result import Result
-from ..public import public
+from ..runtime.public import public
 from ..tools.records import PENDING, SUBMITTED, Generation, make_record, merge
 from ._compat import keeps_channel_history
 from .context import state_fields

@@ -14,8 +14,8 @@ from ..client.base import BaseClient
 from ..client.paid_method import PaidMethod
 from ..errors import InputError
 from ..ledger.budgets import Budget, read_budgets
-from ..public import public
 from ..runtime.call import Usd
+from ..runtime.public import public
 from ..tools import list_models
 from ..tools.execute import generate, get_result, show_models
 from ..tools.paid_tool import Cap, PaidTool, fixable_fields, read_choice, read_fixed, read_waiting

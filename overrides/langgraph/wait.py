@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from langchain.agents.middleware.types import AgentMiddleware
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.config import get_config
@@ -14,12 +16,11 @@ from langgraph.types import interrupt
 
 from ..client.base import BaseClient
 from ..errors import InputError
-from ..public import public
+from ..runtime.public import public
 from ..session import Session
 from ..tools.messages import AWAITED, AWAITED_VERSION, ToolReply
 from ..tools.records import PENDING
-from ..tools.waiting import Wait, remove_wait, save_wait
-from ..tools.waiting_jobs import describe_job, poll_once
+from ..tools.waiting import Wait, describe_job, poll_once, remove_wait, save_wait
 from ..transport.flow import Flow, gather
 from .context import GraphContext, state_fields
 from .marks import is_intact, mark_result, read_mark
@@ -171,3 +172,42 @@ def _replacement(old: ToolMessage, reply: ToolReply) -> ToolMessage:
     if is_intact(old):
         mark_result(new)
     return new
+
+
+class WaitHooks(AgentMiddleware[Any, Any]):
+    _wait_session: Session
+
+    def before_model(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        """Park the agent until its jobs have ended."""
+        session = self._wait_session
+        return session.runner.run(wait_for_jobs(session, state, "messages"))
+
+    async def abefore_model(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        """Park the agent until its jobs have ended."""
+        session = self._wait_session
+        return await session.async_runner.run(wait_for_jobs(session, state, "messages"))
+
+
+def add_wait_node(middleware: AgentMiddleware[Any, Any], session: Session) -> None:
+    """
+    Give this one middleware the `WaitHooks`, by changing its class to a subclass that has them.
+
+    `create_agent` adds a node for each hook that a middleware's class defines. If `SumeMiddleware`
+    defined these, agents that never park would get an extra node and an extra step too.
+    """
+    kind: type = type(middleware)
+    middleware.__class__ = _with_wait_hooks(kind)
+    vars(middleware)["_wait_session"] = session
+
+
+@cache
+def _with_wait_hooks(kind: type[Any]) -> type[Any]:
+    if issubclass(kind, WaitHooks):
+        return kind
+    for hook in ("before_model", "abefore_model"):
+        if getattr(kind, hook) is not getattr(AgentMiddleware, hook):
+            raise InputError(
+                f'wait="interrupt" needs the {hook} hook, which {kind.__name__} overrides. '
+                "Move that hook to a middleware of its own."
+            )
+    return type(kind.__name__, (kind, WaitHooks), {"__module__": kind.__module__})

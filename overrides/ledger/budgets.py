@@ -9,8 +9,8 @@ from typing import Literal
 
 from ..errors import InputError
 from ..money import read_budget, to_usd
-from ..public import public
 from ..runtime.call import Usd
+from ..runtime.public import public
 from ..transport.flow import Flow, block
 from ..transport.settings import read_name, tidy
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..errors import LedgerError
 from ..money import to_usd
-from ..public import public
+from ..runtime.public import public
 
 ClaimState: TypeAlias = Literal["open", "accepted", "refused"]
 

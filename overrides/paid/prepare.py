@@ -10,8 +10,7 @@ from ..ledger.keys import make_key, read_own_key, request_digest
 from ..ledger.records import Claim
 from ..money import MAX_USD, to_micros
 from ..runtime.call import CAP_FIELD, UNSET, Call, PaidOptions
-from ..runtime.canonical import canonical, plain
-from ..runtime.encoding import Encoded, encode, whole_body
+from ..runtime.encoding import Encoded, canonical, encode, plain, whole_body
 from ..session import Session
 from ..transport.settings import read_name, read_seconds
 

@@ -13,8 +13,8 @@ from ..jobs.reading import read_status
 from ..ledger.keys import has_own_key
 from ..ledger.records import Claim
 from ..ledger.state_machine import is_being_sent
-from ..public import public
 from ..runtime.call import Call, dig
+from ..runtime.public import public
 from ..session import Session
 from ..transport.failures import as_text
 from ..transport.flow import Flow, gather

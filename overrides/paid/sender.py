@@ -23,9 +23,9 @@ from ..ledger.records import Claim
 from ..ledger.state_machine import ClaimDecision, ClaimResult, LedgerStateMachine
 from ..runtime.encoding import Encoded
 from ..session import Session
+from ..transport.exchange import SendMonitor
 from ..transport.failures import SendFailure
 from ..transport.flow import Flow
-from ..transport.monitor import SendMonitor
 
 #: The smallest safety margin, in seconds, that is left for a request to reach Sume.
 MIN_MARGIN = 300.0

@@ -28,10 +28,9 @@ from ..ledger.records import Claim
 from ..ledger.state_machine import ClaimDecision, ClaimResult
 from ..runtime.lazy import LazyModule
 from ..session import Session
-from ..transport.api import logger
+from ..transport.api import Retries, logger
 from ..transport.failures import SendFailure, unreadable
 from ..transport.flow import Flow, Sleep, queue
-from ..transport.retries import Retries
 from .prepare import Intent
 from .sender import Sender
 

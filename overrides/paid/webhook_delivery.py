@@ -9,8 +9,8 @@ from ..jobs.handle import from_claim
 from ..jobs.polling import settle_if_ended
 from ..jobs.webhooks import WebhookEvent
 from ..ledger.records import Claim
-from ..public import public
 from ..runtime.call import Call, dig
+from ..runtime.public import public
 from ..session import Session
 from ..transport.failures import as_text, read_json
 from ..transport.flow import Flow

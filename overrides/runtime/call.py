@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import IO, Any, Final, NamedTuple, TypeAlias
 
-from ..public import public
+from .public import public
 
 CAP_FIELD: Final = "generation_spend_cap_usd"
 

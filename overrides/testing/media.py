@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
-from ..public import public
+from ..runtime.public import public
 from . import bodies
 from .artifacts import artifacts_of, job_id_of
 from .clock import Clock, timestamp

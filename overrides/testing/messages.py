@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import parse_qsl
 
-from ..public import public
+from ..runtime.public import public
 
 JSON = dict[str, Any]
 Kind = Literal["submit", "poll", "upload", "download", "other"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from ..public import public
+from ..runtime.public import public
 from . import bodies
 from .accounts import SpendLimit
 from .api import Api

@@ -11,7 +11,7 @@ from typing import Literal, Self, get_args
 
 import httpx
 
-from ..public import public
+from ..runtime.public import public
 from .api import Api
 from .settings import Settings
 from .webhooks import event_body, sign_webhook

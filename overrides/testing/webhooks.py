@@ -7,7 +7,7 @@ import json
 import time
 from collections.abc import Sequence
 
-from ..public import public
+from ..runtime.public import public
 from .artifacts import artifact_views
 from .jobs import Job
 from .views import error_view

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..client.check_catalog import allowed_range, allowed_values, catalog_problems, join
+from ..client.checks import allowed_range, allowed_values, catalog_problems, join
 from ..errors import APIConnectionError, APIError, SpendCapError, SumeError
 from ..money import read_micros, to_usd
 from ..paid.catalog import Catalog, Row, read_catalog
 from ..paid.prepare import Intent
 from ..paid.pricing import find_price
 from ..runtime.call import dig
-from ..runtime.canonical import plain
+from ..runtime.encoding import plain
 from ..session import Session
 from ..transport.flow import Flow
 from .schema import object_schema

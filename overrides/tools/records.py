@@ -9,7 +9,7 @@ from ..errors import InputError
 from ..jobs.handle import JobHandle
 from ..jobs.result import Result
 from ..ledger.keys import first_key
-from ..public import public
+from ..runtime.public import public
 
 VERSION = 1
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import pydantic
 
-from ..client.check_schema import Schema, is_nullable, known_values, list_errors, python_type
-from .schema_providers import for_providers, is_free_form_object
+from ..client.checks import Schema, is_nullable, known_values, list_errors, python_type
+from .schema import for_providers, is_free_form_object
 
 _MAX_PROBLEMS = 5
 

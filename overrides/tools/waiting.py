@@ -7,12 +7,26 @@ finds its threads in one lookup, and a sweep reads only the jobs that somebody w
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
+from ..errors import JobFailedError, LedgerError, SumeError, WaitTimeoutError
+from ..jobs.handle import from_saved
+from ..jobs.polling import JobPoller
 from ..ledger.documents import DocumentUpdate, check_version
 from ..ledger.state_machine import LedgerStateMachine
+from ..session import Session
+from ..transport.api import logger
+from ..transport.flow import Flow
+from . import messages
+from .execute import Announce, follow
+from .messages import ToolReply
+from .records import PENDING, Generation, to_handle
 
 KIND = "waiting"
 VERSION = 1
@@ -82,3 +96,164 @@ def _read_waits(documents: Iterable[Mapping[str, Any]]) -> list[Wait]:
         check_version(document, VERSION, "a waiting thread")
         stored.update(document["waits"])
     return [Wait(**read_fields(Wait, values)) for values in stored.values()]
+
+
+def describe_job(pending: Generation, deadline: float) -> dict[str, Any]:
+    """Return what `all_jobs_ended` needs to know about a job."""
+    handle = to_handle(pending)
+    return {
+        "status_url": handle.status_url,
+        "idempotency_key": handle.idempotency_key,
+        "deadline": deadline,
+    }
+
+
+def poll_once(
+    session: Session, pending: Generation, awaited: Mapping[str, Any], announce: Announce
+) -> Flow[ToolReply | None]:
+    """Poll once. Give the reply that replaces the tool's first one, or `None` to keep waiting."""
+    is_late = time.time() >= awaited["deadline"]
+    handle, is_repeat = to_handle(pending), awaited["is_repeat"]
+    try:
+        reply = yield from follow(session, handle, 0, announce, is_repeat=is_repeat)
+    except SumeError:
+        if not is_late:
+            raise
+        # After the deadline, ignore the error. Otherwise a job that cannot be polled would make
+        # every later turn of the thread fail.
+        reply = messages.unfinished(pending, is_repeat=False)
+    assert reply.record
+    if reply.record["status"] == PENDING and not is_late:
+        return None
+    record: Generation = {**pending, **reply.record}
+    return messages.with_origin(reply._replace(record=record), awaited["made_from"])
+
+
+def all_jobs_ended(session: Session, wait: Wait) -> Flow[bool]:
+    """Say whether each job has ended or passed its deadline. It stops at the first that has not."""
+    for job_id, job in wait.jobs.items():
+        if time.time() >= job["deadline"]:
+            continue
+        try:
+            yield from JobPoller(session, from_saved({"id": job_id, **job}), timeout=0).poll()
+        except JobFailedError:
+            continue
+        except WaitTimeoutError:  # It still runs, or Sume cannot be reached.
+            return False
+    return True
+
+
+LEASE_KIND = "lease"
+LONGEST_RETRY_DELAY = 3600
+
+
+@dataclass(frozen=True)
+class LeaseRecord:
+    """The stored form. Its times are by the ledger's clock."""
+
+    holder: str | None = None
+    expires_at: float = 0
+    #: The checkpoint from which a resume started, until that resume has ended.
+    resumed_from: str | None = None
+    #: How many times that resume has started, and when it may start again.
+    attempts: int = 0
+    retry_at: float = 0
+
+
+def list_unfinished(ledger: LedgerStateMachine) -> list[str]:
+    """Return the threads whose lease was left behind, by a failure or by a dead process."""
+    now = ledger.now()
+    records = {thread_id: _read(stored) for thread_id, stored in ledger.iter_documents(LEASE_KIND)}
+    return [name for name, r in records.items() if max(r.expires_at, r.retry_at) <= now]
+
+
+class Lease:
+    """One attempt to hold a thread. Its methods use the ledger, so they block."""
+
+    def __init__(self, ledger: LedgerStateMachine, thread_id: str, seconds: float) -> None:
+        self._ledger = ledger
+        self.thread_id = thread_id
+        self._seconds = seconds
+        self._holder = secrets.token_hex(8)
+        #: What `take` found, and the ledger's time at that moment.
+        self.previous = LeaseRecord()
+        self.taken_at = 0.0
+
+    def take(self) -> bool:
+        """Take the lease, unless somebody else holds it."""
+
+        def change(update: DocumentUpdate) -> bool:
+            self.previous, self.taken_at = self._found(update), update.now
+            if self.previous.holder != self._holder and self.previous.expires_at > update.now:
+                return False
+            expires_at = update.now + self._seconds
+            self._write(update, replace(self.previous, holder=self._holder, expires_at=expires_at))
+            return True
+
+        return self._ledger.update_documents(LEASE_KIND, [self.thread_id], change)
+
+    def note_resume(self, checkpoint_id: str) -> bool:
+        """Note that a resume starts. Return whether the lease is still ours."""
+        failures = self.previous.attempts if self.previous.resumed_from == checkpoint_id else 0
+        # The first retry is immediate. Later ones wait, since each may pay for a model call.
+        delay = failures and min(self._seconds * 2 ** min(failures - 1, 30), LONGEST_RETRY_DELAY)
+        return self._change_if_held(
+            lambda record, now: replace(
+                record, resumed_from=checkpoint_id, attempts=failures + 1, retry_at=now + delay
+            )
+        )
+
+    def release(self, *, finished: bool) -> bool:
+        """Give the lease up. Unless the work is `finished`, the note of a resume stays."""
+        return self._change_if_held(
+            lambda record, now: (
+                replace(record, holder=None, expires_at=0)
+                if record.resumed_from and not finished
+                else None
+            )
+        )
+
+    @contextmanager
+    def renewing(self) -> Iterator[None]:
+        """Renew the lease from a thread, which keeps working if a node blocks the event loop."""
+        stopped = threading.Event()
+
+        def keep_renewing() -> None:
+            while not stopped.wait(self._seconds / 4):
+                try:
+                    if not self._renew():
+                        return
+                except LedgerError as error:
+                    logger.warning("Could not renew the lease on %r. %s", self.thread_id, error)
+
+        threading.Thread(target=keep_renewing, name="sume-lease", daemon=True).start()
+        try:
+            yield
+        finally:
+            stopped.set()
+
+    def _renew(self) -> bool:
+        return self._change_if_held(
+            lambda record, now: replace(record, expires_at=now + self._seconds)
+        )
+
+    def _change_if_held(self, edit: Callable[[LeaseRecord, float], LeaseRecord | None]) -> bool:
+        def change(update: DocumentUpdate) -> bool:
+            record = self._found(update)
+            if record.holder == self._holder:
+                self._write(update, edit(record, update.now))
+            return record.holder == self._holder
+
+        return self._ledger.update_documents(LEASE_KIND, [self.thread_id], change)
+
+    def _found(self, update: DocumentUpdate) -> LeaseRecord:
+        stored = update.found.get(self.thread_id)
+        return _read(stored) if stored else LeaseRecord()
+
+    def _write(self, update: DocumentUpdate, record: LeaseRecord | None) -> None:
+        update.written[self.thread_id] = {"version": VERSION, **asdict(record)} if record else None
+
+
+def _read(stored: Mapping[str, Any]) -> LeaseRecord:
+    check_version(stored, VERSION, "a lease on a thread")
+    return LeaseRecord(**read_fields(LeaseRecord, stored))

@@ -14,8 +14,7 @@ import httpx
 
 from .. import errors
 from ..runtime.call import Operation, dig
-from .exchange import ReplyTooLargeError
-from .monitor import SendStoppedError
+from .exchange import ReplyTooLargeError, SendStoppedError
 
 #: `copy.deepcopy`, `pickle` and checkpointers fail on JSON that is nested much deeper than this.
 MAX_JSON_DEPTH = 100

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from contextlib import ExitStack
 
     from .deadline import Deadline
-    from .monitor import SendMonitor
+    from .exchange import SendMonitor
 
 T = TypeVar("T")
 #: The name of a queue. Paid calls have their own, so slow submits do not delay estimates and polls.

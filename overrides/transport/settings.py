@@ -11,7 +11,7 @@ from datetime import timedelta
 import httpx
 
 from ..errors import InputError
-from ..runtime.canonical import is_uuid
+from ..runtime.encoding import is_uuid
 from .pool import is_loopback
 
 DEFAULT_BASE_URL = "https://api.sume.com"

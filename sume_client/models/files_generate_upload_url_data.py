@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from sume_client.overrides.public import public
 from sume_client.overrides.runtime.call import UNSET, Unset
 from sume_client.overrides.runtime.models import Model, model
+from sume_client.overrides.runtime.public import public
 
 
 @public("sume_client.models")

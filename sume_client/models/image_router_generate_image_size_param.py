@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from sume_client.overrides.public import public
+from sume_client.overrides.runtime.public import public
 
 
 @public("sume_client.models")

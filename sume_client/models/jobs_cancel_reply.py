@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from sume_client import models as _models
-from sume_client.overrides.public import public
 from sume_client.overrides.runtime.models import Model, model
+from sume_client.overrides.runtime.public import public
 
 
 @public("sume_client.models")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Literal
 
 from sume_client import models as _models
-from sume_client.overrides.public import public
 from sume_client.overrides.runtime.call import UNSET, Unset
 from sume_client.overrides.runtime.models import Model, model
+from sume_client.overrides.runtime.public import public
 
 
 @public("sume_client.models")

@@ -11,7 +11,7 @@ import httpx
 
 from sume_client import BudgetExceededError, LedgerWarning, Sume, SumeError
 from sume_client.overrides.ledger.state_machine import LedgerStateMachine
-from sume_client.overrides.transport.monitor import SendMonitor
+from sume_client.overrides.transport.exchange import SendMonitor
 from tests.chaos.plan import AFTER_RECORD, CAP, SLOW_STORE, TIGHT_BUDGET, Settings
 from tests.chaos.transport import WorkerTransport
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from codegen.emit.tools import argument_schemas
-from sume_client.overrides.client.check_schema import method_schemas
+from sume_client.overrides.client.checks import method_schemas
 from sume_client.overrides.tools.schema import tool_schema
 from sume_client.overrides.tools.validation import InvalidArguments, Validator
 from tests.codegen.documents import (

@@ -127,7 +127,7 @@ def test_streams_that_cannot_be_read(fake, sume, tmp_path, monkeypatch):
     class Endless:
         read = staticmethod(bytes)
 
-    monkeypatch.setattr("sume_client.overrides.jobs.upload_source.MAX_BYTES", 2**21)
+    monkeypatch.setattr("sume_client.overrides.jobs.upload.MAX_BYTES", 2**21)
     with (tmp_path / "a.png").open("wb") as write_only:
         closed = io.BytesIO(b"a cup")
         closed.close()

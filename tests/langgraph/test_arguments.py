@@ -5,7 +5,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from sume_client import InputError, SpendCapError
 from sume_client.langgraph import sume_tool, sume_tools
-from sume_client.overrides.client.check_schema import method_schemas
+from sume_client.overrides.client.checks import method_schemas
 from sume_client.overrides.demo.model import tool_call
 from tests.langgraph.calls import image, video
 

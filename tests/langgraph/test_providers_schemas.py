@@ -12,7 +12,7 @@ from langchain_openai import ChatOpenAI
 from openai.lib._pydantic import _ensure_strict_json_schema
 
 from sume_client.langgraph import sume_tool, sume_tools
-from sume_client.overrides.client.check_schema import method_fields
+from sume_client.overrides.client.checks import method_fields
 from sume_client.overrides.demo.model import tool_call
 from tests.support.released import run_released
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from sume_client.overrides.transport.monitor import SendMonitor
+from sume_client.overrides.transport.exchange import SendMonitor
 from tests.stateful.machine import ClientMachine
 from tests.stateful.strategies import INTENTS, LOST_REPLIES, RETENTION
 from tests.stateful.transport import Behaviour

@@ -44,7 +44,7 @@ def damaged_after(start):
 @pytest.mark.parametrize("start", [b"", head(content_length=99) + b"{"], ids=["headers", "body"])
 def test_a_damaged_tls_record_is_retried(serve, reach, tls, tmp_path, monkeypatch, start):
     """On a submit, a poll and a download. If it persists, the advice is about the network."""
-    monkeypatch.setattr("sume_client.overrides.transport.retries.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("sume_client.overrides.transport.api.FIRST_PAUSE", 0.001)
     damaged, done = damaged_after(start), reply({"data": {"id": "run_1", "status": "completed"}})
     server = serve(damaged, reply(RECEIPT), damaged, done, damaged, reply(b"cup"), damaged, tls=tls)
     sume = reach(server, max_retries=1)

@@ -15,7 +15,7 @@ from sume_client.overrides.runtime.call import Call, Operation
 from sume_client.overrides.runtime.encoding import encode
 from sume_client.overrides.transport.api import Api
 from sume_client.overrides.transport.async_runner import AsyncRunner
-from sume_client.overrides.transport.monitor import SendMonitor
+from sume_client.overrides.transport.exchange import SendMonitor
 from sume_client.overrides.transport.runner import Runner
 from tests.support.orders import teaser
 from tests.transport.raw_server import RATE_LIMITED, RECEIPT, drop, reply

@@ -6,7 +6,6 @@ import httpx
 
 from ...errors import SpendCapError
 from ...money import to_usd
-from ...transport.pool import Pool
 
 _CENT = 10_000
 
@@ -18,7 +17,7 @@ class SpendLimiter(httpx.BaseTransport):
         self.limit_micros = limit_micros
         self.price_micros = 0
         self.submits = 0
-        self._pool = Pool(httpx.HTTPTransport)
+        self._client = httpx.Client()
 
     def note_price(self, micros: int) -> None:
         self.price_micros = max(self.price_micros, round_up_to_cent(micros))
@@ -31,15 +30,10 @@ class SpendLimiter(httpx.BaseTransport):
                     "was not sent."
                 )
             self.submits += 1
-        transport = self._pool.take(request.url)
-        try:
-            return transport.handle_request(request)
-        finally:
-            self._pool.give_back(request.url, transport)
+        return self._client.send(request, stream=True)
 
     def close(self) -> None:
-        for transport in self._pool.transports:
-            transport.close()
+        self._client.close()
 
 
 def round_up_to_cent(micros: int) -> int:
