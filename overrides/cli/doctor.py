@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from sume_client import _snapshot
 
 from ..errors import AuthenticationError, SumeError
-from ..ledger.layout import VERSION
+from ..ledger.store import VERSION
 from ..runtime.call import dig
 from ..transport.settings import read_api_key
 from . import target

@@ -9,9 +9,8 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
-from ..ledger.layout import VERSION
 from ..ledger.sqlite import SqliteStore
-from ..ledger.store import Store
+from ..ledger.store import VERSION, Store
 from ..ledger.upgrade import copy_old_ledger
 from ..ledger.urls import open_store
 from ..transport.settings import setting

@@ -7,9 +7,7 @@ import time
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Sequence
 
-from .layout import TIME_DIGITS, Document, index_changes
-from .store import Store, T
-from .transaction import Stored, Totals, Transaction
+from .store import TIME_DIGITS, Document, Store, Stored, T, Totals, Transaction, index_changes
 
 
 class MemoryStore(Store):

@@ -12,8 +12,7 @@ from ..errors import LedgerError
 from . import postgres_schema as schema
 from .deadline import time_left
 from .sql import Query, SqlStore
-from .store import T, missing_driver
-from .transaction import NoRoomError, Stored, Totals, Transaction
+from .store import NoRoomError, Stored, T, Totals, Transaction, missing_driver
 
 if TYPE_CHECKING:
     from .postgres_pool import Connection, Connections

@@ -13,8 +13,7 @@ from redis.retry import Retry
 from . import redis_scripts as scripts
 from .deadline import start_deadline, time_left
 from .redis_scripts import INDEX, OLD_WORKERS_KEY, RECORD, TOTALS, UPGRADE_KEY, VERSION_KEY
-from .store import OldRecord, Store
-from .transaction import NoRoomError, Stored, Totals, Transaction
+from .store import NoRoomError, OldRecord, Store, Stored, Totals, Transaction
 from .upgrade import BATCH, convert
 
 _DURABLE = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}

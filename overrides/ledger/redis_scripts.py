@@ -6,7 +6,7 @@ cannot be locked out of keys that do not exist yet, so this is what keeps them s
 fails on any record that a new one has touched, and a new worker converts any hash that it meets.
 """
 
-from .layout import TIME_DIGITS, VERSION
+from .store import TIME_DIGITS, VERSION
 
 RECORD = "sume:row:"
 TOTALS = "sume:totals:"

@@ -6,9 +6,7 @@ import abc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Protocol
 
-from .layout import TIME_DIGITS, VERSION
-from .store import OldRecord, Store, T
-from .transaction import Stored, Totals, Transaction
+from .store import TIME_DIGITS, VERSION, OldRecord, Store, Stored, T, Totals, Transaction
 from .upgrade import BATCH, convert
 
 #: While this table exists, it holds the format 1 records that have not been upgraded yet.

@@ -14,8 +14,7 @@ from typing import Any
 
 from .deadline import time_left
 from .sql import Query, SqlStore, read_records, read_totals
-from .store import T
-from .transaction import Stored, Transaction
+from .store import Stored, T, Transaction
 
 # Closing any descriptor of a file drops the process's locks on it. So no thread may open the
 # database while another is still creating it.

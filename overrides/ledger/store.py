@@ -1,20 +1,186 @@
-"""What every store does: it keeps JSON records, totals and indexes, and changes them atomically."""
+"""
+What every store does: it keeps JSON records, totals and indexes, and changes them atomically.
+
+A record's name is `scope/kind/rest`, where the scope stands for one base URL and one namespace. An
+index is a sorted list of entries. An entry is a time in microseconds followed by a record's name.
+The names and the indexes are a stored format.
+"""
+
+from __future__ import annotations
 
 import abc
+import hashlib
 import json
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from ..errors import InputError, LedgerError
 from .deadline import is_out_of_time, start_deadline, time_left
 from .forks import ForkAware
-from .layout import END, TIME_DIGITS, VERSION, Document
-from .transaction import Stored, Totals, Transaction
 
 T = TypeVar("T")
+
+#: The format of the tables, the Redis keys and the records.
+VERSION = 2
+#: How many characters of an index entry are its time.
+TIME_DIGITS = 16
+#: It sorts after every index entry.
+END = "~"
+
+Document: TypeAlias = dict[str, Any]
+
+
+def scope_of(base_url: str, namespace: str) -> str:
+    return hashlib.sha256(f"{base_url}\n{namespace}".encode()).hexdigest()[:24]
+
+
+def accounts_of(scope: str, business_id: str | None, budget_periods: list[str]) -> list[str]:
+    """Name the totals that a claim counts in: its business id's first, then its budgets'."""
+    accounts = [f"{scope}/budget/{period}" for period in budget_periods]
+    return [f"{scope}/account/{business_id}", *accounts] if business_id else accounts
+
+
+def index_id(scope: str, *words: str) -> int:
+    """Return the short id of an index. Two could share an id, so readers check what they find."""
+    text = "\n".join([scope, *words]).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
+
+
+def time_prefix(seconds: float) -> str:
+    """Return the start of the index entries for this time."""
+    return f"{min(max(int(seconds * 1e6), 0), 10**TIME_DIGITS - 1):0{TIME_DIGITS}}"
+
+
+def index_changes(
+    name: str, old: Document | None, new: Document | None
+) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
+    """Return the (index id, entry) pairs to remove and to add when a record changes."""
+    scope, kind, _ = name.split("/", 2)
+    old_entry, old_indexes = _listing(scope, kind, name, old)
+    new_entry, new_indexes = _listing(scope, kind, name, new)
+    unchanged = old_indexes & new_indexes if old_entry == new_entry else set()
+    return (
+        [(index_id(scope, *words), old_entry) for words in old_indexes - unchanged],
+        [(index_id(scope, *words), new_entry) for words in new_indexes - unchanged],
+    )
+
+
+def _listing(
+    scope: str, kind: str, name: str, record: Document | None
+) -> tuple[str, set[tuple[str, ...]]]:
+    if record is None or "unreadable" in record:
+        return "", set()
+    if kind == "claim":
+        return time_prefix(record["created_at"]) + name, _claim_indexes(scope, record)
+    indexes: set[tuple[str, ...]] = set()
+    if kind == "account":
+        indexes.add(("accounts",))
+    elif kind == "document":
+        indexes.add(("documents", record["kind"]))
+        if record["claim_keys"] is not None:
+            indexes.add(("documents of claims",))
+    return time_prefix(0) + name, indexes
+
+
+def _claim_indexes(scope: str, claim: Document) -> set[tuple[str, ...]]:
+    indexes: set[tuple[str, ...]] = {("claims",)}
+    indexes.update(("tag", name, value) for name, value in claim.get("tags", {}).items())
+    if claim["state"] != "accepted":  # nearly all are accepted; those use the "claims" index
+        indexes.add(("state", claim["state"]))
+    if claim["job_id"]:
+        indexes.add(("job", claim["job_id"]))
+    if claim["business_id"]:
+        indexes.add(("business id", claim["business_id"]))
+    if claim["state"] != "refused" and claim["cost_micros"] is None:
+        accounts = accounts_of(scope, claim["business_id"], claim.get("budget_periods", []))
+        indexes.update([("unsettled",), *(("unsettled", account) for account in accounts)])
+    return indexes
+
+
+#: A record as its store keeps it: JSON text, or the document itself in memory.
+Stored: TypeAlias = Any
+
+
+class Totals(NamedTuple):
+    """The money in one account, in millionths of a dollar."""
+
+    reserved: int = 0
+    settled: int = 0
+
+    def has_room(self, micros: int, limit: int | None) -> bool:
+        return limit is None or self.reserved + self.settled + micros <= limit
+
+
+class NoRoomError(Exception):
+    """A commit would have passed a limit, so it wrote nothing."""
+
+    def __init__(self, totals: Mapping[str, Totals]) -> None:
+        #: The totals of the accounts that have limits, as the commit found them.
+        self.totals = totals
+
+
+class Transaction:
+    """
+    A change that commits only if every record that it read is unchanged.
+
+    Totals are never read and written back. The store adds to them and checks their limits inside
+    the commit, so calls that share a budget do not make each other retry.
+    """
+
+    def __init__(self, fetch: Callable[[Transaction, Sequence[str]], object] | None = None) -> None:
+        #: The store's clock, at the first read.
+        self.now = 0.0
+        #: Each record that was read, as it was stored, or `None` if there was none.
+        self.expected: dict[str, Stored | None] = {}
+        self.found: dict[str, Document] = {}
+        #: Records to write. `None` deletes one. Each must have been read first.
+        self.written: dict[str, Document | None] = {}
+        self.additions: dict[str, Totals] = {}
+        #: For some accounts, the most that they may hold after the additions.
+        self.limits: dict[str, int] = {}
+        #: A time on the store's clock after which it must not commit.
+        self.expires_at: float | None = None
+        self._fetch = fetch
+
+    def read(self, names: Iterable[str]) -> None:
+        """Read more records into `found`. It costs a round trip."""
+        unread = [name for name in names if name not in self.expected]
+        if unread and self._fetch:
+            self._fetch(self, unread)
+
+    def add(self, account: str, reserved: int, settled: int) -> None:
+        so_far = self.additions.get(account, (0, 0))
+        self.additions[account] = Totals(so_far[0] + reserved, so_far[1] + settled)
+
+    def limits_before_additions(self) -> dict[str, int]:
+        """Return the most that each limited account may hold now, if the additions are to fit."""
+        return {name: limit - sum(self.additions[name]) for name, limit in self.limits.items()}
+
+    def check_limits(self, stored: Mapping[str, Totals]) -> None:
+        totals = {account: stored.get(account, Totals()) for account in self.limits}
+        if any(sum(totals[name]) > most for name, most in self.limits_before_additions().items()):
+            raise NoRoomError(totals)
+
+    def records_as_json(self) -> dict[str, str | None]:
+        """Return `written` as ASCII text, which every database encoding can hold."""
+        return {
+            name: None if new is None else json.dumps(new) for name, new in self.written.items()
+        }
+
+    def index_changes(self) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
+        """Return the index entries to remove and to add."""
+        removed, added = [], []
+        for name, new in self.written.items():
+            changes = index_changes(name, self.found.get(name), new)
+            removed += changes[0]
+            added += changes[1]
+        return removed, added
+
+    def changed_totals(self) -> dict[str, Totals]:
+        return {account: added for account, added in self.additions.items() if any(added)}
 
 
 class Listed(NamedTuple):

@@ -8,9 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
-from .layout import Document, index_changes
-from .store import OldRecord, Store
-from .transaction import Transaction
+from .store import Document, OldRecord, Store, Transaction, index_changes
 
 #: How many records one step of an upgrade converts.
 BATCH = 500

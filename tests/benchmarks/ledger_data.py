@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import cache
 
 from sume_client.overrides.ledger.records import record_of
-from sume_client.overrides.ledger.transaction import Transaction
+from sume_client.overrides.ledger.store import Transaction
 from sume_client.testing import FakeSume
 from tests.support.orders import video
 
