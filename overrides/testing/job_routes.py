@@ -13,7 +13,7 @@ from .refusals import HttpError, invalid
 from .runs import STATUS_PATHS, run_status
 from .settings import Settings
 
-_NO_RESULT = {"failed": "job_failed", "canceled": "job_canceled"}
+_NO_RESULT = {"failed": "job_failed", "expired": "job_failed", "canceled": "job_canceled"}
 
 
 class JobRoutes:
@@ -67,7 +67,8 @@ class JobRoutes:
         matches = (
             job
             for job in newest_first
-            if query.get("status", job.status) == job.status
+            if self._can_see(caller, job)
+            and query.get("status", job.status) == job.status
             and query.get("type", job.type) == job.type
         )
         found = list(islice(matches, limit + 1))
@@ -108,9 +109,14 @@ class JobRoutes:
                 raise HttpError(code, f"The job is {job.status}.", _summary(job))
         raise _not_found()
 
+    def _can_see(self, caller: Caller, job: Job) -> bool:
+        if job.forgotten or job.caller.workspace is not caller.workspace:
+            return False
+        return job.caller is caller or self._settings.jobs_visible_to == "workspace"
+
     def _in_workspace(self, caller: Caller, job_id: str) -> Job:
         job = self._jobs.by_id.get(job_id)
-        if job is None or job.caller.workspace is not caller.workspace:
+        if job is None or not self._can_see(caller, job):
             raise _not_found()
         return job
 

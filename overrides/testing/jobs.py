@@ -20,7 +20,7 @@ from .messages import JSON
 from .refusals import HttpError
 from .settings import Settings
 
-Status = Literal["queued", "processing", "completed", "failed", "canceled"]
+Status = Literal["queued", "processing", "completed", "failed", "canceled", "expired"]
 Stage = Literal["queued", "processing"]
 Output = Literal["image", "video", "audio", "file"]
 
@@ -41,8 +41,9 @@ class Job:
     reserved: Decimal
     cost: Decimal
     created_at: float
-    failure: HttpError | None = None
-    """The error that the job has failed with, or will fail with."""
+    failure: HttpError | Literal["expired"] | None = None
+    """How the job has ended or will end, unless it completes."""
+    forgotten: bool = False
 
     status: Status = "queued"
     started_at: float | None = None
@@ -91,7 +92,7 @@ class Jobs:
         self.ended: list[Job] = []
         self.queues: defaultdict[Workspace, Queue] = defaultdict(Queue)
         self.hold_at: Stage | None = None
-        self.next_failures: deque[HttpError] = deque()
+        self.next_failures: deque[HttpError | Literal["expired"]] = deque()
         self.next_costs: deque[Decimal] = deque()
 
     def limits(self, workspace: Workspace) -> JSON:
@@ -212,7 +213,7 @@ class Jobs:
             job.status, job.polls_left = "completed", self._settings.capture_polls
             self._schedule(job, now)
         else:
-            job.status = "failed"
+            job.status = "expired" if job.failure == "expired" else "failed"
             self._refund(job)
         queue = self.queues[job.caller.workspace]
         queue.running -= 1

@@ -34,6 +34,10 @@ def cents(usd: Decimal) -> int:
     return int((usd * 100).to_integral_value(ROUND_CEILING))
 
 
+def rounded_up(usd: Decimal) -> Decimal:
+    return Decimal(cents(usd)).scaleb(-2)
+
+
 def micros(usd: Decimal) -> int:
     return int((usd * 1_000_000).to_integral_value(ROUND_CEILING))
 
@@ -57,6 +61,22 @@ class PriceList:
         return slugs.get(id_or_slug, id_or_slug)
 
     def total(self, model: str, body: JSON) -> Decimal:
+        """What a submit costs, before it is rounded."""
+        usd, priced_seconds = self._for_outputs(model, body), self._priced_seconds(model, body)
+        if priced_seconds and body["duration"] > priced_seconds:
+            return usd * dollars(body["duration"]) / priced_seconds
+        return usd
+
+    def _priced_seconds(self, model: str, body: JSON) -> int | None:
+        seconds = body.get("duration")
+        if type(seconds) is not int:
+            return None
+        listed = self._listing(model).capabilities.get("duration_seconds")
+        if listed and self._settings.estimate_clamps_duration:
+            return int(min(max(seconds, listed["min"]), listed["max"]))
+        return seconds
+
+    def _for_outputs(self, model: str, body: JSON) -> Decimal:
         if model not in self._by_model():
             raise _model_not_found(model)
         price = self.listed_price(model)
@@ -65,10 +85,10 @@ class PriceList:
     def estimate(self, model: str, body: JSON) -> JSON:
         if self.listed_price(model) is None:
             raise _model_not_found(model)
-        usd = self.total(model, body)
+        usd = self._for_outputs(model, body)
         billing: JSON = {"unit": "output", "quantity": output_count(body)}
-        if type(body.get("duration")) is int:
-            billing["duration_seconds"] = body["duration"]
+        if (seconds := self._priced_seconds(model, body)) is not None:
+            billing["duration_seconds"] = seconds
         if isinstance(body.get("resolution"), str):
             billing["resolution"] = body["resolution"]
         return {"model": model, "currency": "USD", **_amount(usd), "billing": billing}

@@ -24,7 +24,7 @@ _CODES_BY_STATUS = {
     410: ["draft_expired"],
     413: ["payload_too_large", "asset_too_large"],
     415: ["unsupported_media_type"],
-    429: ["rate_limited", "queue_full"],
+    429: ["rate_limited", "queue_full", "concurrency_limit_reached"],
     500: ["internal_error"],
     502: ["provider_submission_failed"],
     503: [
@@ -32,6 +32,9 @@ _CODES_BY_STATUS = {
         "database_busy",
         "deploy_draining",
         "overloaded",
+        "replica_not_ready",
+        "api_key_auth_unavailable",
+        "media_read_unavailable",  # Its real status is not known.
         "provider_not_configured",
     ],
 }
@@ -46,6 +49,10 @@ _RETRYABLE = {
     "database_busy",
     "deploy_draining",
     "overloaded",
+    "concurrency_limit_reached",
+    "replica_not_ready",
+    "api_key_auth_unavailable",
+    "media_read_unavailable",
 }
 # Category and next action. Only the values for 401 were recorded. The others are invented.
 _ADVICE = {

@@ -18,6 +18,7 @@ from .faults import Faults
 from .jobs import Output, Stage, Status
 from .media import Upload
 from .messages import Request
+from .prices import rounded_up
 from .refusals import HttpError
 from .server import serve
 from .settings import Money, Settings, dollars
@@ -165,10 +166,20 @@ class FakeSume(Settings):
         with self._api.locked():
             self._api.jobs.next_failures.extend([failure] * times)
 
+    def expire_next_job(self, *, times: int = 1) -> None:
+        """The next job or run is accepted, then ends as `expired` with no error and is refunded."""
+        with self._api.locked():
+            self._api.jobs.next_failures.extend(["expired"] * times)
+
+    def forget_job(self, job_id: str) -> None:
+        """Make a job or run a 404 for ever, and unlist it. Its charge and its key stay."""
+        with self._api.locked():
+            self._api.jobs.by_id[job_id].forgotten = True
+
     def bill_next_job(self, usd: Money, *, times: int = 1) -> None:
         """Make the final cost of the next job or run `usd`, whatever was reserved for it."""
         with self._api.locked():
-            self._api.jobs.next_costs.extend([dollars(usd)] * times)
+            self._api.jobs.next_costs.extend([rounded_up(dollars(usd))] * times)
 
     def add_route(
         self,

@@ -61,6 +61,8 @@ class Settings:
     # These choose an answer where Sume's behaviour is unknown or uncertain. Defaults are guesses.
     key_lifetime_seconds: float | None = None
     key_scope: Literal["workspace", "api_key", "route"] = "workspace"
+    jobs_visible_to: Literal["workspace", "api_key"] = "workspace"
+    """Who can read, list and cancel a job or run. Another workspace never can."""
     compare_numbers_by_value: bool = True
     """Whether bodies that differ only in `2` and `2.0` count as the same."""
     duplicate_in_flight: InFlight = "wait"
@@ -72,6 +74,12 @@ class Settings:
     """
     estimates_use_write_limit: bool = True
     """Whether estimates count against the key's write limit, or have an allowance of their own."""
+    estimate_clamps_duration: bool = False
+    """
+    Whether the estimate prices the nearest duration that the catalog lists, and not the one asked.
+
+    A longer video then costs more than its estimate, in proportion to its length.
+    """
     failed_job_keeps_key: bool = True
     refusal_keeps_key: bool = True
     """Whether a key that got a 402, or a spend limit's 403, keeps getting that error."""
@@ -81,4 +89,5 @@ class Settings:
     """Whether a run's `idempotency_hit` is next to `data` in the reply, instead of inside it."""
     run_shape: RunShape = "flat"
     runs_in_job_list: bool = False
+    runs_post_webhooks: bool = False
     artifacts_redirect: bool = False

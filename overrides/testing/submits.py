@@ -14,7 +14,7 @@ from .jobs import Job, Jobs, Output
 from .keys import Keys
 from .media import Media
 from .messages import JSON, Reply, Request, data_reply, json_reply
-from .prices import REMIX_MODEL, PriceList
+from .prices import REMIX_MODEL, PriceList, rounded_up
 from .refusals import HttpError, invalid
 from .runs import run_receipt
 from .settings import Settings, dollars
@@ -84,7 +84,7 @@ class Submits:
 
     def _new_job(self, route: PaidRoute, caller: Caller, request: Request, body: JSON) -> Job:
         model = route.catalog_id or str(body.get("model", "fake"))
-        reserved, cost = self._reserved_and_cost(route, model, body)
+        reserved, cost = map(rounded_up, self._reserved_and_cost(route, model, body))
         prefix = "run" if route.is_run else "job"
         charge = Charge(
             id=f"{prefix}_00000000-0000-4000-8000-{len(self._jobs.by_id) + 1:012}",

@@ -9,6 +9,7 @@ from .clock import timestamp
 from .jobs import Job
 from .messages import JSON, Request
 from .prices import cents
+from .refusals import HttpError
 from .settings import Settings
 
 _QUEUE_STATUS = {
@@ -17,6 +18,7 @@ _QUEUE_STATUS = {
     "completed": "COMPLETED",
     "failed": "FAILED",
     "canceled": "CANCELED",
+    "expired": "FAILED",
 }
 
 
@@ -27,13 +29,14 @@ def as_accepted(job: Job) -> Job:
 
 def job_view(job: Job, request: Request) -> JSON:
     canceled = job.status == "canceled"
+    default_mode = "webhook" if "webhook_url" in job.charge.body else "async"
     return {
         "id": job.id,
         "type": job.type,
         "status": job.status,
         "model": job.model,
         "idempotency_key": job.charge.idempotency_key,
-        "communication_mode": job.charge.body.get("mode", "async"),
+        "communication_mode": job.charge.body.get("mode", default_mode),
         "created_at": timestamp(job.created_at),
         "updated_at": _updated_at(job),
         "started_at": timestamp(job.started_at),
@@ -58,7 +61,9 @@ def result_view(job: Job, request: Request) -> JSON | None:
 
 
 def error_view(job: Job) -> JSON | None:
-    return job.failure.fields(job.id) if job.failure and job.status == "failed" else None
+    if isinstance(job.failure, HttpError) and job.status == "failed":
+        return job.failure.fields(job.id)
+    return None
 
 
 def usage_view(job: Job) -> JSON:

@@ -145,7 +145,8 @@ class WebhookSender:
         with self._api.locked():
             for job in self._api.jobs.ended[self._ended_jobs_seen :]:
                 self._ended_jobs_seen += 1
-                if "webhook_url" in job.charge.body and not job.is_run:
+                posts = self._settings.runs_post_webhooks or not job.is_run
+                if posts and "webhook_url" in job.charge.body:
                     assert job.ended_at is not None
                     delays = self._plans.popleft() if self._plans else [0]
                     self._queue += [_Event(job.id, job.ended_at + delay) for delay in delays]

@@ -36,7 +36,7 @@ def event_body(job: Job) -> bytes:
     if not job.terminal:
         raise ValueError(f"{job.id} is {job.status}. Only a job that has ended has an event.")
     event = {
-        "event": f"job.{job.status}",
+        "event": "job.failed" if job.status == "expired" else f"job.{job.status}",
         "request_id": job.id,
         "job_id": job.id,
         "status": "OK" if job.status == "completed" else "ERROR",

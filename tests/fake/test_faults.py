@@ -207,3 +207,21 @@ def test_a_misspelt_fault_is_an_error(fake):
         fake.faults.error("rate_limit")
     with pytest.raises(ValueError, match="befor"):
         fake.faults.drop(when="befor")
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "status", "retryable"),
+    [
+        ("media_read_unavailable", {}, 503, True),
+        ("media_read_unavailable", {"status": 404, "retryable": False}, 404, False),
+        ("concurrency_limit_reached", {}, 429, True),
+        ("concurrency_limit_reached", {"status": 400}, 400, True),
+        ("replica_not_ready", {}, 503, True),
+        ("api_key_auth_unavailable", {}, 503, True),
+    ],
+)
+def test_a_temporary_error_takes_any_status(fake, local, code, options, status, retryable):
+    """A temporary error is retryable by default, and a test can choose its status and its flag."""
+    fake.faults.error(code, on="/v1/open/estimate", **options)
+    reply = local.post("/v1/open/estimate", {"model": "kling-4"})
+    assert (reply.status_code, reply.json()["error"]["retryable"]) == (status, retryable)

@@ -142,3 +142,36 @@ def test_sync_mode_answers_2xx_either_way(fake, local):
         True,
         False,
     )
+
+
+@pytest.mark.parametrize(("visible_to", "sibling_sees"), [("workspace", True), ("api_key", False)])
+def test_a_second_key_sees_jobs_and_runs_only_if_set(fake, local, visible_to, sibling_sees):
+    """The buyer always reads and lists what it bought, and another workspace never does."""
+    fake.jobs_visible_to = visible_to
+    urls = [f"/v1/jobs/{local.buy()}", local.run().json()["data"]["status_url"]]
+    sibling, stranger = local.using(fake.add_key()), local.using(fake.add_key("other"))
+    for caller, sees in (local, True), (sibling, sibling_sees), (stranger, False):
+        assert [caller.get(url).status_code for url in urls] == [200 if sees else 404] * 2
+        assert len(caller.get("/v1/jobs").json()["data"]["jobs"]) == sees
+
+
+def test_a_forgotten_job_is_a_404_and_stays_charged(fake, local):
+    """A forgotten job cannot be read, cancelled or listed, but its key still replays."""
+    job_id = local.buy("k")
+    fake.forget_job(job_id)
+    replies = [local.get(f"/v1/jobs/{job_id}{end}") for end in ("", "/status", "/result")]
+    replies.append(local.post(f"/v1/jobs/{job_id}/cancel"))
+    assert [reply.status_code for reply in replies] == [404] * 4
+    assert local.get("/v1/jobs").json()["data"]["jobs"] == []
+    assert local.buy("k") == job_id
+    assert [charge.refunded for charge in fake.charges] == [False]
+
+
+def test_a_job_can_end_as_expired(fake, local, refusal):
+    """An expired job has ended, has no error and no result, and is refunded."""
+    fake.expire_next_job()
+    job_id = local.buy()
+    data = local.get(f"/v1/jobs/{job_id}/status").json()["data"]
+    assert (data["sume_status"], data["terminal"], data["job"]["error"]) == ("expired", True, None)
+    assert refusal(local.get(f"/v1/jobs/{job_id}/result")) == (409, "job_failed")
+    assert fake.charges[0].refunded

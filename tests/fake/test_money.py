@@ -54,7 +54,7 @@ def test_capture_can_lag_and_differ_from_the_hold(fake, api):
     lagging, final = api.job(job_id), api.job(job_id)["usage_summary"]
     assert (lagging["status"], lagging["usage_summary"]["final"]) == ("completed", False)
     assert (final["final"], final["captured_usd_cents"]) == (True, 26)
-    assert fake.charges[0].usd == before - fake.balance() == Decimal("0.251")
+    assert fake.charges[0].usd == before - fake.balance() == Decimal("0.26")
 
 
 def test_a_failed_job_is_refunded(fake, api, refusal):
@@ -133,3 +133,27 @@ def test_an_added_route_can_need_a_cap_and_ignore_keys(fake, local):
     for _ in range(2):
         local.post("/v1/x", {"generation_spend_cap_usd": 3}, "k")
     assert [charge.usd for charge in fake.charges] == [3, 3]
+
+
+def test_each_charge_is_rounded_up_to_a_cent_and_the_estimate_is_not(fake, local):
+    """Three outputs at $0.004 are estimated at $0.012, and cost $0.02."""
+    fake.prices, before = {"mine": "0.004"}, fake.balance()
+    fields = {"prompt": "A cup", "num_images": 3}
+    estimate = local.post("/v1/open/estimate", {"model": "mine", "input": fields})
+    local.post("/v1/image-router/generate", {"model": "mine", **fields})
+    assert estimate.json()["data"]["usd_micros"] == 12_000
+    assert fake.charges[0].usd == before - fake.balance() == Decimal("0.02")
+
+
+@pytest.mark.parametrize(
+    ("clamps", "asked", "priced", "cost"),
+    [(False, 60, 60, 1), (True, 60, 15, 4), (True, 1, 2, 1), (True, 9, 9, 1)],
+)
+def test_the_estimate_can_clamp_a_duration(fake, local, clamps, asked, priced, cost):
+    """The estimate says which duration it priced, and a longer video costs more than that."""
+    fake.estimate_clamps_duration = clamps
+    body = {"model": "seedance-2.5", "input": {"duration": asked}}
+    data = local.post("/v1/open/estimate", body).json()["data"]
+    local.video(duration=asked)
+    assert (data["usd"], data["billing"]["duration_seconds"]) == ("1.0000", priced)
+    assert fake.charges[0].usd == cost

@@ -114,3 +114,13 @@ def test_background_delivery_reports_a_failed_callback(fake, local):
     local.buy(webhook_url=HOOK)
     with pytest.raises(ZeroDivisionError), fake.webhooks.running():
         assert called.wait(10)
+
+
+@pytest.mark.parametrize("posts", [False, True])
+def test_a_run_posts_an_event_only_if_set(fake, local, received, posts):
+    """`runs_post_webhooks` decides whether a run with a `webhook_url` has an event."""
+    fake.runs_post_webhooks = posts
+    body = {"instruction": "A teaser", "generation_spend_cap_usd": 1, "webhook_url": HOOK}
+    run_id = local.post("/v1/agent/completions", body).json()["data"]["id"]
+    fake.webhooks.deliver()
+    assert received == [run_id] * posts
