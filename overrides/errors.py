@@ -29,9 +29,33 @@ Everything the client raises:
   * WebhookVerificationError
 """
 
+import json
+import reprlib
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
+
+#: How to restore the fields whose types JSON does not have.
+_FROM_JSON: dict[str, Callable[[Any], object]] = {
+    "estimate_usd": Decimal,
+    "needed_usd": Decimal,
+    "remaining_usd": Decimal,
+    "resets_at": datetime.fromisoformat,
+    "fields": tuple,
+}
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel = 3
+_BRIEF.maxstring = _BRIEF.maxother = 80
+
+
+def shown(value: object) -> str:
+    """Quote a caller's value for a message. Unlike `repr`, this is short and never fails."""
+    try:
+        return _BRIEF.repr(value)[:200]
+    except ValueError:  # Python refuses to write a number of thousands of digits
+        return f"<{type(value).__name__}, too large to show>"
 
 
 class SumeError(RuntimeError):
@@ -45,6 +69,7 @@ class SumeError(RuntimeError):
     def __init__(
         self,
         message: str,
+        saved: Mapping[str, Any] | None = None,
         *,
         idempotency_key: str | None = None,
         job_id: str | None = None,
@@ -56,9 +81,24 @@ class SumeError(RuntimeError):
         self.job_id = job_id
         self.retryable = self.retryable if retryable is None else retryable
         self.retry_after = retry_after
+        for name, value in (saved or {}).items():
+            restore = _FROM_JSON.get(name)
+            vars(self)[name] = restore(value) if restore and value is not None else value
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """
+        The message, and the fields as plain JSON. `type(error)(*error.args)` makes the error
+        again, which is how a task queue carries it.
+        """
+        return str(self), json.loads(json.dumps(vars(self), default=str))
+
+    @args.setter
+    def args(self, args: tuple[Any, ...]) -> None:  # some libraries reword an error this way
+        BaseException.__init__(self, *args[:1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self.args, self.__dict__
+        return type(self), (str(self),), vars(self)
 
 
 class InputError(SumeError, ValueError):
@@ -103,6 +143,8 @@ class LedgerWarning(RuntimeWarning):
 class APIConnectionError(SumeError, ConnectionError):
     """No reply came. LangGraph's default retry policy retries a `ConnectionError`."""
 
+    retryable = True
+
 
 class APIError(SumeError):
     """Sume or a proxy answered with an error. Only Sume's own errors have a `code`."""
@@ -110,25 +152,31 @@ class APIError(SumeError):
     def __init__(
         self,
         message: str,
+        saved: Mapping[str, Any] | None = None,
         *,
         status_code: int | None = None,
         code: str | None = None,
         request_id: str | None = None,
         details: dict[str, Any] | None = None,
-        retryable: bool = False,
+        retryable: bool | None = None,
         retry_after: float | None = None,
         public_reason: str | None = None,
         idempotency_key: str | None = None,
         job_id: str | None = None,
     ) -> None:
-        super().__init__(message, idempotency_key=idempotency_key, job_id=job_id)
         self.status_code = status_code
         self.code = code
         self.request_id = request_id
         self.details = details or {}
-        self.retryable = retryable
-        self.retry_after = retry_after
         self.public_reason = public_reason
+        super().__init__(
+            message,
+            saved,
+            idempotency_key=idempotency_key,
+            job_id=job_id,
+            retryable=retryable,
+            retry_after=retry_after,
+        )
 
 
 class BadRequestError(APIError):
@@ -166,13 +214,17 @@ class IdempotencyConflictError(ConflictError):
 class RateLimitError(APIError):
     """429."""
 
+    retryable = True
+
 
 class QueueFullError(RateLimitError):
-    """429: the workspace's queue has no room."""
+    """The workspace's queue is full, or it runs as many jobs as it may."""
 
 
 class ServerError(APIError):
     """5xx."""
+
+    retryable = True
 
 
 class UnexpectedReplyError(APIError):
@@ -186,6 +238,8 @@ class OutcomeUnknownError(SumeError):
 class ReplyLostError(OutcomeUnknownError, APIConnectionError):
     """The call may have been bought. Make the same call again to find out safely."""
 
+    retryable = True
+
 
 class JobFailedError(SumeError):
     """The job or run ended as failed or cancelled."""
@@ -193,6 +247,7 @@ class JobFailedError(SumeError):
     def __init__(
         self,
         message: str,
+        saved: Mapping[str, Any] | None = None,
         *,
         status: str = "failed",
         code: str | None = None,
@@ -200,14 +255,16 @@ class JobFailedError(SumeError):
         idempotency_key: str | None = None,
         job_id: str | None = None,
     ) -> None:
-        super().__init__(message, idempotency_key=idempotency_key, job_id=job_id)
         self.status = status
         self.code = code
         self.reason = reason
+        super().__init__(message, saved, idempotency_key=idempotency_key, job_id=job_id)
 
 
 class WaitTimeoutError(SumeError):
     """The wait timed out. The job goes on and is still billed."""
+
+    retryable = True
 
 
 class TransferError(SumeError):

@@ -16,7 +16,7 @@ from typing import IO, Any, Protocol, TypeAlias
 
 import httpx
 
-from ..errors import InputError, SumeError, TransferError
+from ..errors import InputError, SumeError, TransferError, shown
 from ..runtime.call import dig
 from ..runtime.public import public
 from ..session import Session
@@ -54,7 +54,7 @@ class FileTarget:
             name = f"{prefix[:100]}-{remote.name[-100:]}"
             name = re.sub(r"[^\w.-]|^[.-]", "_", name, flags=re.ASCII)
         elif not isinstance(name, str) or Path(name).name != name or name in ("", ".."):
-            raise InputError(f"name must be a file name with no folder, not {name!r}.")
+            raise InputError(f"name must be a file name with no folder, not {shown(name)}.")
         self.path = path / name
         self.name = name
 
@@ -237,7 +237,8 @@ def _save_with_retries(
             problem, advice = describe_transfer_error(error, "download")
         if (pause := retries.pause()) is None:
             raise TransferError(
-                f"The download of {target.name} failed ({problem}). Downloads are free. {advice}"
+                f"The download of {target.name} failed ({problem}). Downloads are free. {advice}",
+                retryable=True,
             )
         yield Sleep(pause)
 

@@ -17,9 +17,7 @@ from ..ledger.records import Claim
 from ..runtime.call import Operation, dig
 from ..transport.failures import as_text, read_json
 from ..transport.settings import tidy
-from .result import Result
-
-VERSION = 1
+from .result import VERSION, Result, check_version
 
 
 @dataclass(kw_only=True)
@@ -133,11 +131,7 @@ def from_saved(saved: str | Mapping[str, Any] | JobHandle | Result) -> JobHandle
             "resume takes a job's id, what receipt.to_dict() returned, or a dict with a run's "
             "run_id and status_url."
         )
-    if saved.get("version", VERSION) not in range(1, VERSION + 1):
-        raise InputError(
-            f"The receipt has format {saved['version']!r}, and this release reads up to {VERSION}. "
-            "Upgrade sume-typed-client."
-        )
+    check_version(saved, "receipt")
     return JobHandle(
         id=saved["id"],
         status_url=as_text(saved.get("status_url")),

@@ -24,7 +24,7 @@ from ..runtime.call import Call, Operation, dig
 from ..session import Session
 from ..transport.api import backoff
 from ..transport.failures import as_seconds, as_text, read_json
-from ..transport.flow import Await, Flow, Sleep
+from ..transport.flow import Await, Flow, Sleep, T
 from ..transport.settings import read_seconds
 from . import routes
 from .handle import JobHandle
@@ -42,7 +42,7 @@ class JobPoller:
         self._timeout = None if timeout is None else read_seconds(timeout, "timeout", zero=True)
         self._began = time.monotonic()
         self._deadline = math.inf if self._timeout is None else self._began + self._timeout
-        self._has_polled = False
+        self._has_polled = self._retry = False
         self._failures = 0
         #: When the next poll is due, on the monotonic clock.
         self.due = self._began
@@ -55,10 +55,20 @@ class JobPoller:
         self.has_ended = self.is_settled = False
 
     def poll(self) -> Flow[Result | None]:
-        """Poll once. Give the result, or `None` if there is none yet."""
+        """Take one turn of a wait. Give the result, or `None` if there is none yet."""
         self.progress = None
+        return self._naming_the_job(self._poll())
+
+    def look(self) -> Flow[Result | None]:
+        """Read the job now, like any other read: an error is retried briefly, and then raised."""
+        self._retry = True
+        self._session.poll_allowance.take_ticket()
+        result, _ = yield from self._naming_the_job(self._read_status())
+        return result
+
+    def _naming_the_job(self, flow: Flow[T]) -> Flow[T]:
         try:
-            return (yield from self._poll())
+            return (yield from flow)
         except SumeError as error:
             error.job_id = self._handle.id
             error.idempotency_key = error.idempotency_key or self._handle.idempotency_key
@@ -78,7 +88,7 @@ class JobPoller:
             if isinstance(error, APIError) and not _is_temporary(error):
                 raise
             self._failures, self.last_error = self._failures + 1, error
-            asked = error.retry_after if isinstance(error, APIError) else None
+            asked = error.retry_after
             pause = backoff(self._failures) if asked is None else _bounded(asked)
             if isinstance(error, RateLimitError):
                 allowance.pause(max(pause, asked or 0))
@@ -146,11 +156,13 @@ class JobPoller:
         if route in (routes.JOB, routes.RESULT):
             self._session.poll_allowance.take_ticket()  # count this read, but do not wait
         if route is not routes.RUN:
-            return api.fetch(Call(route, [handle.id], timeout=timeout), self._parse, retry=False)
+            return api.fetch(
+                Call(route, [handle.id], timeout=timeout), self._parse, retry=self._retry
+            )
         url = api.resolve_link(handle.status_url or "")
         if url is None:
             raise SumeError(f"The status_url of {handle.id} is not https, so it is not followed.")
-        return api.fetch(Call(route, timeout=timeout), self._parse, url=url, retry=False)
+        return api.fetch(Call(route, timeout=timeout), self._parse, url=url, retry=self._retry)
 
     def _parse(self, response: httpx.Response) -> tuple[dict[str, Any], str | None]:
         self._session.poll_allowance.follow(response.headers)
@@ -226,7 +238,7 @@ def _bounded(pause: float) -> float:
 
 
 def _is_temporary(error: APIError) -> bool:
-    return error.retryable or error.code == "job_not_completed" or (error.status_code or 0) >= 500
+    return error.retryable or (error.status_code or 0) >= 500
 
 
 def _failure(job_id: str, key: str | None, status: str, error: Any) -> JobFailedError:

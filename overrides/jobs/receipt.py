@@ -61,6 +61,14 @@ class Receipt(_ReceiptWithClient):
         """
         return self._session.runner.run(polling.wait(self._session, self, timeout, on_progress))
 
+    def poll(self) -> Result | None:
+        """
+        Look once: return the result, or `None` while it runs.
+
+        Raises `JobFailedError` if it failed or was cancelled. Like `wait`, it records the cost.
+        """
+        return self._session.runner.run(polling.JobPoller(self._session, self, None).look())
+
     def cancel(self) -> bool:
         """Return whether it is cancelled. A run, or a job that has started, cannot be."""
         return self._session.runner.run(polling.cancel(self._session, self))
@@ -86,6 +94,15 @@ class AsyncReceipt(_ReceiptWithClient):
         return await self._session.async_runner.run(
             polling.wait(self._session, self, timeout, on_progress)
         )
+
+    async def poll(self) -> Result | None:
+        """
+        Look once: return the result, or `None` while it runs.
+
+        Raises `JobFailedError` if it failed or was cancelled. Like `wait`, it records the cost.
+        """
+        poller = polling.JobPoller(self._session, self, None)
+        return await self._session.async_runner.run(poller.look())
 
     async def cancel(self) -> bool:
         """Return whether it is cancelled. A run, or a job that has started, cannot be."""

@@ -1,10 +1,23 @@
 """The progress and the result of a job."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from decimal import Decimal
-from typing import Any
+from typing import Any, Self
 
+from ..errors import InputError, shown
 from ..runtime.public import public
+
+#: The format of `Receipt.to_dict()` and `Result.to_dict()`. `resume` reads both.
+VERSION = 1
+
+
+def check_version(saved: Mapping[str, Any], what: str) -> None:
+    if saved.get("version", VERSION) not in range(1, VERSION + 1):
+        raise InputError(
+            f"The {what} has format {shown(saved['version'])}, and this release reads up to "
+            f"{VERSION}. Upgrade sume-typed-client."
+        )
 
 
 @public()
@@ -65,3 +78,29 @@ class Result:
     def poster(self) -> Artifact | None:
         """A video's preview image."""
         return next((artifact for artifact in self.artifacts if artifact.is_poster), None)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain JSON, which `from_dict` and `resume` take in any process."""
+        cost = None if self.cost_usd is None else str(self.cost_usd)
+        return {"version": VERSION, **asdict(self), "cost_usd": cost}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        """Read what `to_dict` returned."""
+        if isinstance(saved, Mapping):
+            check_version(saved, "result")
+        try:
+            return cls(
+                id=saved["id"],
+                status=saved["status"],
+                artifacts=[Artifact(**artifact) for artifact in saved["artifacts"]],
+                cost_usd=None if saved["cost_usd"] is None else Decimal(str(saved["cost_usd"])),
+                idempotency_key=saved["idempotency_key"],
+                status_url=saved["status_url"],
+                raw=saved["raw"],
+            )
+        except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
+            raise InputError(
+                "Result.from_dict takes the dict that result.to_dict() returned. For a receipt's "
+                "dict, use sume.resume()."
+            ) from error

@@ -239,7 +239,9 @@ def _put(api: Api, content: Content, fields: dict[str, object]) -> Flow[str]:
             problem, advice = f"status {response.status_code}", "Try again later."
         if (pause := retries.pause()) is None:
             raise TransferError(
-                f"The upload to {request.url.host} failed ({problem}). Nothing was bought. {advice}"
+                f"The upload to {request.url.host} failed ({problem}). Nothing was bought. "
+                f"{advice}",
+                retryable=True,
             )
         yield Sleep(pause)
 
@@ -248,13 +250,15 @@ def _read_ticket(api: Api, ticket: Any, content: Content) -> tuple[httpx.Request
     """Return the request that uploads the file, and the URL that the file will then have."""
     url, public_url = secure_url(dig(ticket, "upload_url")), as_text(dig(ticket, "public_url"))
     if url is None or public_url is None:
-        raise TransferError("Sume gave no https URL to upload to. Try again later.")
+        raise TransferError("Sume gave no https URL to upload to. Try again later.", retryable=True)
     headers = httpx.Headers({"Host": url.netloc.decode(), "User-Agent": USER_AGENT})
     try:
         given = dict(ticket.get("upload_headers") or {})
         headers.update({name: str(value) for name, value in given.items()})
     except (TypeError, ValueError):
-        raise TransferError("Sume gave invalid upload headers. Try again later.") from None
+        raise TransferError(
+            "Sume gave invalid upload headers. Try again later.", retryable=True
+        ) from None
     headers["Content-Length"] = str(content.size)
     method = as_text(ticket.get("upload_method")) or "PUT"
     request = httpx.Request(

@@ -34,18 +34,23 @@ _BY_STATUS: dict[int, type[errors.APIError]] = {
 }
 _BY_CODE: dict[str | None, type[errors.APIError]] = {
     "api_key_spend_limit_exceeded": errors.SpendLimitError,
+    "concurrency_limit_reached": errors.QueueFullError,
     "idempotency_conflict": errors.IdempotencyConflictError,
     "queue_full": errors.QueueFullError,
 }
 #: With a 502 or a 503, these codes mean that nothing was bought.
 _NOTHING_BOUGHT = {
+    "api_key_auth_unavailable",
     "database_busy",
     "deploy_draining",
     "overloaded",
     "provider_capacity_exceeded",
     "provider_not_configured",
     "provider_submission_failed",
+    "replica_not_ready",
 }
+#: These pass by themselves, whatever their status is and even if the reply says otherwise.
+_TEMPORARY = {"concurrency_limit_reached", "media_read_unavailable"}
 
 _THEN_AGAIN = (
     "then make the same call again. If Sume still refuses, it has stored this refusal for the "
@@ -123,7 +128,7 @@ def as_seconds(value: Any) -> float | None:
 
 def _is_transient(error: Exception) -> bool:
     """Whether a transport's error comes from the network, so that a retry may help."""
-    if isinstance(error, errors.SumeError):
+    if isinstance(error, errors.SumeError) or _is_caused_by(error, ssl.SSLCertVerificationError):
         return False
     return isinstance(error, httpx.RequestError | OSError | SendStoppedError)
 
@@ -161,10 +166,11 @@ def no_reply(operation: Operation, cause: Exception, *, may_have_sent: bool) -> 
     if isinstance(cause, SendStoppedError):
         what, advice = "was stopped", "Make the same call again."
     error = errors.APIConnectionError(
-        f"{operation} {what} ({type(cause).__name__}: {cause}). {advice}"
+        f"{operation} {what} ({type(cause).__name__}: {cause}). {advice}",
+        retryable=_is_transient(cause),
     )
     error.__cause__ = cause
-    return SendFailure(error, had_no_effect=not may_have_sent, retryable=_is_transient(cause))
+    return SendFailure(error, had_no_effect=not may_have_sent, retryable=error.retryable)
 
 
 def describe_transfer_error(error: Exception, transfer: str) -> tuple[str, str]:
@@ -207,9 +213,9 @@ def error_reply(operation: Operation, response: httpx.Response, api_key: str) ->
     details = dig(body, "details") if isinstance(dig(body, "details"), dict) else {}
     retryable = dig(body, "retryable")
     if not isinstance(retryable, bool):
-        retryable = status in (408, 429) or status >= 500
+        retryable = (status in (408, 429) or status >= 500) and code != "provider_not_configured"
     kind = _BY_CODE.get(code) or _BY_STATUS.get(status) or _by_range(status)
-    retryable = retryable and kind is not errors.IdempotencyConflictError
+    retryable = (retryable or code in _TEMPORARY) and kind is not errors.IdempotencyConflictError
     remedy = _REMEDIES.get(code) or _REMEDIES.get(kind)
     remedy = remedy or ("Try again later." if retryable else "Try another model, or ask Sume.")
     error = kind(
@@ -218,7 +224,8 @@ def error_reply(operation: Operation, response: httpx.Response, api_key: str) ->
         code=code,
         request_id=as_text(dig(body, "request_id")) or response.headers.get("x-sume-request-id"),
         details=details,
-        retryable=retryable,
+        # A job can take minutes, so the client does not resend for it. A later call succeeds.
+        retryable=retryable or code == "job_not_completed",
         retry_after=_retry_after(response, body),
         public_reason=as_text(dig(body, "public_reason")),
         job_id=as_text(details.get("job_id")) or as_text(dig(details, "job", "id")),

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import os
 import re
+import sys
 from collections.abc import Mapping
 from datetime import timedelta
 
 import httpx
 
-from ..errors import InputError
+from ..errors import InputError, shown
 from ..runtime.encoding import is_uuid
 from .pool import is_loopback
 
@@ -88,12 +89,13 @@ def read_name(given: object, name: str) -> str:
     """Read a business id, a take or a namespace. `7`, `"7"` and `" 7 "` are the same name."""
     if type(given) is int and 0 <= given < 10**9:  # the usual take, on every paid call
         return str(given)
-    is_name = (isinstance(given, str | int) or is_uuid(given)) and not isinstance(given, bool)
+    is_number = isinstance(given, int) and not isinstance(given, bool) and abs(given) < 10**255
+    is_name = is_number or isinstance(given, str) or is_uuid(given)
     text = tidy(given if isinstance(given, str) else str(given)) if is_name else ""
     if not 0 < len(text) <= 255 or re.search(r"[\x00-\x1f\ud800-\udfff]", text):
         raise InputError(
             f"{name} must be a whole number, or one line of text of 1 to 255 characters, not "
-            f"{given!r:.80}."
+            f"{shown(given)}."
         )
     return text
 
@@ -127,7 +129,7 @@ def read_headers(given: object) -> dict[str, str]:
 
 def read_max_retries(given: object) -> int:
     if type(given) is not int or given < 0:
-        raise InputError(f"max_retries must be a whole number, zero or more, not {given!r}.")
+        raise InputError(f"max_retries must be a whole number, zero or more, not {shown(given)}.")
     return given
 
 
@@ -135,7 +137,7 @@ def read_seconds(given: object, name: str, *, zero: bool = False) -> float:
     seconds = given.total_seconds() if isinstance(given, timedelta) else given
     if isinstance(seconds, bool) or not isinstance(seconds, int | float):
         seconds = math.nan
-    if not (0 < seconds < math.inf or (zero and seconds == 0)):
+    if not (0 < seconds <= sys.float_info.max or (zero and seconds == 0)):
         least = "zero or more" if zero else "above zero"
-        raise InputError(f"{name} must be a finite number of seconds, {least}, not {given!r}.")
+        raise InputError(f"{name} must be a finite number of seconds, {least}, not {shown(given)}.")
     return seconds

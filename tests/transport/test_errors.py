@@ -129,9 +129,9 @@ def test_a_free_write_is_resent_only_where_it_is_safe(fake, connect, method, pat
 
 
 def test_a_silent_server_times_out(fake, connect, socket_options):
-    """By the client's timeout, or the call's."""
+    """By the client's timeout, or the call's. Which of its limits is reached first may vary."""
     fake.faults.timeout(on="any", times=2)
-    with pytest.raises(APIConnectionError, match="ReadTimeout"):
+    with pytest.raises(APIConnectionError, match="raise timeout="):
         connect(timeout=0.05, max_retries=0, **socket_options).jobs.get("job_1")
-    with pytest.raises(APIConnectionError, match="ReadTimeout"):
+    with pytest.raises(APIConnectionError, match="raise timeout="):
         connect(max_retries=0, **socket_options).jobs.get("job_1", timeout=0.05)
