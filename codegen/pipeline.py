@@ -12,7 +12,7 @@ from codegen import drift, staging, swap
 from codegen.api.reader import read_api
 from codegen.api.routes import Api
 from codegen.emit.exports import REFERENCE, render_reference, write_public_modules
-from codegen.emit.generator import Generator
+from codegen.emit.generator import PACKAGE, Generator
 from codegen.errors import CodegenError
 from codegen.names.named_api import name_api
 from codegen.normalized import layout
@@ -97,10 +97,10 @@ def _generate(tree: Tree, normalized: bytes, progress: Progress) -> Files:
         progress(f"Generating {len(generator.methods)} methods and {len(generator.models)} models")
         generator.write_package()
         write_public_modules(generator, exports, tree.version())
-        reference = render_reference(generator, exports, tree.root / "overrides")
 
         progress("Formatting the package")
         files = staging.format_package(tree, folder)
+        reference = render_reference(generator, exports, folder / PACKAGE / "overrides")
         progress("Importing every module in staging")
         staging.verify(folder, [method.dotted for method in generator.methods])
     return {**files, REFERENCE: reference.encode()}

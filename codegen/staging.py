@@ -8,29 +8,34 @@ import subprocess
 import sys
 from pathlib import Path
 
+from codegen.emit import sync
 from codegen.emit.generator import PACKAGE
 from codegen.errors import CodegenError
 from codegen.tree import Tree
 
 #: Lint rules that a document's own text can break: a long URL, a curly quote, a key called `l`.
 _RULES_FOR_NOQA = "E501,E741,E743,RUF001,RUF002,UP013"
+_SYNC_CLIENT = f"{PACKAGE}/overrides/{sync.TARGET}"
 
 
 def format_package(tree: Tree, folder: Path) -> dict[str, bytes]:
-    """Format the package in `folder`, and return its files as they will be committed."""
-    paths = sorted(path for path in (folder / PACKAGE).rglob("*") if path.is_file())
+    """Complete and format the package in `folder`, and return the files to commit."""
+    found = sorted(path for path in (folder / PACKAGE).rglob("*") if path.is_file())
+    paths = {path.relative_to(folder).as_posix(): path for path in found}
     # Ruff needs the project's settings and layout to give the same result as in the project.
     (folder / "pyproject.toml").write_bytes(tree.read("pyproject.toml"))
     # Copied, because `sume_client/overrides` is not a symlink in some clones.
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(tree.root / "overrides", folder / PACKAGE / "overrides", ignore=ignore)
+    sync.write_sync_client(folder / PACKAGE / "overrides")
+    paths[f"overrides/{sync.TARGET}"] = folder / _SYNC_CLIENT
 
     # Without these two options, ruff leaves the unused imports of an `__init__.py`.
     in_init_files = ["--unsafe-fixes", "--config=lint.ignore-init-module-imports=false"]
     _ruff(folder, "check", "--fix-only", "--select=F401,I,RUF022", *in_init_files)
     _ruff(folder, "format", "--config=format.line-ending='lf'")
     _add_noqa_headers(folder)
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    return {name: path.read_bytes() for name, path in paths.items()}
 
 
 def verify(folder: Path, methods: list[str]) -> None:
@@ -54,7 +59,8 @@ def _add_noqa_headers(folder: Path) -> None:
 
 def _ruff(folder: Path, *arguments: str) -> bytes:
     common = ["--no-cache", "--no-respect-gitignore", f"--exclude={PACKAGE}/overrides", PACKAGE]
-    return _run("Ruff failed on the new client", ["-m", "ruff", *arguments, *common], folder)
+    command = ["-m", "ruff", *arguments, *common, _SYNC_CLIENT]
+    return _run("Ruff failed on the new client", command, folder)
 
 
 def _run(failure: str, arguments: list[str], folder: Path, stdin: str = "") -> bytes:

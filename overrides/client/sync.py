@@ -1,4 +1,5 @@
-"""The base of `Sume`: each member runs a flow that `AsyncSume` shares."""
+# Generated from aio.py by `nox -s regenerate`. Do not edit.
+"""The base of `AsyncSume`. Each member runs the same flow as its twin in `sync.py`."""
 
 from __future__ import annotations
 
@@ -41,8 +42,11 @@ class SyncClient(BaseClient):
         """Close the connections to Sume and to the ledger. On a view, this does nothing."""
         if self._session.parent:
             return
-        self._session.runner.close()
-        self._session.runner.run(self._session.ledger_access.close())
+        runner = self._session.runner
+        runner.close()
+        runner.run(self._session.ledger_access.close())
+
+    aclose = close
 
     @property
     def ledger(self) -> Ledger:
@@ -105,7 +109,8 @@ class SyncClient(BaseClient):
         `status_url`. Adopting again changes nothing; adopting another id raises `InputError`.
         """
         return Receipt(
-            self._session, self._session.runner.run(self._adopt(method, id, status_url, request))
+            self._session,
+            self._session.runner.run(self._adopt(method, id, status_url, request)),
         )
 
     def handle_webhook(
@@ -175,7 +180,12 @@ class SyncClient(BaseClient):
         return self._session.runner.run(download(self._session, artifact, folder, name))
 
     def quote(
-        self, method: Callable[..., Receipt], /, *, generation_spend_cap_usd: Usd, **arguments: Any
+        self,
+        method: Callable[..., Receipt],
+        /,
+        *,
+        generation_spend_cap_usd: Usd,
+        **arguments: Any,
     ) -> Quote:
         """
         Return what a call of a paid method would cost, and what looks wrong with its arguments.
@@ -240,7 +250,8 @@ class SyncClient(BaseClient):
 
     def _submit(self, call: Call, options: PaidOptions) -> Receipt:
         intent = prepare(self._session, call, options)
-        return Receipt(self._session, self._session.runner.run(buy(self._session, intent)))
+        handle = self._session.runner.run(buy(self._session, intent))
+        return Receipt(self._session, handle)
 
     def _fetch(self, call: Call, parse: Callable[[httpx.Response], T]) -> T:
         return self._session.runner.run(self._session.api.fetch(call, parse))
