@@ -88,27 +88,32 @@ def _ledger(arguments: Namespace) -> Finding:
                 "been made, check --ledger or SUME_LEDGER_URL."
             )
         version, location = store.stored_version(), store.check_writing()
-    detail = f"Wrote a record to {location} in {store.label}, and read it back."
+    detail = f"This worker can write to {location} in {store.label}."
     if version is None:
         detail += " There is no ledger there yet. The first paid call creates it."
-    elif version < VERSION:
-        detail += f" The first paid call upgrades the ledger to format {VERSION}."
     return "ok", detail
 
 
 def _durability(arguments: Namespace) -> Finding:
     with closing(target.store(arguments)) as store:
         weaknesses = store.weaknesses()
-    if weaknesses:
-        return "failed", " ".join(weaknesses)
-    return "ok", "The store is set up to keep its records through a crash."
+    if not weaknesses:
+        return "ok", "The store is set up to keep its records through a crash."
+    has_failed = any(status == "failed" for status, _ in weaknesses)
+    return "failed" if has_failed else "warning", " ".join(detail for _, detail in weaknesses)
 
 
 def _open_claims(arguments: Namespace) -> Finding:
-    key = target.records_key(arguments)
+    with closing(target.store(arguments)) as store:
+        version = store.stored_version()
+    if version and version < VERSION:
+        return "warning", f"They were not counted. {target.needs_upgrade(store, version)}"
+    # With a namespace, a wrong key must not fail this check too.
+    key = target.NO_KEY if target.namespace(arguments) else target.records_key(arguments)
     with target.connect(arguments, key) as sume, target.leaving_ledger_as_it_is(sume):
-        sume._session.ledger.store.index_old_format(thorough=True)
-        still_open, total = sume._session.ledger.count_claims()
+        session = sume._session
+        counting = session.use_ledger(lambda ledger: ledger.count_claims())
+        still_open, total = session.runner.run(counting)
     if still_open:
         return "warning", (
             f"{still_open:,} of {count(total, 'claim')}. Run `sume-client ledger reconcile`, "

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InputError
+from ..errors import InputError, LedgerError
 from ..ledger.sqlite import SqliteStore
 from ..ledger.store import VERSION, Store
-from ..ledger.upgrade import copy_old_ledger
 from ..ledger.urls import open_store
 from ..transport.settings import setting
 
@@ -35,17 +33,24 @@ def api_key(needed: str) -> str:
 
 
 def records_key(arguments: Namespace) -> str:
-    """Return a key that is enough to find the records, though perhaps not to send anything."""
-    if arguments.namespace is not None:
-        return NO_KEY
+    """Return the API key. With a namespace, the records can be found without one."""
+    if namespace(arguments) is not None:
+        return setting(None, "api_key", "SUME_API_KEY") or NO_KEY
     return api_key("records are stored by API key. Set it, or pass the program's --namespace")
+
+
+def namespace(arguments: Namespace) -> str | None:
+    return setting(arguments.namespace, "--namespace", "SUME_NAMESPACE")
 
 
 def connect(arguments: Namespace, key: str, **options: Any) -> Sume:
     from sume_client import Sume
 
-    settings = {name: getattr(arguments, name) for name in ("base_url", "ledger", "namespace")}
-    return Sume(api_key=key, **{"timeout": _TIMEOUT, **settings, **options})
+    settings = {"base_url": arguments.base_url, "ledger": arguments.ledger}
+    return Sume(
+        api_key=key,
+        **{"timeout": _TIMEOUT, "namespace": namespace(arguments), **settings, **options},
+    )
 
 
 def store(arguments: Namespace) -> Store:
@@ -62,20 +67,24 @@ def missing_file(store: Store) -> str | None:
 def leaving_ledger_as_it_is(sume: Sume, *, may_upgrade: bool = False) -> Iterator[None]:
     """
     Keep a command from creating the ledger, or from upgrading it, which would stop the workers
-    of the previous release. The client reads an empty stand-in or a temporary copy instead.
+    of the previous release. If there is no ledger, the client reads an empty stand-in.
     """
     ledger = sume._session.ledger
-    version = ledger.store.stored_version()
-    with ExitStack() as stack:
+    with closing(ledger.store) as found:
+        version = found.stored_version()
         if version is None:
-            stack.callback(ledger.store.close)
             ledger.store = open_store("memory://")
         elif version < VERSION and not may_upgrade:
-            source = stack.enter_context(closing(ledger.store))
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="sume-"))
-            ledger.store = stack.enter_context(closing(open_store(f"sqlite:///{folder}/copy.db")))
-            copy_old_ledger(source, ledger.scope, ledger.store)
+            raise LedgerError(f"This command changes nothing. {needs_upgrade(found, version)}")
         yield
+
+
+def needs_upgrade(store: Store, version: int) -> str:
+    return (
+        f"The ledger {store.label} has format {version}, and must be upgraded to format {VERSION} "
+        "before this release can read it. The first paid call upgrades it, and so does "
+        "`sume-client ledger reconcile`. Workers of earlier releases cannot use it after that."
+    )
 
 
 def list_one_job(sume: Sume) -> Any:

@@ -7,7 +7,7 @@ import time
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Sequence
 
-from .store import TIME_DIGITS, Document, Store, Stored, T, Totals, Transaction, index_changes
+from .store import TIME_DIGITS, Document, Store, Stored, T, Totals, Transaction, Weakness, listings
 
 
 class MemoryStore(Store):
@@ -23,7 +23,7 @@ class MemoryStore(Store):
         self._unindexed: dict[str, Document | None] = {}
         super().__init__("memory://", timeout)
 
-    def _run(self, work: Callable[[], T], *, set_up: bool = True, tries: int = 2) -> T:
+    def _run(self, work: Callable[[], T], *, set_up: bool = True) -> T:
         with self._lock:  # one operation at a time, so commits never conflict
             return work()
 
@@ -50,24 +50,24 @@ class MemoryStore(Store):
         return {account: self._totals[account] for account in accounts if account in self._totals}
 
     def _read_page(
-        self, index: int, size: int, after: str, before: str
+        self, index: int, size: int, after: str, before: str, newest_first: bool
     ) -> Sequence[tuple[str, Stored]]:
         entries = self._entries(index)
-        start = bisect_right(entries, after)
-        page = entries[start : min(start + size, bisect_left(entries, before))]
+        span = range(bisect_right(entries, after), bisect_left(entries, before))
+        page = [entries[place] for place in (span[::-1] if newest_first else span)[:size]]
         return [(entry, self._records[entry[TIME_DIGITS:]]) for entry in page]
 
     def _count(self, index: int) -> int:
         return len(self._entries(index))
 
     def _entries(self, index: int) -> list[str]:
-        for name, old in self._unindexed.items():
-            removed, added = index_changes(name, old, self._records.get(name))
-            for other, entry in removed:
+        for name, indexed in self._unindexed.items():
+            old, new = listings(name, indexed), listings(name, self._records.get(name))
+            for other, entry in old - new:
                 del self._indexes[other][bisect_left(self._indexes[other], entry)]
                 if not self._indexes[other]:
                     del self._indexes[other]
-            for other, entry in added:
+            for other, entry in new - old:
                 insort(self._indexes.setdefault(other, []), entry)
         self._unindexed.clear()
         return self._indexes.get(index, [])
@@ -75,8 +75,8 @@ class MemoryStore(Store):
     def _describe_location(self) -> str:
         return "this process's memory"
 
-    def _find_weaknesses(self) -> list[str]:
-        return ["It is in memory, so it is lost with the process. Use a sqlite:/// ledger."]
+    def _find_weaknesses(self) -> list[Weakness]:
+        return [("failed", "It is in memory, so it is lost with the process. Use sqlite:///.")]
 
     def _before_fork(self) -> None:
         self._lock.acquire()

@@ -1,197 +1,293 @@
-"""A store for many machines, on one Redis server."""
+"""A store for many machines, on one Redis server. Each operation is one atomic Lua script."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from . import redis_scripts as scripts
-from .deadline import start_deadline, time_left
-from .redis_scripts import INDEX, OLD_WORKERS_KEY, RECORD, TOTALS, UPGRADE_KEY, VERSION_KEY
-from .store import NoRoomError, OldRecord, Store, Stored, Totals, Transaction
-from .upgrade import BATCH, convert
+from . import upgrade
+from .pool import ServerStore
+from .store import (
+    TIME_DIGITS,
+    VERSION,
+    NoRoomError,
+    Stored,
+    Totals,
+    Transaction,
+    Weakness,
+    time_left,
+)
 
-_DURABLE = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+RECORD = "sume:row:"
+TOTALS = "sume:totals:"
+INDEX = "sume:index:"
+VERSION_KEY = "sume:version"
+#: It exists until every record has been upgraded.
+UPGRADING_KEY = "sume:upgrading"
+#: The starts of the keys that only earlier formats had.
+_OLD_KEYS = "sume:tag:", "sume:old-workers", "sume:upgrade"
 _AMOUNTS = "reserved_micros", "settled_micros"
+#: The settings that only `CONFIG` shows, their safe values, and how bad another value is.
+_DURABLE: list[tuple[Literal["failed", "warning"], str, str]] = [
+    ("failed", "appendfsync", "always"),
+    ("warning", "no-appendfsync-on-rewrite", "no"),
+]
+
+#: Returns the format that it found, and whether an upgrade is unfinished.
+_SET_UP = f"""
+local version = tonumber(redis.call('GET', '{VERSION_KEY}') or 0)
+if version < {VERSION} then
+    if version > 0 then redis.call('SET', '{UPGRADING_KEY}', 'yes') end
+    redis.call('SET', '{VERSION_KEY}', {VERSION})
+end
+return {{version, redis.call('GET', '{UPGRADING_KEY}')}}
+"""
+
+# Format 1 kept a record in a hash. Only an upgrade may read one, because its money is not in the
+# totals. `MGET` would take a hash for a missing record.
+_STORED = f"""
+local function stored(key)
+    local text = redis.pcall('GET', key)
+    if type(text) ~= 'table' then return text end
+    if not string.find(text.err, 'WRONGTYPE') then error(text) end
+    if redis.call('GET', '{UPGRADING_KEY}') then return redis.call('HGET', key, 'document') end
+    error({{err = 'ERR a worker of format 1 wrote ' .. key .. ' after the upgrade. Stop that ' ..
+        'worker, then run SET {UPGRADING_KEY} yes'}})
+end
+"""
+
+_READ = f"""{_STORED}
+local texts = {{}}
+for i, key in ipairs(KEYS) do texts[i] = stored(key) end
+return {{redis.call('TIME'), texts}}
+"""
+
+_READ_FORMAT_1 = """
+local old = {}
+for _, key in ipairs(KEYS) do
+    local text = redis.pcall('HGET', key, 'document')
+    if type(text) == 'string' then old[#old + 1] = {key, text} end
+end
+return old
+"""
+
+_READ_TOTALS = """
+local totals = {}
+for i, key in ipairs(KEYS) do totals[i] = redis.call('HMGET', key, unpack(ARGV)) end
+return totals
+"""
+
+_PAGE = f"""
+local rows = {{}}
+for i, entry in ipairs(redis.call(ARGV[1], KEYS[1], ARGV[2], ARGV[3], 'LIMIT', 0, ARGV[4])) do
+    rows[i] = {{entry, redis.call('GET', '{RECORD}' .. string.sub(entry, {TIME_DIGITS + 1}))}}
+end
+return rows
+"""
+
+#: Returns "done", "conflict", or the totals of the limited accounts if one has no room.
+_COMMIT = f"""{_STORED}
+local change = cjson.decode(ARGV[1])
+if tonumber(redis.call('GET', '{VERSION_KEY}') or 0) > {VERSION} then
+    return redis.error_reply('ERR a newer release has upgraded the ledger')
+end
+local clock = redis.call('TIME')
+if change.expires_at and clock[1] + clock[2] / 1e6 > change.expires_at then return 'conflict' end
+for key, text in pairs(change.expected) do
+    if stored(key) ~= text then return 'conflict' end
+end
+local totals, is_full = {{}}, false
+for i, limit in ipairs(change.limits) do
+    totals[i] = redis.call('HMGET', limit[1], 'reserved_micros', 'settled_micros')
+    is_full = is_full or (totals[i][1] or 0) + (totals[i][2] or 0) > limit[2]
+end
+if is_full then return totals end
+for _, command in ipairs(change.commands) do redis.call(unpack(command)) end
+return 'done'
+"""
+
+# Redis does not undo a script that fails. So a commit starts with a form of each command that
+# changes nothing, and fails there if the ACL forbids one. `HINCRBY` has no such form, so it is the
+# first real write.
+_TRIALS = [
+    ["SET", RECORD, "", "XX"],
+    ["ZADD", INDEX, "XX", "0", ""],
+    ["ZREM", INDEX, ""],
+    ["DEL", RECORD],
+]
 
 
-class _KeepsDeadline:
-    """Makes a redis-py connection wait only for the time that its operation has left."""
-
-    _sock: Any
-
-    def send_packed_command(self, *args: Any, **options: Any) -> None:
-        if self._sock:
-            self._sock.settimeout(time_left())
-        super().send_packed_command(*args, **options)  # type: ignore[misc]
-
-
-class RedisStore(Store):
+class RedisStore(ServerStore[Any]):
     driver_errors = (redis.RedisError, OSError)
 
-    def __init__(self, url: str, label: str, secrets: Sequence[str], timeout: float) -> None:
-        self._url = url
-        self._client: Any = None
-        super().__init__(label, timeout, secrets)
-
-    @property
-    def _redis(self) -> Any:
-        """Typed `Any`, since redis-py types each reply as a value or something to await."""
-        client = self._client = self._client or self._connect()
-        return client
-
-    def _connect(self) -> redis.Redis:
+    def _connect(self, *, is_extra: bool) -> Any:
         try:
-            pool = redis.ConnectionPool.from_url(
+            settings = redis.ConnectionPool.from_url(
                 self._url,
                 decode_responses=True,
                 protocol=2,
-                max_connections=2**31,  # one for each thread that is using the ledger
                 socket_connect_timeout=min(self.timeout, 10),
                 socket_timeout=min(self.timeout, 86_400),
                 retry=Retry(NoBackoff(), 0),
             )
-            pool.connection_class = type("Connection", (_KeepsDeadline, pool.connection_class), {})
-            pool.connection_class(**pool.connection_kwargs)  # checks the options, not the server
-        except (TypeError, ValueError) as error:
+            connection: Any = settings.connection_class(**settings.connection_kwargs)
+            connection.connect()
+        except (TypeError, ValueError) as error:  # how it refuses a URL, or an option in one
             raise redis.RedisError(error) from None
-        return redis.Redis(connection_pool=pool)
+        return connection
 
-    def _disconnect(self) -> None:
-        client, self._client = self._client, None
-        if client:
-            client.connection_pool.disconnect(inuse_connections=False)
+    def _close(self, connection: Any) -> None:
+        connection.disconnect()
 
-    def _after_fork(self, *, in_child: bool) -> None:
-        super()._after_fork(in_child=in_child)
-        if in_child:
-            self._client = None
+    def _is_full(self, error: Exception) -> bool:
+        # A full server sends its reason and hangs up, so the client may see only a failed write.
+        return "max number of clients" in str(error) or "writing to socket" in str(error)
+
+    def _is_outage(self, error: Exception) -> bool:
+        if isinstance(error, redis.AuthenticationError) or "CERTIFICATE" in str(error):
+            return False
+        is_lost = isinstance(error, redis.ConnectionError | redis.TimeoutError | OSError)
+        return is_lost or str(error).startswith("BUSY")
+
+    def _call(self, *command: object) -> Any:
+        with self._borrow() as connection:
+            connection.send_command(*command)
+            while not connection.can_read(time_left()):
+                pass
+            return connection.read_response()
+
+    def _eval(self, script: str, keys: Sequence[str], *arguments: object) -> Any:
+        return self._call("EVAL", script, len(keys), *keys, *arguments)
 
     def _read(self, names: Sequence[str]) -> tuple[float, dict[str, Stored]]:
-        while True:
-            now, texts, old = self._read_either_format(names)
-            if not old:
-                return now, dict(zip(names, texts, strict=True))
-            self._upgrade(old)
+        (seconds, micros), texts = self._eval(_READ, [RECORD + name for name in names])
+        return int(seconds) + int(micros) / 1e6, dict(zip(names, texts, strict=True))
 
-    def _read_either_format(self, names: Sequence[str]) -> tuple[float, list[Any], list[OldRecord]]:
-        keys = [RECORD + name for name in names]
-        (seconds, micros), texts, old = self._redis.eval(scripts.READ, len(keys), *keys)
-        return int(seconds) + int(micros) / 1e6, texts, [OldRecord(names[i], texts[i]) for i in old]
-
-    def _commit(self, transaction: Transaction, *more: list[str]) -> bool:
-        commands = [
-            ["HINCRBY", TOTALS + account, field, str(micros)]
-            for account, added in transaction.changed_totals().items()
-            for field, micros in zip(_AMOUNTS, added, strict=True)
-        ]
+    def _commit(self, transaction: Transaction, *, is_upgrade: bool = False) -> bool:
+        # At `maxmemory`, Redis lets a script go on if its first write is one that frees memory.
+        commands = _TRIALS[::-1] if None in transaction.written.values() else _TRIALS[:]
+        for account, added in transaction.changed_totals().items():
+            amounts = zip(_AMOUNTS, map(str, added), strict=True)
+            commands += [["HINCRBY", TOTALS + account, *amount] for amount in amounts]
         for name, text in transaction.records_as_json().items():
             commands.append(["SET", RECORD + name, text] if text else ["DEL", RECORD + name])
         removed_entries, added_entries = transaction.index_changes()
         commands += [["ZREM", f"{INDEX}{index}", entry] for index, entry in removed_entries]
         commands += [["ZADD", f"{INDEX}{index}", "0", entry] for index, entry in added_entries]
+        # Lua has `false` where Redis has no value.
+        expected = {RECORD + name: text or False for name, text in transaction.expected.items()}
         limits = transaction.limits_before_additions()
-        change = {  # Lua has `false` where Redis has no value
-            "expected": {RECORD + n: text or False for n, text in transaction.expected.items()},
+        change = {
+            "expected": {**expected, UPGRADING_KEY: "yes"} if is_upgrade else expected,
             "expires_at": transaction.expires_at or False,
             "limits": [(TOTALS + account, most) for account, most in limits.items()],
-            "commands": [*commands, *more],
+            "commands": commands,
         }
-        outcome = self._redis.eval(scripts.COMMIT, 0, json.dumps(change))
+        outcome = self._eval(_COMMIT, [], json.dumps(change))
         if isinstance(outcome, list):
             raise NoRoomError(dict(zip(limits, map(_totals, outcome), strict=True)))
         return bool(outcome == "done")
 
     def _read_totals(self, accounts: Sequence[str]) -> dict[str, Totals]:
-        pipeline = self._redis.pipeline(transaction=False)
-        for account in accounts:
-            pipeline.hmget(TOTALS + account, _AMOUNTS)
-        return dict(zip(accounts, map(_totals, pipeline.execute()), strict=True))
+        rows = self._eval(_READ_TOTALS, [TOTALS + account for account in accounts], *_AMOUNTS)
+        return dict(zip(accounts, map(_totals, rows), strict=True))
 
     def _read_page(
-        self, index: int, size: int, after: str, before: str
+        self, index: int, size: int, after: str, before: str, newest_first: bool
     ) -> Sequence[tuple[str, Stored]]:
-        rows = self._redis.eval(scripts.PAGE, 1, f"{INDEX}{index}", f"({after}", f"({before}", size)
-        return [(entry, text) for entry, text in rows]
+        span = "ZRANGEBYLEX", f"({after}", f"({before}"
+        if newest_first:
+            span = "ZREVRANGEBYLEX", f"({before}", f"({after}"
+        return [
+            (entry, text) for entry, text in self._eval(_PAGE, [f"{INDEX}{index}"], *span, size)
+        ]
 
     def _count(self, index: int) -> int:
-        return int(self._redis.zcard(f"{INDEX}{index}"))
+        return int(self._call("ZCARD", f"{INDEX}{index}"))
 
     def _read_version(self) -> int | None:
-        version = int(self._redis.get(VERSION_KEY) or 0) or None
+        self._check_server()
+        version = int(self._call("GET", VERSION_KEY) or 0) or None
         self._refuse_newer(version)
         return version
 
+    def _check_server(self) -> dict[str, str]:
+        """Refuse a server that may drop records. Hosts that forbid `CONFIG` still allow `INFO`."""
+        try:
+            lines = self._call("INFO").splitlines()
+        except redis.ResponseError as error:
+            if not isinstance(error, redis.exceptions.NoPermissionError) and "unknown" not in str(
+                error
+            ):
+                raise
+            raise self._refusal(
+                "it forbids INFO, so the client cannot make sure that it never evicts a record. "
+                "Allow INFO: in an ACL, add +info."
+            ) from None
+        info = dict(line.split(":", 1) for line in lines if ":" in line)
+        if info.get("cluster_enabled") == "1":
+            raise self._refusal("it is a cluster, which cannot commit atomically. Use one server.")
+        policy = info.get("maxmemory_policy", "")
+        if policy.startswith("allkeys") and info.get("maxmemory") != "0":
+            raise self._refusal(
+                f"its maxmemory-policy is {policy}, so it may evict a claim, and that call would "
+                "be bought again. Set the policy to noeviction, or use another server."
+            )
+        return info
+
     def _set_up(self) -> Iterator[None]:
-        self._disconnect()  # after an error, the address may lead to a new primary
-        version, upgrade = self._redis.eval(scripts.SET_UP, 0)
+        self._check_server()
+        version, is_upgrading = self._eval(_SET_UP, [])
         self._refuse_newer(version)
-        if upgrade == "running":
-            yield from self._upgrade_all()
-            self._redis.set(UPGRADE_KEY, "done")
-
-    def index_old_format(self, *, thorough: bool) -> None:
-        def work() -> None:
-            if self._redis.exists(UPGRADE_KEY if thorough else OLD_WORKERS_KEY):
-                for _ in self._upgrade_all():
-                    start_deadline(self.timeout)
-
-        self._run(work)
-
-    def _upgrade_all(self) -> Iterator[None]:
-        for old in self._read_old("*"):
-            while old:
-                self._upgrade(old)
-                old = self._read_either_format([record.name for record in old])[2]
+        cursor = "0"
+        while is_upgrading:
+            cursor, keys = self._call("SCAN", cursor, "MATCH", "sume:*", "COUNT", upgrade.BATCH)
+            records = [key for key in keys if key.startswith(RECORD)]
+            while is_upgrading and not self._upgrade(records):
+                is_upgrading = self._call("GET", UPGRADING_KEY)  # another worker may have finished
+            finished = [key for key in keys if key.startswith(_OLD_KEYS)]
+            if cursor == "0":
+                finished.append(UPGRADING_KEY)
+                is_upgrading = False
+            if finished:
+                self._call("DEL", *finished)
             yield
 
-    def _upgrade(self, old: list[OldRecord]) -> None:
-        """Try to convert these records. If an old worker changes one first, nothing is written."""
-        transaction = Transaction()
-        convert(old, transaction)
-        # A claim's account is converted with it, so that no old worker trusts stale totals.
-        accounts = {
-            f"{name.partition('/')[0]}/account/{record['business_id']}"
-            for name, record in transaction.written.items()
-            if record and record.get("business_id")
-        }
-        more = self._read_either_format(list(accounts - transaction.written.keys()))[2]
-        convert(more, transaction)
-        transaction.expected = dict([*old, *more])
-        old_indexes = [["UNLINK", f"sume:tag:{account}"] for account in accounts]
-        self._commit(transaction, ["SET", OLD_WORKERS_KEY, "1", "EX", "86400"], *old_indexes)
+    def _upgrade(self, keys: list[str]) -> bool:
+        old = {key.removeprefix(RECORD): text for key, text in self._eval(_READ_FORMAT_1, keys)}
+        transaction = upgrade.convert((key.removeprefix(RECORD) for key in keys), old)
+        transaction.expected.update(old)
+        return self._commit(transaction, is_upgrade=True)
 
-    def _read_old(self, scope: str) -> Iterator[list[OldRecord]]:
-        cursor = None
-        while cursor != 0:
-            cursor, keys = self._redis.scan(cursor or 0, f"{RECORD}{scope}/*", BATCH * 2, "hash")
-            names = list({key.removeprefix(RECORD) for key in keys})
-            yield self._read_either_format(names)[2] if names else []
-
-    def _write_and_undo(self, name: str, text: str) -> str | None:
-        found: str | None = self._redis.eval(scripts.REHEARSE, 1, RECORD + name, text)
-        return found
+    def _rehearse(self) -> None:
+        self._commit(Transaction())
 
     def _describe_location(self) -> str:
-        database = self._redis.connection_pool.connection_kwargs.get("db", 0)
-        return f"the keys sume:* of database {database}"
+        return f"the keys sume:* of database {redis.connection.parse_url(self._url).get('db', 0)}"
 
-    def _find_weaknesses(self) -> list[str]:
-        try:
-            actual = {name: self._redis.config_get(name).get(name) for name in _DURABLE}
-        except redis.ResponseError:
-            wanted = ", ".join(f"{name} {value}" for name, value in _DURABLE.items())
-            return [f"The server does not show its settings. Make sure of: {wanted}."]
-        return [
-            f"{name} is {actual[name]}, so records can be lost. Set it to {value}."
-            for name, value in _DURABLE.items()
-            if actual[name] != value
-        ]
+    def _find_weaknesses(self) -> list[Weakness]:
+        info = self._check_server()
+        found: list[Weakness] = []
+        if info.get("aof_enabled") != "1":
+            found.append(("failed", "appendonly is no, so a crash loses records. Set it to yes."))
+        if (policy := info.get("maxmemory_policy", "unknown")).startswith(("allkeys", "unknown")):
+            found.append(("warning", f"maxmemory-policy is {policy}. Set it to noeviction."))
+        for status, name, wanted in _DURABLE:
+            try:
+                actual = self._call("CONFIG", "GET", name)[1]
+            except (redis.ResponseError, IndexError):
+                detail = f"{name} could not be checked with CONFIG. Make sure that it is {wanted}."
+                found.append(("warning", detail))
+            else:
+                if actual != wanted:
+                    detail = f"{name} is {actual}, so records can be lost. Set it to {wanted}."
+                    found.append((status, detail))
+        return found
 
 
 def _totals(amounts: Sequence[str | None]) -> Totals:

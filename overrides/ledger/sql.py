@@ -6,15 +6,22 @@ import abc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Protocol
 
-from .store import TIME_DIGITS, VERSION, OldRecord, Store, Stored, T, Totals, Transaction
-from .upgrade import BATCH, convert
+from . import upgrade
+from .store import TIME_DIGITS, VERSION, Store, Stored, T, Totals, Transaction
 
 #: While this table exists, it holds the format 1 records that have not been upgraded yet.
 OLD_TABLE = "sume_ledger_format_1"
 
+# It jumps from scope to scope, so the ledger's size does not matter. "0" follows "/".
+_ONE_NAME_OF_EACH_SCOPE = """
+    WITH RECURSIVE found (one) AS (
+        SELECT min(name) FROM sume_ledger UNION
+        SELECT (SELECT min(name) FROM sume_ledger WHERE name > substr(one, 1, 24) || '0') FROM found
+    ) SELECT one FROM found WHERE one IS NOT NULL
+"""
 _PAGE = f"""
-    SELECT entry, (SELECT record FROM sume_ledger WHERE name = substr(entry, {TIME_DIGITS + 1}))
-    FROM sume_ledger_index WHERE index_id = ? AND entry > ? AND entry < ? ORDER BY entry LIMIT ?
+    SELECT entry, (SELECT content FROM sume_ledger WHERE name = substr(entry, {TIME_DIGITS + 1}))
+    FROM sume_ledger_index WHERE index_id = ? AND entry > ? AND entry < ? ORDER BY entry
 """
 
 
@@ -34,7 +41,7 @@ class SqlStore(Store):
         """Run one statement as its own transaction."""
 
     @abc.abstractmethod
-    def _change_schema(self, work: Callable[[Query], T], *, keep: bool = True) -> T:
+    def _transact(self, work: Callable[[Query], T], *, keep: bool = True) -> T:
         """Run `work` in a transaction that excludes other workers' schema changes."""
 
     @abc.abstractmethod
@@ -49,9 +56,10 @@ class SqlStore(Store):
         return read_totals(self._query, accounts)
 
     def _read_page(
-        self, index: int, size: int, after: str, before: str
+        self, index: int, size: int, after: str, before: str, newest_first: bool
     ) -> Sequence[tuple[str, Stored]]:
-        return self._query(_PAGE, index, after, before, size)
+        order = "DESC" if newest_first else "ASC"
+        return self._query(f"{_PAGE} {order} LIMIT ?", index, after, before, size)
 
     def _count(self, index: int) -> int:
         [(count,)] = self._query("SELECT count(*) FROM sume_ledger_index WHERE index_id = ?", index)
@@ -72,29 +80,37 @@ class SqlStore(Store):
     def _set_up(self) -> Iterator[None]:
         # A ledger that is up to date is only read, so a worker needs no right to create tables.
         if self._inspect(self._query) != (VERSION, False):
-            while self._change_schema(self._take_step):
+            while self._transact(self._take_step):
                 yield
+
+    def _rehearse(self) -> None:
+        self._transact(self._take_step, keep=False)
 
     def _take_step(self, query: Query) -> bool:
         """Take the next step towards the current format. Return whether more may follow."""
         version, is_upgrading = self._inspect(query)
-        if version is None:
-            self._create_tables(query, is_upgrade=False)
-            query("CREATE TABLE sume_ledger_version (version INTEGER NOT NULL)")
-            query(f"INSERT INTO sume_ledger_version VALUES ({VERSION})")
-            return False
-        if version < VERSION:
-            # The new table has other columns. So from this commit on, every statement of an old
-            # worker fails, even on a connection that checked the version long ago.
-            query(f"ALTER TABLE sume_ledger RENAME TO {OLD_TABLE}")
-            self._create_tables(query, is_upgrade=True)
-            query(f"UPDATE sume_ledger_version SET version = {VERSION}")
-            return True
-        return is_upgrading and self._move_old_records(query)
+        if version != VERSION:
+            self._change_tables(query, version)
+        elif is_upgrading:
+            self._move_old_records(query)
+        return is_upgrading or version == 1
 
-    def _create_tables(self, query: Query, *, is_upgrade: bool) -> None:
+    def _change_tables(self, query: Query, version: int | None) -> None:
+        # Each format has another name for the records' column. So from this commit on, every read
+        # and write of an old worker fails, even on a connection that checked the version long ago.
+        if version is None:
+            query("CREATE TABLE sume_ledger_version (version INTEGER NOT NULL)")
+            query("INSERT INTO sume_ledger_version VALUES (0)")
+        elif version == 1:
+            query(f"ALTER TABLE sume_ledger RENAME TO {OLD_TABLE}")
+        query(f"UPDATE sume_ledger_version SET version = {VERSION}")
+        if version == 2:
+            query("ALTER TABLE sume_ledger RENAME COLUMN record TO content")
+            names = [name for (name,) in query(_ONE_NAME_OF_EACH_SCOPE)]
+            self._write(query, upgrade.convert(names, {}))
+            return
         name, options = self.name_type, self.key_table_options
-        query(f"CREATE TABLE sume_ledger (name {name} PRIMARY KEY, record TEXT NOT NULL)")
+        query(f"CREATE TABLE sume_ledger (name {name} PRIMARY KEY, content TEXT NOT NULL)")
         query(
             f"CREATE TABLE sume_ledger_totals (name {name} PRIMARY KEY,"
             f" reserved_micros BIGINT NOT NULL, settled_micros BIGINT NOT NULL) {options}"
@@ -104,41 +120,20 @@ class SqlStore(Store):
             f" PRIMARY KEY (index_id, entry)) {options}"
         )
 
-    def _move_old_records(self, query: Query) -> bool:
-        rows = query(f"SELECT name, document FROM {OLD_TABLE} ORDER BY name LIMIT {BATCH}")
-        if not rows:
+    def _move_old_records(self, query: Query) -> None:
+        batch = f"FROM {OLD_TABLE} ORDER BY name LIMIT {upgrade.BATCH}"
+        if old := dict(query(f"SELECT name, document {batch}")):
+            self._write(query, upgrade.convert(old, old, self._has_wrong_totals(query)))
+            query(f"DELETE FROM {OLD_TABLE} WHERE name IN (SELECT name {batch})")
+        else:
             query(f"DROP TABLE {OLD_TABLE}")
-            return False
-        transaction = Transaction()
-        convert(map(OldRecord._make, rows), transaction, recount=self._has_wrong_totals(query))
-        self._write(query, transaction)
-        query(f"DELETE FROM {OLD_TABLE} WHERE name <= ?", rows[-1][0])
-        return True
 
     def _has_wrong_totals(self, query: Query) -> bool:
         return False
 
-    def _read_old(self, scope: str) -> Iterator[list[OldRecord]]:
-        statement = (
-            "SELECT name, document FROM sume_ledger WHERE name > ? AND name < ?"
-            f" ORDER BY name LIMIT {BATCH}"
-        )
-        after = f"{scope}/"
-        while rows := self._query(statement, after, f"{scope}0"):  # "0" follows "/"
-            yield list(map(OldRecord._make, rows))
-            after = rows[-1][0]
-
-    def _write_and_undo(self, name: str, text: str) -> str | None:
-        def work(query: Query) -> str | None:
-            self._take_step(query)
-            query("INSERT INTO sume_ledger VALUES (?, ?)", name, text)
-            return read_records(query, [name]).get(name)
-
-        return self._change_schema(work, keep=False)
-
 
 def read_records(query: Query, names: Sequence[str]) -> dict[str, str]:
-    return dict(_select(query, "name, record FROM sume_ledger", names))
+    return dict(_select(query, "name, content FROM sume_ledger", names))
 
 
 def read_totals(query: Query, accounts: Sequence[str]) -> dict[str, Totals]:

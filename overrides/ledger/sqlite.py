@@ -12,16 +12,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from .deadline import time_left
 from .sql import Query, SqlStore, read_records, read_totals
-from .store import Stored, T, Transaction
+from .store import Stored, T, Transaction, Weakness, time_left
 
 # Closing any descriptor of a file drops the process's locks on it. So no thread may open the
 # database while another is still creating it.
 _creating = threading.Lock()
 
 _SAVE = """
-    INSERT INTO sume_ledger VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET record = excluded.record
+    INSERT INTO sume_ledger VALUES (?, ?)
+    ON CONFLICT (name) DO UPDATE SET content = excluded.content
 """
 _ADD = """
     INSERT INTO sume_ledger_totals VALUES (?, ?, ?) ON CONFLICT (name)
@@ -120,9 +120,6 @@ class SqliteStore(SqlStore):
 
         return self._use(transact)
 
-    def _change_schema(self, work: Callable[[Query], T], *, keep: bool = True) -> T:
-        return self._transact(work, keep=keep)
-
     def _set_up(self) -> Iterator[None]:
         self._query("PRAGMA journal_mode = WAL")
         return super()._set_up()
@@ -162,9 +159,11 @@ class SqliteStore(SqlStore):
     def _describe_location(self) -> str:
         return "the table sume_ledger"
 
-    def _find_weaknesses(self) -> list[str]:
+    def _find_weaknesses(self) -> list[Weakness]:
         [(result,)] = self._query("PRAGMA quick_check(1)")
-        return [] if result == "ok" else [f"The file is damaged ({result}). Restore it."]
+        return (
+            [] if result == "ok" else [("failed", f"The file is damaged ({result}). Restore it.")]
+        )
 
 
 def _execute(connection: sqlite3.Connection, statement: str, /, *values: object) -> list[Any]:

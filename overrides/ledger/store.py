@@ -14,23 +14,44 @@ import json
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
+from contextvars import ContextVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 from ..errors import InputError, LedgerError
-from .deadline import is_out_of_time, start_deadline, time_left
-from .forks import ForkAware
 
 T = TypeVar("T")
 
 #: The format of the tables, the Redis keys and the records.
-VERSION = 2
+VERSION = 3
 #: How many characters of an index entry are its time.
 TIME_DIGITS = 16
 #: It sorts after every index entry.
 END = "~"
 
 Document: TypeAlias = dict[str, Any]
+#: A record as its store keeps it: JSON text, or the document itself in memory.
+Stored: TypeAlias = Any
+#: An index id and an entry.
+Listing: TypeAlias = tuple[int, str]
+#: How a store could lose a record ("failed"), or what is in doubt ("warning"), and the remedy.
+Weakness: TypeAlias = tuple[Literal["failed", "warning"], str]
+
+#: When the ledger operation that this thread is running must end.
+_deadline: ContextVar[float] = ContextVar("ledger deadline")
+
+
+def start_deadline(seconds: float) -> None:
+    _deadline.set(time.monotonic() + seconds)
+
+
+def time_left() -> float:
+    """Return the seconds that are left, or raise `TimeoutError` if there are none."""
+    left = _deadline.get() - time.monotonic()
+    if left <= 0:
+        raise TimeoutError
+    return min(left, 86_400)  # locks, sockets and PostgreSQL all refuse very long waits
 
 
 def scope_of(base_url: str, namespace: str) -> str:
@@ -54,35 +75,25 @@ def time_prefix(seconds: float) -> str:
     return f"{min(max(int(seconds * 1e6), 0), 10**TIME_DIGITS - 1):0{TIME_DIGITS}}"
 
 
-def index_changes(
-    name: str, old: Document | None, new: Document | None
-) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
-    """Return the (index id, entry) pairs to remove and to add when a record changes."""
-    scope, kind, _ = name.split("/", 2)
-    old_entry, old_indexes = _listing(scope, kind, name, old)
-    new_entry, new_indexes = _listing(scope, kind, name, new)
-    unchanged = old_indexes & new_indexes if old_entry == new_entry else set()
-    return (
-        [(index_id(scope, *words), old_entry) for words in old_indexes - unchanged],
-        [(index_id(scope, *words), new_entry) for words in new_indexes - unchanged],
-    )
-
-
-def _listing(
-    scope: str, kind: str, name: str, record: Document | None
-) -> tuple[str, set[tuple[str, ...]]]:
+def listings(name: str, record: Document | None) -> set[Listing]:
+    """Return where the indexes list a record. No index lists a kind that is not named here."""
     if record is None or "unreadable" in record:
-        return "", set()
-    if kind == "claim":
-        return time_prefix(record["created_at"]) + name, _claim_indexes(scope, record)
+        return set()
+    scope, kind, _ = name.split("/", 2)
+    created_at = 0
     indexes: set[tuple[str, ...]] = set()
-    if kind == "account":
+    if kind == "claim":
+        created_at, indexes = record["created_at"], _claim_indexes(scope, record)
+    elif kind == "account":
         indexes.add(("accounts",))
+    elif kind == "scope":
+        scope, indexes = "", {("scopes",)}
     elif kind == "document":
         indexes.add(("documents", record["kind"]))
         if record["claim_keys"] is not None:
             indexes.add(("documents of claims",))
-    return time_prefix(0) + name, indexes
+    entry = time_prefix(created_at) + name
+    return {(index_id(scope, *words), entry) for words in indexes}
 
 
 def _claim_indexes(scope: str, claim: Document) -> set[tuple[str, ...]]:
@@ -98,10 +109,6 @@ def _claim_indexes(scope: str, claim: Document) -> set[tuple[str, ...]]:
         accounts = accounts_of(scope, claim["business_id"], claim.get("budget_periods", []))
         indexes.update([("unsettled",), *(("unsettled", account) for account in accounts)])
     return indexes
-
-
-#: A record as its store keeps it: JSON text, or the document itself in memory.
-Stored: TypeAlias = Any
 
 
 class Totals(NamedTuple):
@@ -170,14 +177,11 @@ class Transaction:
             name: None if new is None else json.dumps(new) for name, new in self.written.items()
         }
 
-    def index_changes(self) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
+    def index_changes(self) -> tuple[set[Listing], set[Listing]]:
         """Return the index entries to remove and to add."""
-        removed, added = [], []
-        for name, new in self.written.items():
-            changes = index_changes(name, self.found.get(name), new)
-            removed += changes[0]
-            added += changes[1]
-        return removed, added
+        old = {each for name in self.written for each in listings(name, self.found.get(name))}
+        new = {each for name, record in self.written.items() for each in listings(name, record)}
+        return old - new, new - old
 
     def changed_totals(self) -> dict[str, Totals]:
         return {account: added for account, added in self.additions.items() if any(added)}
@@ -194,18 +198,11 @@ class Listed(NamedTuple):
         return self.entry[TIME_DIGITS:]
 
 
-class OldRecord(NamedTuple):
-    """A record of format 1."""
-
-    name: str
-    text: str
-
-
 def missing_driver(extra: str) -> InputError:
     return InputError(f"This ledger needs a driver. Install sume-typed-client[{extra}].")
 
 
-class Store(ForkAware, abc.ABC):
+class Store(abc.ABC):
     """Threads can share it. It connects, and creates or upgrades the ledger, on first use."""
 
     #: Whether its work must be kept off an event loop.
@@ -222,7 +219,8 @@ class Store(ForkAware, abc.ABC):
         self._secrets = secrets
         self._is_ready = False
         self._setup_lock = threading.Lock()
-        super().__init__()
+        with _stores_lock:
+            _stores.add(self)
 
     def update(
         self, names: Sequence[str], change: Callable[[Transaction], T], *, expires: bool = False
@@ -256,46 +254,41 @@ class Store(ForkAware, abc.ABC):
         found = self._run(lambda: self._read_totals(accounts)) if accounts else {}
         return {account: found.get(account, Totals()) for account in accounts}
 
-    def page(self, index: int, size: int, after: str = "", before: str = END) -> list[Listed]:
-        """Return the first `size` records of an index that lie between two entries."""
-        rows = self._run(lambda: self._read_page(index, size, after, before))
+    def page(
+        self, index: int, size: int, after: str = "", before: str = END, newest_first: bool = False
+    ) -> list[Listed]:
+        """Return the first `size` records of an index between two entries, from either end."""
+        rows = self._run(lambda: self._read_page(index, size, after, before, newest_first))
         return [Listed(entry, self._decode(entry[TIME_DIGITS:], row)) for entry, row in rows]
 
     def count(self, index: int) -> int:
         return self._run(lambda: self._count(index))
 
-    def index_old_format(self, *, thorough: bool) -> None:
-        """Index what workers of the previous release have written since the upgrade."""
+    def index_old_format(self, *, thorough: bool) -> None:  # noqa: B027
+        pass
 
     def stored_version(self) -> int | None:
         """Return the ledger's format, or `None` if there is no ledger. It changes nothing."""
         return self._run(self._read_version, set_up=False)
 
-    def old_records(self, scope: str) -> Iterator[list[OldRecord]]:
-        """Read one scope of a format 1 ledger, in batches, without upgrading it."""
-        batches = self._read_old(scope)
-        while (batch := self._run(lambda: next(batches, None), set_up=False, tries=1)) is not None:
-            yield batch
-
     def check_writing(self) -> str:
-        """Write a record and read it back, leaving nothing behind. Say where the ledger is."""
-        name, record = f"doctor/account/{os.urandom(8).hex()}", {"written_at": time.time()}
-        if (self.stored_version() or 0) < VERSION:
-            text = self._run(lambda: self._write_and_undo(name, json.dumps(record)), set_up=False)
-            found = text and json.loads(text)
+        """Test that records can be written, and leave nothing behind. Say where the ledger is."""
+        if self.stored_version() != VERSION:
+            self._run(self._rehearse, set_up=False)
         else:
+            name, record = f"doctor/account/{os.urandom(8).hex()}", {"written_at": time.time()}
             self.update([name], lambda transaction: transaction.written.update({name: record}))
             found = self.get([name]).get(name)
             self.totals([name])
             self.update([name], lambda transaction: transaction.written.update({name: None}))
-        if found != record:
-            raise LedgerError(
-                f"The ledger {self.label} did not return a record that was just written to it. "
-                "Make sure that the URL leads to one primary server."
-            )
+            if found != record:
+                raise self._refusal(
+                    "it did not return a record that was just written to it. Make sure that the "
+                    "URL leads to one primary server."
+                )
         return self._run(self._describe_location, set_up=False)
 
-    def weaknesses(self) -> list[str]:
+    def weaknesses(self) -> list[Weakness]:
         """Say how the store, as it is set up, could lose a record."""
         return self._run(self._find_weaknesses, set_up=False)
 
@@ -304,24 +297,28 @@ class Store(ForkAware, abc.ABC):
         self._is_ready = False
         self._disconnect()
 
-    def _run(self, work: Callable[[], T], *, set_up: bool = True, tries: int = 2) -> T:
+    def _run(self, work: Callable[[], T], *, set_up: bool = True) -> T:
         """Run `work` within the timeout. It gets a second try, in case the server restarted."""
         start_deadline(self.timeout)
-        for _ in range(tries):
+        for _ in range(2):
             try:
                 if set_up and not self._is_ready:
                     self._make_ready()
                 return work()
             except self.driver_errors as error:
                 self._is_ready = False
-                reason = " ".join(str(error).split()).rstrip(".")
-            if is_out_of_time():
-                reason = f"it did not answer within the ledger_timeout of {self.timeout:g} s"
+                reason, retryable = " ".join(str(error).split()).rstrip("."), self._is_outage(error)
+            if time.monotonic() >= _deadline.get():
+                late = f"it did not answer within the ledger_timeout of {self.timeout:g} s"
+                reason, retryable = f"{late} ({reason})" if reason else late, True
                 break
         for secret in self._secrets:
             reason = reason.replace(secret, "***")
         # Raised outside `except`, so that the driver's error, which may quote the URL, is not kept.
-        raise LedgerError(f"The ledger {self.label} cannot be used: {reason}. {self.remedy}")
+        raise self._refusal(f"{reason}. {self.remedy}", retryable=retryable)
+
+    def _refusal(self, reason: str, *, retryable: bool = False) -> LedgerError:
+        return LedgerError(f"The ledger {self.label} cannot be used: {reason}", retryable=retryable)
 
     def _make_ready(self) -> None:
         lock = self._setup_lock
@@ -338,9 +335,9 @@ class Store(ForkAware, abc.ABC):
 
     def _refuse_newer(self, version: int | None) -> None:
         if version is not None and version > VERSION:
-            raise LedgerError(
-                f"The ledger {self.label} has format {version}, and this release reads up to "
-                f"{VERSION}. Upgrade sume-typed-client."
+            raise self._refusal(
+                f"it has format {version}, and this release reads up to {VERSION}. Upgrade "
+                "sume-typed-client."
             )
 
     def _fetch(self, transaction: Transaction, names: Sequence[str]) -> float:
@@ -360,7 +357,11 @@ class Store(ForkAware, abc.ABC):
             raise LedgerError(f"The record {name} in {self.label} is damaged. Restore it.")
         return record
 
+    def _before_fork(self) -> None:  # noqa: B027
+        """Get ready for a fork. It must not wait for a server or for another process."""
+
     def _after_fork(self, *, in_child: bool) -> None:
+        """Undo `_before_fork`. In the child, the other threads are gone."""
         if in_child:
             self._setup_lock = threading.Lock()
 
@@ -377,7 +378,7 @@ class Store(ForkAware, abc.ABC):
 
     @abc.abstractmethod
     def _read_page(
-        self, index: int, size: int, after: str, before: str
+        self, index: int, size: int, after: str, before: str, newest_first: bool
     ) -> Sequence[tuple[str, Stored]]: ...
 
     @abc.abstractmethod
@@ -387,7 +388,7 @@ class Store(ForkAware, abc.ABC):
     def _describe_location(self) -> str: ...
 
     @abc.abstractmethod
-    def _find_weaknesses(self) -> list[str]: ...
+    def _find_weaknesses(self) -> list[Weakness]: ...
 
     # Only a store that outlives its process needs the rest.
 
@@ -398,14 +399,39 @@ class Store(ForkAware, abc.ABC):
     def _read_version(self) -> int | None:
         return VERSION
 
-    def _read_old(self, scope: str) -> Iterator[list[OldRecord]]:
-        return iter(())
+    def _rehearse(self) -> None:  # noqa: B027
+        """Test that a missing or old ledger could be set up and written, and change nothing."""
 
-    def _write_and_undo(self, name: str, text: str) -> str | None:
-        """
-        Test a write and a read on a ledger that is missing or in an old format, then undo them.
-        """
-        return None
+    def _is_outage(self, error: Exception) -> bool:
+        """Whether the error may end with nobody acting: the store is unreachable or slow."""
+        return isinstance(error, TimeoutError)
 
-    def _disconnect(self) -> None:
+    def _disconnect(self) -> None:  # noqa: B027
         pass
+
+
+# Every store is told about a `fork`, because a child must not use its parent's connections.
+_stores: weakref.WeakSet[Store] = weakref.WeakSet()
+_stores_lock = threading.RLock()
+_forking: list[Store] = []
+
+
+def _before_fork() -> None:
+    _stores_lock.acquire()
+    for store in list(_stores):
+        store._before_fork()
+        _forking.append(store)
+
+
+def _after_fork(*, in_child: bool) -> None:
+    while _forking:
+        _forking.pop()._after_fork(in_child=in_child)
+    _stores_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(in_child=False),
+        after_in_child=lambda: _after_fork(in_child=True),
+    )

@@ -1,45 +1,37 @@
 """
-From format 1 to format 2. Records keep their names. Claims gain index entries, and the totals
-move out of each account's record.
+From formats 1 and 2 to format 3. Each scope gains a record that lists it. The records of format 1
+also gain index entries, and the totals move out of each account's record.
 """
 
-from __future__ import annotations
-
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from .store import Document, OldRecord, Store, Transaction, index_changes
+from .store import Document, Transaction, listings
 
 #: How many records one step of an upgrade converts.
 BATCH = 500
 
 
-def convert(records: Iterable[OldRecord], into: Transaction, *, recount: bool = False) -> None:
+def convert(
+    names: Iterable[str], format_1: Mapping[str, str], recount: bool = False
+) -> Transaction:
     """
-    Add the format 2 form of each record to `into`. Pass `recount` if the stored totals are wrong:
-    they are then added up again from the claims.
+    Return the change that lists the scopes of these names and converts the records of format 1.
+    Pass `recount` if their totals are wrong: they are then added up again from the claims.
     """
-    for name, text in records:
+    change = Transaction()
+    change.written = {f"{name.partition('/')[0]}/scope/": {} for name in names}
+    for name, text in format_1.items():
         try:
-            into.written[name] = _convert(name, json.loads(text), into, recount)
+            change.written[name] = _convert(name, json.loads(text), change, recount)
         except (ValueError, TypeError, KeyError, AttributeError):
             # Keep the damaged record. Only the calls that need it will fail.
-            into.written[name] = {"unreadable": text}
-
-
-def copy_old_ledger(source: Store, scope: str, target: Store) -> None:
-    """Copy one scope of a format 1 ledger into an empty store. The source is only read."""
-    for batch in source.old_records(scope):
-
-        def change(transaction: Transaction, batch: list[OldRecord] = batch) -> None:
-            # A Redis scan may return a record twice.
-            convert({old for old in batch if old.name not in transaction.found}, transaction)
-
-        target.update([old.name for old in batch], change)
+            change.written[name] = {"unreadable": text}
+    return change
 
 
 def _convert(name: str, record: Document, into: Transaction, recount: bool) -> Document:
-    index_changes(name, None, record)  # raises if a field that the indexes need is missing
+    listings(name, record)  # raises if a field that the indexes need is missing
     scope, kind, _ = name.split("/", 2)
     if kind == "account":
         totals = int(record.pop("reserved_micros")), int(record.pop("settled_micros"))

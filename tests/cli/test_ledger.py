@@ -381,6 +381,6 @@ def test_commands_create_nothing_on_an_empty_server(cli, postgres, redis):
     for url in postgres_url, redis_url:
         for line in "list", "spend a", "prune --older-than 1d", "reconcile":
             assert cli(f"ledger {line} --ledger", url).status == 0
-        assert "read it back. There is no ledger there yet" in cli("doctor --ledger", url).out
+        assert ". There is no ledger there yet" in cli("doctor --ledger", url).out
     tables = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()"
     assert run_sql(postgres_url, tables) == run_redis(redis_url, "KEYS", "*") == []

@@ -32,7 +32,7 @@ def stored_version(url):
 def records(url):
     """Return the text of every record, by name."""
     if not url.startswith("redis"):
-        return dict(run_sql(url, "SELECT name, record FROM sume_ledger"))
+        return dict(run_sql(url, "SELECT name, content FROM sume_ledger"))
     keys = run_redis(url, "KEYS", "sume:row:*")
     return {key.removeprefix("sume:row:"): run_redis(url, "GET", key) for key in keys}
 
@@ -41,4 +41,4 @@ def overwrite(url, name, text):
     if url.startswith("redis"):
         run_redis(url, "SET", f"sume:row:{name}", text)
     else:
-        run_sql(url, "UPDATE sume_ledger SET record = ? WHERE name = ?", text, name)
+        run_sql(url, "UPDATE sume_ledger SET content = ? WHERE name = ?", text, name)

@@ -110,16 +110,16 @@ def test_a_newer_format_is_refused(fake, connect, durable_ledger):
     connect(ledger=durable_ledger).ledger.claims()
     if durable_ledger.startswith("redis"):
         with redis_py.Redis.from_url(durable_ledger) as other:
-            other.set("sume:version", 3)
+            other.set("sume:version", 4)
     else:
         is_file = durable_ledger.startswith("sqlite")
         other = sqlite3.connect(durable_ledger[10:]) if is_file else psycopg.connect(durable_ledger)
         with closing(other):
-            other.execute("UPDATE sume_ledger_version SET version = 3")
+            other.execute("UPDATE sume_ledger_version SET version = 4")
             other.commit()
     sume = connect(ledger=durable_ledger)
     for _ in range(2):
-        with pytest.raises(LedgerError, match=r"format 3.*Upgrade"):
+        with pytest.raises(LedgerError, match=r"format 4.*Upgrade"):
             teaser(sume)
     assert fake.requests == []
 

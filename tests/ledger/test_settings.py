@@ -88,7 +88,7 @@ def test_a_role_that_could_use_the_old_tables_can_use_the_new(fake, postgres):
     run_sql(url, f"GRANT USAGE ON SCHEMA {schema} TO {role}")
     run_sql(url, f"GRANT SELECT, INSERT, UPDATE ON ALL TABLES IN SCHEMA {schema} TO {role}")
     with fake.client(ledger=role_url) as worker, fake.client(ledger=url) as owner:
-        with pytest.raises(LedgerError, match="must be owner"):
+        with pytest.raises(LedgerError, match=r"permission denied.*must own them"):
             teaser(worker)
         owner.ledger.claims()
         teaser(worker, business_id="a").wait()

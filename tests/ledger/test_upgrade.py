@@ -8,9 +8,8 @@ from decimal import Decimal
 
 import pytest
 
-from sume_client import BudgetExceededError, LedgerError
-from sume_client.overrides.cli import main
-from sume_client.overrides.ledger import redis, sql
+from sume_client import LedgerError
+from sume_client.overrides.ledger import upgrade
 from tests.ledger import raw
 from tests.ledger.test_formats import ORDER, WHOSE, restore
 from tests.ledger.test_processes import in_children, succeed
@@ -84,27 +83,6 @@ def test_every_claim_upload_and_total_is_kept(fake, old, new):
     assert (len(fake.charges), new.ledger.spend("a").total_usd) == (3, 4)
 
 
-def test_an_old_worker_beside_a_new_one(fake, old, new):
-    """Neither buys what the other bought or passes a budget, and every purchase is on record."""
-    old("teaser(sume, business_id='a').id")
-    for business_id, take in ("a", 0), ("a", 1), ("b", 0), ("b", 1):
-        teaser(new, business_id=business_id, take=take)
-    fake.forget_keys()
-    # Redis cannot stop it from making new keys, so there it buys until it meets a converted one.
-    calls = [("c", 0), ("c", 1), ("d", 0), ("a", 1), ("a", 2), ("b", 2), ("e", 0)]
-    outcomes = [old(f"teaser(sume, business_id={name!r}, take={take}).id") for name, take in calls]
-    assert outcomes[3:] == ["LedgerError"] * 4
-    fake.forget_keys()
-    teaser(new, business_id="c", take=1)
-    teaser(new, business_id="c", take=0)
-    with pytest.raises(BudgetExceededError):
-        teaser(new, business_id="c", take=2)
-    assert all(new.ledger.find(charge.id) for charge in fake.charges)
-    keys = sorted(charge.idempotency_key for charge in fake.charges)
-    assert sorted(claim.key for claim in new.ledger.claims()) == keys
-    assert sum(spend.total_usd for spend in new.ledger.spends()) == 2 * len(keys)
-
-
 def test_an_upgrade_while_an_old_worker_is_sending(fake, old, new):
     """It cannot record its receipt, and its open claim leads the new worker to the same job."""
     fake.faults.call(lambda _: new.ledger.claims())
@@ -137,16 +115,15 @@ def test_a_killed_upgrade_finishes_on_the_next_open(fake, durable_ledger, batche
     restore(durable_ledger)
 
     def upgrade_and_die(_):
-        module = redis if durable_ledger.startswith("redis") else sql
-        convert, calls = module.convert, []
+        convert, calls = upgrade.convert, []
 
         def convert_then_die(*args, **options):
-            convert(*args, **options)
             calls.append(None)
             if len(calls) == batches:
                 os.kill(os.getpid(), signal.SIGKILL)
+            return convert(*args, **options)
 
-        module.BATCH, module.convert = 1, convert_then_die
+        upgrade.BATCH, upgrade.convert = 1, convert_then_die
         fake.client(ledger=durable_ledger).ledger.claims()
 
     [child] = in_children(1, upgrade_and_die)
@@ -156,7 +133,7 @@ def test_a_killed_upgrade_finishes_on_the_next_open(fake, durable_ledger, batche
         spend = sume.ledger.spend("order-42")
         assert (spend.budget_usd, spend.settled_usd, spend.reserved_usd) == (7, Decimal("0.8"), 4)
         assert len(sume.ledger.claims(**ORDER)) == 4
-    assert len(raw.records(durable_ledger)) == 6
+    assert len(raw.records(durable_ledger)) == 7
 
 
 def test_many_workers_upgrade_at_once(fake, durable_ledger):
@@ -164,7 +141,7 @@ def test_many_workers_upgrade_at_once(fake, durable_ledger):
     restore(durable_ledger)
 
     def check(_):
-        sql.BATCH = redis.BATCH = 1
+        upgrade.BATCH = 1
         ledger = fake.client(ledger=durable_ledger, **WHOSE).ledger
         assert (len(ledger.claims()), ledger.spend("order-42").reserved_usd) == (4, 4)
 
@@ -179,23 +156,3 @@ def test_a_damaged_old_record_does_not_stop_the_upgrade(fake, sqlite_ledger):
         teaser(sume, business_id="another")
         with pytest.raises(LedgerError, match="damaged"):
             teaser(sume, take=9, **ORDER)
-
-
-def test_reading_commands_leave_an_old_ledger_to_its_workers(
-    fake, old, socket_options, durable_ledger, monkeypatch, capsys
-):
-    """They show its records, and the old worker goes on buying."""
-    monkeypatch.setenv("SUME_API_KEY", fake.api_key)
-    job_id = old("teaser(sume, business_id='a').id")
-    settings = ["--ledger", durable_ledger, "--base-url", socket_options["base_url"]]
-    for line, expected in {
-        "ledger list --business-id a": job_id,
-        f"ledger show {job_id}": "accepted",
-        "ledger spend": "$2.00",
-        "ledger prune --older-than 0s --dry-run": job_id,
-        "doctor": "None of 1 claim.",
-    }.items():
-        assert main([*line.split(), *settings]) == 0
-        assert expected in capsys.readouterr().out
-    assert raw.stored_version(durable_ledger) == 1
-    assert old("teaser(sume, business_id='a', take=1).id") == fake.charges[1].id

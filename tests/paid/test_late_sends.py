@@ -196,7 +196,7 @@ def test_a_damaged_claim_stops_only_its_own_call(fake, connect, sqlite_ledger):
     sume = connect(ledger=sqlite_ledger)
     key = teaser(sume).idempotency_key
     with closing(sqlite3.connect(sqlite_ledger.removeprefix("sqlite:///"))) as database, database:
-        database.execute("UPDATE sume_ledger SET record = '{' WHERE name LIKE ?", [f"%{key}"])
+        database.execute("UPDATE sume_ledger SET content = '{' WHERE name LIKE ?", [f"%{key}"])
     with pytest.raises(LedgerError):
         teaser(sume)
     assert len({teaser(sume, take=take).id for take in (1, 2)}) == 2
