@@ -22,30 +22,29 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from sume_client.overrides.testing.charges import Charge
-    from sume_client.overrides.testing.jobs import Output, Stage, Status
+    from sume_client.overrides.testing.catalog import Output
+    from sume_client.overrides.testing.jobs import Charge, Stage, Status
     from sume_client.overrides.testing.media import Upload
     from sume_client.overrides.testing.messages import Kind, Request
     from sume_client.overrides.testing.service import FakeSume
     from sume_client.overrides.testing.settings import InFlight, Money, RunShape
-    from sume_client.overrides.testing.webhook_sender import WebhookAttempt
-    from sume_client.overrides.testing.webhooks import sign_webhook
+    from sume_client.overrides.testing.webhooks import WebhookAttempt, sign_webhook
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "Charge": "sume_client.overrides.testing.charges",
+            "Charge": "sume_client.overrides.testing.jobs",
             "FakeSume": "sume_client.overrides.testing.service",
             "InFlight": "sume_client.overrides.testing.settings",
             "Kind": "sume_client.overrides.testing.messages",
             "Money": "sume_client.overrides.testing.settings",
-            "Output": "sume_client.overrides.testing.jobs",
+            "Output": "sume_client.overrides.testing.catalog",
             "Request": "sume_client.overrides.testing.messages",
             "RunShape": "sume_client.overrides.testing.settings",
             "Stage": "sume_client.overrides.testing.jobs",
             "Status": "sume_client.overrides.testing.jobs",
             "Upload": "sume_client.overrides.testing.media",
-            "WebhookAttempt": "sume_client.overrides.testing.webhook_sender",
+            "WebhookAttempt": "sume_client.overrides.testing.webhooks",
             "sign_webhook": "sume_client.overrides.testing.webhooks",
         },
     )

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import random
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Self, TypedDict, Unpack, get_args
 
-from . import damage
-from .messages import JSON, Kind, NoReply, Reply, Request, redirect_reply
-from .refusals import HttpError
+from .messages import (
+    JSON,
+    HttpError,
+    Kind,
+    NoReply,
+    Reply,
+    Request,
+    bytes_reply,
+    json_reply,
+    redirect_reply,
+)
 from .settings import Settings
 
 When = Literal["before", "after"]
@@ -105,7 +114,7 @@ class Faults:
 
     def html(self, status: int = 502, *, when: When = "after", **target: Unpack[Target]) -> Self:
         """Answer with a proxy's error page."""
-        return self._add(Fault(when=when, replacement=lambda: damage.html_page(status)), target)
+        return self._add(Fault(when=when, replacement=lambda: _html_page(status)), target)
 
     def error(
         self,
@@ -137,17 +146,15 @@ class Faults:
 
     def truncate(self, *, silently: bool = False, **target: Unpack[Target]) -> Self:
         """Send half the body and close. With `silently`, `Content-Length` matches the half."""
-        return self._add(
-            Fault(change_reply=lambda r: damage.truncated(r, silently=silently)), target
-        )
+        return self._add(Fault(change_reply=lambda r: _truncated(r, silently=silently)), target)
 
     def corrupt(self, **target: Unpack[Target]) -> Self:
         """Change one byte of the body."""
-        return self._add(Fault(change_reply=damage.corrupted), target)
+        return self._add(Fault(change_reply=_corrupted), target)
 
     def rewrite(self, change: Callable[[Any], Any], **target: Unpack[Target]) -> Self:
         """Pass the reply's JSON to `change`, which edits it in place or returns new JSON."""
-        return self._add(Fault(change_reply=lambda reply: damage.rewritten(reply, change)), target)
+        return self._add(Fault(change_reply=lambda reply: _rewritten(reply, change)), target)
 
     def delay(self, seconds: float, *, when: When = "after", **target: Unpack[Target]) -> Self:
         """Answer late. The fake acts on the request even if the caller's timeout comes first."""
@@ -215,3 +222,45 @@ class Faults:
             if rule.matches(request) and self._random_by_seed[seed].random() < rule.rate:
                 return rule.fault
         return None
+
+
+def _html_page(status: int) -> Reply:
+    page = f"<!DOCTYPE html><html><title>Error {status}</title><h1>Error {status}</h1></html>"
+    return bytes_reply(status, page.encode(), "text/html")
+
+
+def _truncated(reply: Reply, *, silently: bool) -> Reply:
+    half = reply.length // 2
+    chunks = _first_bytes(half, reply.chunks)
+    if silently:
+        return replace(reply, chunks=chunks, length=half)
+    return replace(reply, chunks=chunks, cut_short=True)
+
+
+def _corrupted(reply: Reply) -> Reply:
+    def chunks() -> Iterator[bytes]:
+        rest = iter(reply.chunks)
+        if first := next(rest, b""):
+            yield bytes([first[0] ^ 0xFF]) + first[1:]
+        yield from rest
+
+    return replace(reply, chunks=chunks())
+
+
+def _rewritten(reply: Reply, change: Callable[[Any], Any]) -> Reply:
+    content = b"".join(reply.chunks)
+    document = json.loads(content)
+    returned = change(document)
+    # If `change` edited the document, ignore what it returned. Otherwise
+    # `lambda reply: reply.pop(...)` would send only the field that it removed.
+    if returned is not None and document == json.loads(content):
+        document = returned
+    return replace(json_reply(reply.status, document), headers=reply.headers)
+
+
+def _first_bytes(size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        if size <= 0:
+            return
+        yield chunk[:size]
+        size -= len(chunk)

@@ -1,28 +1,108 @@
 """
-Moves each job through its stages: queued, processing, ended, and finally billed.
+Holds each workspace's money, and moves its jobs along: queued, processing, ended, billed.
 
 There is no background thread. Each job stores the time of its next step. Before the fake reads or
 changes any state, `Jobs.run_due_steps` applies the steps that are due, in order of time.
 """
 
-from __future__ import annotations
-
 import heapq
-from collections import OrderedDict, defaultdict, deque
+import time
+from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
-from .accounts import Caller, Workspace
-from .charges import Charge
-from .clock import Clock
-from .messages import JSON
-from .refusals import HttpError
+from ..runtime.public import public
+from .catalog import Output
+from .messages import JSON, HttpError, timestamp
 from .settings import Settings
 
 Status = Literal["queued", "processing", "completed", "failed", "canceled", "expired"]
 Stage = Literal["queued", "processing"]
-Output = Literal["image", "video", "audio", "file"]
+
+
+class Clock:
+    """Unix time that ignores changes to the system clock."""
+
+    def __init__(self) -> None:
+        self._offset = time.time() - time.monotonic()
+
+    def now(self) -> float:
+        return time.monotonic() + self._offset
+
+    def advance(self, seconds: float) -> None:
+        self._offset += seconds
+
+
+@public("sume_client.testing")
+@dataclass(slots=True, kw_only=True)
+class Charge:
+    """One purchase. A job that fails later still has a charge. A refused submit has none."""
+
+    id: str
+    """The job's or the run's id."""
+    path: str
+    idempotency_key: str | None
+    body: dict[str, Any]
+    usd: Decimal
+    """The amount reserved at first, and the real cost once that is final."""
+    workspace: str
+    refunded: bool = False
+
+
+@dataclass(eq=False)
+class Workspace:
+    name: str
+    balance: Decimal
+    listed: list["Job"] = field(default_factory=list)
+    waiting: OrderedDict[str, "Job"] = field(default_factory=OrderedDict)
+    running: int = 0
+    held_back: int = 0
+    """Jobs held by `hold("queued")`. They fill the queue, but other jobs can pass them."""
+
+
+@dataclass
+class SpendLimit:
+    usd: Decimal
+    period: float
+    resets_at: float
+    spent: Decimal = Decimal(0)
+
+    def check(self, usd: Decimal, now: float) -> None:
+        if now >= self.resets_at:
+            self.spent, self.resets_at = Decimal(0), now + self.period
+        if self.spent + usd > self.usd:
+            details = {
+                "limit_usd": float(self.usd),
+                "spend_usd": float(self.spent),
+                "resets_at": timestamp(self.resets_at),
+            }
+            raise HttpError("api_key_spend_limit_exceeded", "The spend limit is reached.", details)
+
+
+@dataclass(eq=False)
+class Caller:
+    """One API key, with its workspace and its spend limit."""
+
+    api_key: str = field(repr=False)
+    workspace: Workspace
+    dashboard: bool
+    limit: SpendLimit | None = None
+
+    def check_funds(self, usd: Decimal, now: float) -> None:
+        if usd > self.workspace.balance:
+            details = {"required_usd": float(usd), "available_usd": float(self.workspace.balance)}
+            raise HttpError(
+                "insufficient_funds", "The balance is too low for this request.", details
+            )
+        if self.limit is not None:
+            self.limit.check(usd, now)
+
+    def pay(self, usd: Decimal) -> None:
+        """Take money from the workspace. A negative amount is a refund."""
+        self.workspace.balance -= usd
+        if self.limit is not None:
+            self.limit.spent = max(self.limit.spent + usd, Decimal(0))
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -41,8 +121,9 @@ class Job:
     reserved: Decimal
     cost: Decimal
     created_at: float
-    failure: HttpError | Literal["expired"] | None = None
-    """How the job has ended or will end, unless it completes."""
+    outcome: Status = "completed"
+    """How the job will end, unless it is cancelled."""
+    error: HttpError | None = None
     forgotten: bool = False
 
     status: Status = "queued"
@@ -59,6 +140,10 @@ class Job:
     """When the job takes its next step."""
 
     @property
+    def workspace(self) -> Workspace:
+        return self.caller.workspace
+
+    @property
     def terminal(self) -> bool:
         return self.ended_at is not None
 
@@ -67,38 +152,23 @@ class Job:
         return "agent_run" if self.is_run else f"{self.output}_generation"
 
 
-@dataclass
-class Queue:
-    """One workspace's jobs."""
-
-    listed: list[Job] = field(default_factory=list)
-    waiting: OrderedDict[str, Job] = field(default_factory=OrderedDict)
-    running: int = 0
-    held_back: int = 0
-    """Jobs held by `hold("queued")`. They fill the queue, but other jobs can pass them."""
-
-    @property
-    def queued(self) -> int:
-        return len(self.waiting) + self.held_back
-
-
 class Jobs:
-    def __init__(self, settings: Settings, clock: Clock) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._clock = clock
         self._timeline: list[tuple[float, str]] = []
         self._held: dict[str, Job] = {}
         self.by_id: dict[str, Job] = {}
         self.ended: list[Job] = []
-        self.queues: defaultdict[Workspace, Queue] = defaultdict(Queue)
+        self.clock = Clock()
+        self.workspaces: dict[str, Workspace] = {}
         self.hold_at: Stage | None = None
-        self.next_failures: deque[HttpError | Literal["expired"]] = deque()
+        self.next_failures: deque[tuple[Status, HttpError | None]] = deque()
         self.next_costs: deque[Decimal] = deque()
 
     def limits(self, workspace: Workspace) -> JSON:
-        queue = self.queues[workspace]
+        queued = len(workspace.waiting) + workspace.held_back
         capacity = self._settings.concurrency_limit + self._settings.queued_jobs_limit
-        accepted = queue.running + queue.queued
+        accepted = workspace.running + queued
         remaining = max(capacity - accepted, 0)
         return {
             "tier": "fake",
@@ -107,69 +177,68 @@ class Jobs:
             "concurrency_limit": self._settings.concurrency_limit,
             "queued_jobs_limit": self._settings.queued_jobs_limit,
             "accepted_generation_jobs_limit": capacity,
-            "active_generation_jobs": queue.running,
-            "queued_generation_jobs": queue.queued,
+            "active_generation_jobs": workspace.running,
+            "queued_generation_jobs": queued,
             "accepted_generation_jobs": accepted,
             "queue_capacity_remaining": remaining,
             "wave_size_hint": remaining,
         }
 
-    def accept(self, job: Job) -> None:
-        queue = self._register(job)
+    def add(self, job: Job) -> None:
+        self.by_id[job.id] = job
+        if not job.is_run or self._settings.runs_in_job_list:
+            job.position = len(job.workspace.listed)
+            job.workspace.listed.append(job)
         job.caller.pay(job.reserved)
+
+    def enqueue(self, job: Job) -> None:
         if self.next_failures:
-            job.failure = self.next_failures.popleft()
+            job.outcome, job.error = self.next_failures.popleft()
         if self.next_costs:
             job.cost = self.next_costs.popleft()
         if self.hold_at is not None:
             job.held_at = self.hold_at
             self._held[job.id] = job
-        if job.held_at == "queued":
-            queue.held_back += 1
-        else:
-            queue.waiting[job.id] = job
-            self._start_waiting(queue, job.created_at)
-
-    def reject(self, job: Job, failure: HttpError) -> None:
-        """Record a job that failed during its submit. Nothing is charged for it."""
-        self._register(job)
-        job.failure, job.status, job.ended_at = failure, "failed", job.created_at
-        self.ended.append(job)
-        job.settled = job.charge.refunded = True
+        self._join_queue(job, job.created_at)
 
     def cancel(self, job: Job) -> None:
-        queue = self.queues[job.caller.workspace]
-        if queue.waiting.pop(job.id, None) is None:
-            queue.held_back -= 1
+        if job.workspace.waiting.pop(job.id, None) is None:
+            job.workspace.held_back -= 1
         self._held.pop(job.id, None)
-        job.status, job.ended_at = "canceled", self._clock.now()
+        self.end(job, "canceled", self.clock.now())
+
+    def end(self, job: Job, status: Status, now: float) -> None:
+        job.status, job.ended_at = status, now
         self.ended.append(job)
-        self._refund(job)
+        if status == "completed":
+            job.polls_left = self._settings.capture_polls
+            self._schedule(job, now)
+        else:
+            job.caller.pay(-job.reserved)
+            job.settled = job.charge.refunded = True
 
     def release(self, job_id: str | None) -> None:
         if job_id is None:
             self.hold_at = None
-        now = self._clock.now()
+        now = self.clock.now()
         for held_id in list(self._held) if job_id is None else [job_id]:
             job = self._held.pop(held_id)
             stage, job.held_at = job.held_at, None
-            queue = self.queues[job.caller.workspace]
             if stage == "queued":
-                queue.held_back -= 1
-                queue.waiting[job.id] = job
-                self._start_waiting(queue, now)
+                job.workspace.held_back -= 1
+                self._join_queue(job, now)
             elif job.status == "processing":
                 self._schedule(job, now)
 
     def count_poll(self, job: Job) -> None:
         if job.polls_left and job.held_at is None:
             job.polls_left -= 1
-            self._schedule(job, self._clock.now())
+            self._schedule(job, self.clock.now())
 
     def run_due_steps(self) -> None:
-        now = self._clock.now()
-        for queue in self.queues.values():  # A test may have raised the concurrency limit.
-            self._start_waiting(queue, now)
+        now = self.clock.now()
+        for workspace in self.workspaces.values():  # A test may have raised the concurrency limit.
+            self._start_waiting(workspace, now)
         while self._timeline and self._timeline[0][0] <= now:
             due, job_id = heapq.heappop(self._timeline)
             job = self.by_id[job_id]
@@ -177,22 +246,24 @@ class Jobs:
                 continue
             job.due, job.polls_left = None, 0
             if job.terminal:
-                self._capture(job)
+                job.caller.pay(job.cost - job.reserved)
+                job.charge.usd, job.settled = job.cost, True
             else:
-                self._end(job, due)
+                self.end(job, job.outcome, due)
+                job.workspace.running -= 1
+                self._start_waiting(job.workspace, due)
 
-    def _register(self, job: Job) -> Queue:
-        queue = self.queues[job.caller.workspace]
-        self.by_id[job.id] = job
-        if not job.is_run or self._settings.runs_in_job_list:
-            job.position = len(queue.listed)
-            queue.listed.append(job)
-        return queue
+    def _join_queue(self, job: Job, now: float) -> None:
+        if job.held_at == "queued":
+            job.workspace.held_back += 1
+        else:
+            job.workspace.waiting[job.id] = job
+            self._start_waiting(job.workspace, now)
 
-    def _start_waiting(self, queue: Queue, now: float) -> None:
-        while queue.waiting and queue.running < self._settings.concurrency_limit:
-            _, job = queue.waiting.popitem(last=False)
-            queue.running += 1
+    def _start_waiting(self, workspace: Workspace, now: float) -> None:
+        while workspace.waiting and workspace.running < self._settings.concurrency_limit:
+            _, job = workspace.waiting.popitem(last=False)
+            workspace.running += 1
             job.status, job.started_at = "processing", now
             job.polls_left = self._settings.job_polls
             job.not_before = now + self._settings.job_seconds
@@ -200,29 +271,7 @@ class Jobs:
                 self._schedule(job, now)
 
     def _schedule(self, job: Job, now: float) -> None:
-        # A job waits at most `unpolled_seconds` for a poll, so a dead caller cannot block the
-        # queue.
+        # A job waits only so long for a poll, so that a dead caller cannot block the queue.
         poll_wait = self._settings.unpolled_seconds if job.polls_left else 0
         job.due = max(job.not_before, now + poll_wait)
         heapq.heappush(self._timeline, (job.due, job.id))
-
-    def _end(self, job: Job, now: float) -> None:
-        job.ended_at = now
-        self.ended.append(job)
-        if job.failure is None:
-            job.status, job.polls_left = "completed", self._settings.capture_polls
-            self._schedule(job, now)
-        else:
-            job.status = "expired" if job.failure == "expired" else "failed"
-            self._refund(job)
-        queue = self.queues[job.caller.workspace]
-        queue.running -= 1
-        self._start_waiting(queue, now)
-
-    def _capture(self, job: Job) -> None:
-        job.caller.pay(job.cost - job.reserved)
-        job.charge.usd, job.settled = job.cost, True
-
-    def _refund(self, job: Job) -> None:
-        job.caller.pay(-job.reserved)
-        job.settled = job.charge.refunded = True

@@ -1,24 +1,47 @@
-"""The media host. It takes uploads and serves artifacts, and it does not use API keys."""
+"""
+The media host. It takes uploads and serves artifacts, and it does not use API keys.
 
+Each artifact is a repeated pattern of bytes, followed by its id. This makes every file different
+without storing any, and the pattern is hashed only once for each size.
+"""
+
+import hashlib
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
 from urllib.parse import quote
 
 from ..runtime.public import public
-from . import bodies
-from .artifacts import artifacts_of, job_id_of
-from .clock import Clock, timestamp
-from .jobs import Job
-from .messages import JSON, Reply, Request, bytes_reply, data_reply, redirect_reply
-from .refusals import HttpError, invalid
+from .catalog import UPLOAD, output_count
+from .jobs import Job, Jobs
+from .messages import (
+    JSON,
+    HttpError,
+    Reply,
+    Request,
+    bytes_reply,
+    data_reply,
+    invalid,
+    redirect_reply,
+    timestamp,
+)
 from .settings import Settings
 
 _MAX_UPLOAD_BYTES = 2 * 1024**3
 _UPLOAD_SECONDS = 15 * 60
 _ASSET_URL = re.compile(r"https?://[^/]+/assets/(asset_fake\d+)/")
-_ARTIFACT_PATH = re.compile(r"(/cdn)?(/artifacts/([^/]+)/.+)")
+_ARTIFACT_PATH = re.compile(r"(/cdn)?(/artifacts/artf_([^/]+)_\d+/.+)")
+_BLOCK = bytes(range(256)) * 256
+_POSTER_BYTES = 512
+_FILES = {
+    "video": ("video.mp4", "video/mp4"),
+    "audio": ("audio.mp3", "audio/mpeg"),
+    "file": ("file.bin", "application/octet-stream"),
+}
+_IMAGE_TYPES = {"jpg": "image/jpeg", "svg": "image/svg+xml"}
 
 
 @public("sume_client.testing")
@@ -37,16 +60,60 @@ class Upload:
     put_before: float = field(repr=False)
 
 
+@dataclass(frozen=True)
+class Artifact:
+    id: str
+    type: str
+    filename: str
+    content_type: str
+    size_bytes: int
+    poster: bool = False
+
+    @property
+    def path(self) -> str:
+        return f"/artifacts/{self.id}/{self.filename}"
+
+    @property
+    def _tail(self) -> bytes:
+        return self.id.encode()[max(len(self.id) - self.size_bytes, 0) :]
+
+    def chunks(self) -> Iterator[bytes]:
+        yield from _filler(self.size_bytes - len(self._tail))
+        yield self._tail
+
+    def checksum(self) -> str:
+        digest = _filler_digest(self.size_bytes - len(self._tail)).copy()
+        digest.update(self._tail)
+        return str(digest.hexdigest())
+
+    def view(self, media_origin: str) -> JSON:
+        return {
+            "id": self.id,
+            "type": self.type,
+            "url": media_origin + self.path,
+            "content_type": self.content_type,
+            "public_artifact_id": self.id,
+            "visibility": "public_by_link",
+            **({"stage": "poster"} if self.poster else {}),
+            "size_bytes": self.size_bytes,
+            "width": None,
+            "height": None,
+            "duration_ms": None,
+            # Sume's recorded poster has no checksum either.
+            "checksum_sha256": None if self.poster else self.checksum(),
+        }
+
+
 class Media:
-    def __init__(self, settings: Settings, clock: Clock, jobs: Mapping[str, Job]) -> None:
+    def __init__(self, settings: Settings, jobs: Jobs) -> None:
         self._settings = settings
-        self._clock = clock
-        self._jobs = jobs
+        self._clock = jobs.clock
+        self._jobs = jobs.by_id
         self._issued: dict[str, Upload] = {}
         self.uploads: list[Upload] = []
 
     def issue_upload_url(self, request: Request) -> Reply:
-        body = bodies.UPLOAD.read(request)
+        body = UPLOAD.read(request)
         if body["size_bytes"] > _MAX_UPLOAD_BYTES:
             raise HttpError("asset_too_large", "An upload may be 2 GiB at most.")
         asset_id = f"asset_fake{len(self._issued) + 1:028}"
@@ -109,7 +176,7 @@ class Media:
         if not agent or agent.startswith("Python-urllib"):
             return _refuse(403, "AccessDenied")
         match = _ARTIFACT_PATH.fullmatch(request.path)
-        if match is None or (job := self._jobs.get(job_id_of(match[3]))) is None:
+        if match is None or (job := self._jobs.get(match[3])) is None:
             return _refuse(404, "NoSuchKey")
         redirected, path = match[1], match[2]
         if self._settings.artifacts_redirect and not redirected:
@@ -124,3 +191,38 @@ class Media:
 def _refuse(status: int, code: str) -> Reply:
     # An object store answers errors in XML, not in Sume's JSON format.
     return bytes_reply(status, f"<Error><Code>{code}</Code></Error>".encode(), "application/xml")
+
+
+def artifacts_of(job: Job) -> list[Artifact]:
+    if job.status != "completed":
+        return []
+    stem, size = f"artf_{job.id}", job.artifact_bytes
+    if job.output == "image":
+        suffix = job.charge.body.get("output_format", "png")
+        content_type = _IMAGE_TYPES.get(suffix, f"image/{suffix}")
+        return [
+            Artifact(f"{stem}_{n}", "image", f"image-{n:02}.{suffix}", content_type, size)
+            for n in range(output_count(job.charge.body))
+        ]
+    main = Artifact(f"{stem}_0", job.output, *_FILES[job.output], size)
+    if job.output != "video":
+        return [main]
+    poster = Artifact(f"{stem}_1", "image", "poster-00.jpg", "image/jpeg", _POSTER_BYTES, True)
+    return [main, poster]
+
+
+def artifact_views(job: Job, media_origin: str) -> list[JSON]:
+    return [artifact.view(media_origin) for artifact in artifacts_of(job)]
+
+
+def _filler(size: int) -> Iterator[bytes]:
+    for start in range(0, size, len(_BLOCK)):
+        yield _BLOCK[: size - start]
+
+
+@lru_cache(maxsize=32)
+def _filler_digest(size: int) -> Any:
+    digest = hashlib.sha256()
+    for chunk in _filler(size):
+        digest.update(chunk)
+    return digest

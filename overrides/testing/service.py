@@ -9,23 +9,15 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from ..runtime.public import public
-from . import bodies
-from .accounts import SpendLimit
 from .api import Api
-from .catalog import Listing
-from .charges import Charge
+from .catalog import ANY_WITH_CAP, ANY_WITHOUT_CAP, Model, Output, PaidRoute
 from .faults import Faults
-from .jobs import Output, Stage, Status
+from .jobs import Caller, Charge, SpendLimit, Stage, Status, Workspace
 from .media import Upload
-from .messages import Request
-from .prices import rounded_up
-from .refusals import HttpError
-from .server import serve
-from .settings import Money, Settings, dollars
-from .submits import PaidRoute
-from .transport import FakeTransport
-from .webhook_sender import WebhookSender
-from .webhooks import event_body
+from .messages import HttpError, Request
+from .settings import Money, Settings, dollars, rounded_up
+from .transport import FakeTransport, serve
+from .webhooks import WebhookSender, event_body
 
 if TYPE_CHECKING:
     from sume_client import AsyncSume, Sume
@@ -100,7 +92,7 @@ class FakeSume(Settings):
     @property
     def rate_limited(self) -> list[Request]:
         """The requests that got a 429 because of `read_limit` or `write_limit`."""
-        return self._api.rate_limits.refused
+        return self._api.rate_limited
 
     @property
     def uploads(self) -> list[Upload]:
@@ -121,23 +113,27 @@ class FakeSume(Settings):
 
     def add_key(self, workspace: str = _WORKSPACE, *, dashboard: bool = False) -> str:
         """A new API key for `workspace`, which is created if it is new."""
+        api_key = f"sume_live_fake{secrets.token_hex(12)}"
+        new = Workspace(workspace, dollars(self.opening_balance_usd))
         with self._api.locked():
-            return self._api.accounts.add_key(workspace, dashboard=dashboard)
+            owner = self._api.jobs.workspaces.setdefault(workspace, new)
+            self._api.callers[api_key] = Caller(api_key, owner, dashboard)
+        return api_key
 
     def revoke_key(self, api_key: str) -> None:
         """Answer every later request that uses `api_key` with a 401."""
         with self._api.locked():
-            del self._api.accounts.callers[api_key]
+            del self._api.callers[api_key]
 
     def balance(self, workspace: str = _WORKSPACE) -> Decimal:
         """The dollars left to spend. Money reserved for unfinished jobs is already subtracted."""
         with self._api.locked():
-            return self._api.accounts.workspaces[workspace].balance
+            return self._api.jobs.workspaces[workspace].balance
 
     def top_up(self, usd: Money, workspace: str = _WORKSPACE) -> None:
         """Add `usd` to the workspace's balance."""
         with self._api.locked():
-            self._api.accounts.workspaces[workspace].balance += dollars(usd)
+            self._api.jobs.workspaces[workspace].balance += dollars(usd)
 
     def limit_spend(
         self, usd: Money | None, *, resets_in: float = 3600, api_key: str | None = None
@@ -146,7 +142,7 @@ class FakeSume(Settings):
         with self._api.locked():
             resets_at = self._api.clock.now() + resets_in
             limit = None if usd is None else SpendLimit(dollars(usd), resets_in, resets_at)
-            self._api.accounts.callers[api_key or self.api_key].limit = limit
+            self._api.callers[api_key or self.api_key].limit = limit
 
     # Jobs
 
@@ -164,12 +160,12 @@ class FakeSume(Settings):
         """The next job or run is accepted, then fails with this `public_reason` and is refunded."""
         failure = HttpError(reason, f"Simulated {reason}.", status=400, retryable=False)
         with self._api.locked():
-            self._api.jobs.next_failures.extend([failure] * times)
+            self._api.jobs.next_failures.extend([("failed", failure)] * times)
 
     def expire_next_job(self, *, times: int = 1) -> None:
         """The next job or run is accepted, then ends as `expired` with no error and is refunded."""
         with self._api.locked():
-            self._api.jobs.next_failures.extend(["expired"] * times)
+            self._api.jobs.next_failures.extend([("expired", None)] * times)
 
     def forget_job(self, job_id: str) -> None:
         """Make a job or run a 404 for ever, and unlist it. Its charge and its key stay."""
@@ -197,13 +193,13 @@ class FakeSume(Settings):
         With `takes_cap` it requires `generation_spend_cap_usd`; without, it refuses that field.
         With `catalog_id` the catalog has a row for the route, and the estimate can price it.
         """
-        shape = bodies.ANY_WITH_CAP if takes_cap else bodies.ANY_WITHOUT_CAP
+        shape = ANY_WITH_CAP if takes_cap else ANY_WITHOUT_CAP
         route = PaidRoute(shape, output, dollars(usd), catalog_id, honours_keys=honours_keys)
         with self._api.locked():
-            self._api.submits.routes[path] = route
+            self._api.catalog.routes[path] = route
             if catalog_id is not None:
-                listing = Listing(output, capabilities={"routes": [f"POST {path}"]})
-                self._api.prices.add_row(catalog_id, usd, listing)
+                row = Model(usd, output, capabilities={"routes": [f"POST {path}"]})
+                self._api.catalog.models[catalog_id] = row
 
     # Time
 
@@ -215,7 +211,7 @@ class FakeSume(Settings):
     def forget_keys(self) -> None:
         """Forget every `Idempotency-Key`, so that a resend buys again. The jobs stay listed."""
         with self._api.locked():
-            self._api.submits.keys.forget()
+            self._api.submits.keys.clear()
 
     def expire_uploads(self) -> None:
         """From now on, a submit that names any upload so far gets `media_unreadable`."""

@@ -1,10 +1,8 @@
-"""The settings of `FakeSume`."""
-
-from __future__ import annotations
+"""The settings of `FakeSume`, and the units that its money is counted in."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
+from decimal import ROUND_CEILING, Decimal
 from typing import Literal
 
 Money = Decimal | float | str
@@ -15,6 +13,18 @@ InFlight = Literal["wait", "idempotency_conflict", "idempotency_in_progress", "r
 def dollars(amount: Money) -> Decimal:
     # Through `str`, so that 0.1 is ten cents and not the nearest binary fraction.
     return Decimal(str(amount))
+
+
+def cents(usd: Decimal) -> int:
+    return int((usd * 100).to_integral_value(ROUND_CEILING))
+
+
+def rounded_up(usd: Decimal) -> Decimal:
+    return Decimal(cents(usd)).scaleb(-2)
+
+
+def micros(usd: Decimal) -> int:
+    return int((usd * 1_000_000).to_integral_value(ROUND_CEILING))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

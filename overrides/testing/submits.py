@@ -1,85 +1,82 @@
-"""The paid routes. Every charge is created here."""
+"""The paid routes. Every charge is created here, and every `Idempotency-Key` is remembered."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import json
+import re
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
-from . import bodies, views
-from .accounts import Caller
-from .catalog import REMIX_LITE_ID, REMIX_LITE_PATH, REMIX_MODES
-from .charges import Charge
-from .clock import Clock
-from .jobs import Job, Jobs, Output
-from .keys import Keys
+from . import views
+from .catalog import CAP, REMIX_MODEL, Catalog, PaidRoute
+from .jobs import Caller, Charge, Job, Jobs
 from .media import Media
-from .messages import JSON, Reply, Request, data_reply, json_reply
-from .prices import REMIX_MODEL, PriceList, rounded_up
-from .refusals import HttpError, invalid
-from .runs import run_receipt
-from .settings import Settings, dollars
+from .messages import JSON, HttpError, Reply, Request, data_reply, invalid, json_reply
+from .settings import Settings, dollars, rounded_up
+
+_VALID_KEY = re.compile(r"[\x20-\x7e]{1,255}")
+
+ScopedKey = tuple[str, ...]
+"""The workspace, the scope (see `key_scope`) and the key."""
 
 
-@dataclass(frozen=True)
-class PaidRoute:
-    shape: bodies.Shape
-    output: Output
-    usd: Decimal | None = None
-    """The price, unless the body names a model that has one."""
-    catalog_id: str | None = None
-    """The catalog row that prices this route, if its body names no model."""
-    remix_mode: str | None = None
-    is_run: bool = False
-    honours_keys: bool = True
+class StillInFlight(Exception):
+    """The first request with this key has not been answered yet. Try again shortly."""
 
 
-_ROUTES = {
-    "/v1/agent/completions": PaidRoute(bodies.COMPLETION, "video", is_run=True),
-    "/v1/image-router/generate": PaidRoute(bodies.IMAGE, "image"),
-    "/v1/video-router/generate": PaidRoute(bodies.VIDEO, "video"),
-    **{
-        f"/v1/sume/remix/{mode}/v1.0": PaidRoute(
-            bodies.REMIX, "video", catalog_id=f"{REMIX_MODEL}-{mode}", remix_mode=mode
-        )
-        for mode in REMIX_MODES
-    },
-    REMIX_LITE_PATH: PaidRoute(bodies.REMIX_LITE, "video", catalog_id=REMIX_LITE_ID),
-}
+@dataclass(slots=True)
+class _KeyRecord:
+    request: Request
+    outcome: Job | HttpError
+    since: float
+    waiting: set[Request] = field(default_factory=set)
+    """The duplicates that arrived while `request` was in flight."""
 
 
 class Submits:
-    def __init__(
-        self, settings: Settings, clock: Clock, jobs: Jobs, media: Media, prices: PriceList
-    ) -> None:
+    def __init__(self, settings: Settings, catalog: Catalog, jobs: Jobs, media: Media) -> None:
         self._settings = settings
-        self._clock = clock
+        self._catalog = catalog
         self._jobs = jobs
         self._media = media
-        self._prices = prices
-        self.keys = Keys(settings, clock)
-        self.routes = dict(_ROUTES)
+        self.keys: dict[ScopedKey, _KeyRecord] = {}
         self.charges: list[Charge] = []
 
     def submit(self, caller: Caller, request: Request, provider_failure: HttpError | None) -> Reply:
-        route = self.routes[request.path]
+        route = self._catalog.routes[request.path]
         body = route.shape.read(request)
         if route.remix_mode and not body.keys() & {"image_urls", "preset_id"}:
             raise invalid({"image_urls": "or preset_id is required"})
-        if route.honours_keys and (first := self.keys.find_job(caller, request)):
+        key = self._scoped_key(caller, request) if route.honours_keys else None
+        if key in self.keys and (first := self._replay(self.keys[key], request)):
             return self._receipt(route, first, request, hit=True)
 
         self._media.check_uploads_readable(body)
         job = self._new_job(route, caller, request, body)
-        self._check_funds_and_queue(route, job, request)
-        if provider_failure is not None:
-            self._jobs.reject(job, provider_failure)
-            if not provider_failure.retryable:  # A retryable refusal frees the key.
-                self._remember_key(route, job, request, job)
-            raise replace(provider_failure, details={"job": views.job_view(job, request)})
 
-        self._jobs.accept(job)
+        def remember(outcome: Job | HttpError) -> None:
+            if key is not None:
+                self.keys[key] = _KeyRecord(request, outcome, job.created_at)
+
+        try:
+            caller.check_funds(job.reserved, job.created_at)
+        except HttpError as refusal:
+            remember(replace(refusal))
+            raise
+        limits = self._jobs.limits(caller.workspace)
+        if not limits["queue_capacity_remaining"]:
+            raise HttpError("queue_full", "The queue is full.", {"generation_limits": limits})
+
+        self._jobs.add(job)
+        if provider_failure is not None:  # The job is listed as failed, and nothing is charged.
+            job.error = provider_failure
+            self._jobs.end(job, "failed", job.created_at)
+            if not provider_failure.retryable:  # A retryable refusal frees the key.
+                remember(job)
+            raise replace(provider_failure, details={"job": views.job_view(job, request)})
+        self._jobs.enqueue(job)
         self.charges.append(job.charge)
-        self._remember_key(route, job, request, job)
+        remember(job)
         return self._receipt(route, job, request, hit=False)
 
     def _new_job(self, route: PaidRoute, caller: Caller, request: Request, body: JSON) -> Job:
@@ -105,44 +102,22 @@ class Submits:
             media_origin=request.media_origin,
             reserved=reserved,
             cost=cost,
-            created_at=self._clock.now(),
+            created_at=self._jobs.clock.now(),
         )
 
     def _reserved_and_cost(
         self, route: PaidRoute, model: str, body: JSON
     ) -> tuple[Decimal, Decimal]:
+        cap = dollars(body.get(CAP, "Infinity"))
         if route.is_run:
-            cap, cost = dollars(body[bodies.CAP]), self._settings.run_cost_usd
+            cost = self._settings.run_cost_usd
             return cap, cap if cost is None else min(cap, dollars(cost))
-        if route.usd is not None:  # The routers take only ids. An added route takes slugs too.
-            model = self._prices.model_id(model)
-        if route.usd is not None and self._prices.listed_price(model) is None:
-            price = route.usd
-        else:
-            price = self._prices.total(model, body)
-        if bodies.CAP in body:
-            price = min(price, dollars(body[bodies.CAP]))
+        price = min(cap, self._catalog.price(route, model, body))
         return price, price
-
-    def _check_funds_and_queue(self, route: PaidRoute, job: Job, request: Request) -> None:
-        try:
-            job.caller.check_funds(job.reserved, job.created_at)
-        except HttpError as refusal:
-            self._remember_key(route, job, request, replace(refusal))
-            raise
-        limits = self._jobs.limits(job.caller.workspace)
-        if not limits["queue_capacity_remaining"]:
-            raise HttpError("queue_full", "The queue is full.", {"generation_limits": limits})
-
-    def _remember_key(
-        self, route: PaidRoute, job: Job, request: Request, outcome: Job | HttpError
-    ) -> None:
-        if route.honours_keys:
-            self.keys.remember(job.caller, request, outcome)
 
     def _receipt(self, route: PaidRoute, job: Job, request: Request, *, hit: bool) -> Reply:
         if route.is_run:
-            receipt = run_receipt(job, request, self._settings, hit=hit)
+            receipt = views.run_receipt(job, request, self._settings, hit=hit)
             return json_reply(200 if hit else 202, receipt)
 
         # Sume holds a `sync` request for a while. The fake answers at once with the current state.
@@ -155,7 +130,66 @@ class Submits:
             job if current else views.as_accepted(job), request, self._settings
         )
         data["idempotency_hit"] = hit
-        data["generation_limits"] = self._jobs.limits(job.caller.workspace)
+        data["generation_limits"] = self._jobs.limits(job.workspace)
         if route.remix_mode:
             data["remix"] = {"product": "Sume Remix", "mode": route.remix_mode, "model": job.model}
         return data_reply(data, 200 if hit or (waits and job.terminal) else 202)
+
+    def _scoped_key(self, caller: Caller, request: Request) -> ScopedKey | None:
+        key = request.idempotency_key
+        if key is None:
+            return None
+        if not _VALID_KEY.fullmatch(key):
+            raise invalid({"Idempotency-Key": "must be 1 to 255 printable ASCII characters"})
+        scopes = {"workspace": "", "api_key": caller.api_key, "route": request.path}
+        return caller.workspace.name, scopes[self._settings.key_scope], key
+
+    def _replay(self, record: _KeyRecord, request: Request) -> Job | None:
+        """Return the job that the key already bought, if any. Raise if the key is refused."""
+        if record.request.in_flight:
+            code = self._settings.duplicate_in_flight
+            if code == "wait":
+                record.waiting.add(request)
+                raise StillInFlight
+            if code == "idempotency_conflict" and self._settings.conflict_names == "everything":
+                raise self._conflict(record.outcome, request)
+            raise HttpError(code, "This key is still being processed.")
+        if self._has_expired(record, request):
+            return None
+        if self._fingerprint(record.request) != self._fingerprint(request):
+            raise self._conflict(record.outcome, request)
+        if isinstance(record.outcome, HttpError):
+            raise replace(record.outcome)
+        return record.outcome
+
+    def _has_expired(self, record: _KeyRecord, request: Request) -> bool:
+        # The key does not expire for a duplicate that has waited: it was recognised on arrival.
+        lifetime = None if request in record.waiting else self._settings.key_lifetime_seconds
+        if lifetime is not None and self._jobs.clock.now() - record.since >= lifetime:
+            return True
+        if isinstance(record.outcome, HttpError):
+            return not self._settings.refusal_keeps_key
+        return record.outcome.status == "failed" and not self._settings.failed_job_keeps_key
+
+    def _conflict(self, first: Job | HttpError, request: Request) -> HttpError:
+        refusal = HttpError("idempotency_conflict", "This key was used with another request.")
+        names = self._settings.conflict_names
+        if isinstance(first, HttpError) or names == "nothing" or (first.is_run and names == "jobs"):
+            return refusal
+        details = {"job_id": first.id, "job_type": first.type, "job_status": first.status}
+        if first.is_run:
+            details["status_url"] = views.status_url(first, request, self._settings)
+        else:
+            urls = views.links(first, request)
+            details |= {name: urls[name] for name in ("status_url", "result_url")}
+        return replace(refusal, details=details)
+
+    def _fingerprint(self, request: Request) -> str:
+        number = _by_value if self._settings.compare_numbers_by_value else float
+        body = json.loads(request.body, parse_float=number)
+        return json.dumps([request.path, body], sort_keys=True)
+
+
+def _by_value(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() else number

@@ -1,25 +1,28 @@
-"""A job as JSON, in the shapes that were recorded from Sume."""
+"""
+Jobs and runs as JSON. A job has the shapes that were recorded from Sume.
+
+Of a run's real replies, only `data.id`, `data.status_url` and `idempotency_hit` are known. Its
+paths and bodies here are invented. There are several, so that a client cannot depend on one.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from .artifacts import artifact_views
-from .clock import timestamp
 from .jobs import Job
-from .messages import JSON, Request
-from .prices import cents
-from .refusals import HttpError
-from .settings import Settings
+from .media import artifact_views
+from .messages import JSON, Request, timestamp
+from .settings import RunShape, Settings, cents
 
-_QUEUE_STATUS = {
-    "queued": "IN_QUEUE",
-    "processing": "IN_PROGRESS",
-    "completed": "COMPLETED",
-    "failed": "FAILED",
-    "canceled": "CANCELED",
-    "expired": "FAILED",
+STATUS_PATHS: dict[RunShape, str] = {
+    "flat": "/v1/agent/runs/{id}",
+    "nested": "/v1/agent/completions/{id}/status",
+    "bare": "/v1/runs/{id}",
+    "job": "/v1/jobs/{id}/status",
 }
+_NESTED_STATUS = {"queued": "PENDING", "processing": "RUNNING", "completed": "SUCCEEDED"}
+_BARE_STATUS = {"processing": "in_progress", "completed": "done", "failed": "error"}
+_QUEUE_STATUS = {"queued": "IN_QUEUE", "processing": "IN_PROGRESS", "expired": "FAILED"}
 
 
 def as_accepted(job: Job) -> Job:
@@ -61,9 +64,7 @@ def result_view(job: Job, request: Request) -> JSON | None:
 
 
 def error_view(job: Job) -> JSON | None:
-    if isinstance(job.failure, HttpError) and job.status == "failed":
-        return job.failure.fields(job.id)
-    return None
+    return job.error.fields(job.id) if job.error and job.status == "failed" else None
 
 
 def usage_view(job: Job) -> JSON:
@@ -109,7 +110,7 @@ def status_view(job: Job, request: Request, settings: Settings) -> JSON:
     return {
         "request_id": job.id,
         "job_id": job.id,
-        "status": _QUEUE_STATUS[job.status],
+        "status": _QUEUE_STATUS.get(job.status, job.status.upper()),
         "sume_status": job.status,
         "queue_position": None,
         **links(job, request),
@@ -159,3 +160,33 @@ def _updated_at(job: Job) -> str | None:
 def _credits(amount_in_cents: int) -> int:
     # The rate is unusual on purpose, so that tests catch a client that treats credits as money.
     return -(-amount_in_cents * 5 // 8)
+
+
+def status_url(run: Job, request: Request, settings: Settings) -> str:
+    return request.origin + STATUS_PATHS[settings.run_shape].format(id=run.id)
+
+
+def run_receipt(run: Job, request: Request, settings: Settings, *, hit: bool) -> JSON:
+    data = {"id": run.id, "status_url": status_url(run, request, settings)}
+    flag = {"idempotency_hit": True} if hit else {}
+    return {"data": data, **flag} if settings.hit_beside_data else {"data": data | flag}
+
+
+def run_status(run: Job, request: Request, settings: Settings) -> JSON:
+    artifacts = artifact_views(run, request.media_origin)
+    common = {"id": run.id, "error": error_view(run)}
+    if settings.run_shape == "bare":
+        return {**common, "status": _BARE_STATUS.get(run.status, run.status), "outputs": artifacts}
+    if settings.run_shape == "nested":
+        status = _NESTED_STATUS.get(run.status, run.status.upper())
+        output = {"artifacts": artifacts} if artifacts else None
+        cost = float(run.cost) if run.settled and artifacts else None
+        return {"data": {"run": {**common, "status": status, "output": output, "cost_usd": cost}}}
+    return {
+        "data": {
+            **common,
+            "status": "running" if run.status == "processing" else run.status,
+            "artifacts": artifacts,
+            "usage_summary": usage_view(run),
+        }
+    }

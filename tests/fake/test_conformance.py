@@ -8,7 +8,7 @@ import pytest
 import yaml
 from openapi_schema_validator import OAS30Validator, oas30_format_checker
 
-from sume_client.overrides.testing import bodies
+from sume_client.overrides.testing import catalog
 
 CODEGEN = Path(__file__).parents[2] / "codegen"
 LITE = "/v1/sume/remix-lite/object-swap/v1.0"
@@ -102,12 +102,12 @@ def test_replies_fit_the_snapshot(fake, api, document):
 @pytest.mark.parametrize(
     ("path", "shape"),
     [
-        ("/v1/agent/completions", bodies.COMPLETION),
-        ("/v1/image-router/generate", bodies.IMAGE),
-        ("/v1/video-router/generate", bodies.VIDEO),
-        ("/v1/sume/remix/restyle/v1.0", bodies.REMIX),
-        (LITE, bodies.REMIX_LITE),
-        ("/v1/files/generate-upload-url", bodies.UPLOAD),
+        ("/v1/agent/completions", catalog.COMPLETION),
+        ("/v1/image-router/generate", catalog.IMAGE),
+        ("/v1/video-router/generate", catalog.VIDEO),
+        ("/v1/sume/remix/restyle/v1.0", catalog.REMIX),
+        (LITE, catalog.REMIX_LITE),
+        ("/v1/files/generate-upload-url", catalog.UPLOAD),
     ],
 )
 def test_bodies_fit_the_snapshot(document, path, shape):

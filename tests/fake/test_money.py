@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from sume_client.overrides.testing.charges import Charge
+from sume_client.testing import Charge
 
 
 def test_a_charge_describes_the_purchase(fake, api):

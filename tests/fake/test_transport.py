@@ -4,7 +4,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from sume_client.overrides.testing.service import FakeSume
+from sume_client.testing import FakeSume
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from sume_client.overrides.testing.webhooks import sign_webhook
+from sume_client.testing import sign_webhook
 
 VECTOR = "sume-v1=babfa8b593140ee3160bea38210f8fea6712e1f6e073328eb52c4e965bc0ab8d"
 
