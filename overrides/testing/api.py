@@ -1,35 +1,42 @@
-"""Holds the fake's state, and answers every request but submits and those to the media host."""
-
-from __future__ import annotations
+"""Sume's API: it holds the fake's state, and answers each request."""
 
 import itertools
+import json
 import math
 import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from . import views
-from .catalog import ESTIMATE, Catalog
-from .jobs import Caller, Job, Jobs, Status
+from .catalog import CAP, REMIX_MODEL, Catalog, EstimateBody, PaidRoute, read_body
+from .jobs import Caller, Charge, Job, Jobs, Status
 from .media import Media
 from .messages import JSON, HttpError, Kind, Reply, Request, data_reply, invalid, json_reply
-from .settings import Settings, micros
-from .submits import Submits
+from .settings import Settings, dollars, micros, rounded_up
 
 _POLL = re.compile(r"/v1/(?:jobs|runs|agent/runs|agent/completions)/([^/]+)(?:/\w+)?")
 _CANCEL = re.compile(r"/v1/jobs/([^/]+)/cancel")
+_VALID_KEY = re.compile(r"[\x20-\x7e]{1,255}")
 _NO_RESULT = {"failed": "job_failed", "expired": "job_failed", "canceled": "job_canceled"}
+
+ScopedKey = tuple[str, ...]
+"""The workspace, the scope (see `key_scope`) and the key."""
+
+
+class StillInFlight(Exception):
+    """The first request with this key has not been answered yet. Try again shortly."""
 
 
 @dataclass(slots=True)
-class _RateWindow:
-    """It starts with the first request after the previous window has ended."""
-
-    ends_at: float
-    count: int = 0
+class _KeyRecord:
+    request: Request
+    outcome: Job | HttpError
+    since: float
+    waiting: set[Request] = field(default_factory=set)
+    """The duplicates that arrived while `request` was in flight."""
 
 
 class Api:
@@ -37,14 +44,16 @@ class Api:
         self._settings = settings
         self._lock = threading.Lock()
         self._request_numbers = itertools.count(1)
-        self._windows: dict[tuple[str, bool], _RateWindow] = {}
+        self._rate_windows: dict[
+            tuple[str, bool], tuple[float, int]
+        ] = {}  # The end, and the count.
         self._settled_views: dict[tuple[str, str], JSON] = {}
         self.callers: dict[str, Caller] = {}
         self.catalog = Catalog(settings)
         self.jobs = Jobs(settings)
-        self.clock = self.jobs.clock
         self.media = Media(settings, self.jobs)
-        self.submits = Submits(settings, self.catalog, self.jobs, self.media)
+        self.keys: dict[ScopedKey, _KeyRecord] = {}
+        self.charges: list[Charge] = []
         self.requests: list[Request] = []
         self.rate_limited: list[Request] = []
 
@@ -73,15 +82,15 @@ class Api:
         has_key = settings.estimates_use_write_limit or request.path != "/v1/open/estimate"
         owner = (request.api_key or "") if has_key else ""
         with self._lock:
-            now = self.clock.now()
-            window = self._windows.get((owner, is_read))
-            if window is None or now >= window.ends_at:
-                window = _RateWindow(now + settings.rate_window_seconds)
-                self._windows[owner, is_read] = window
-            count = window.count = window.count + 1
+            now = self.jobs.now()
+            ends_at, count = self._rate_windows.get((owner, is_read), (now, 0))
+            if now >= ends_at:  # A window starts with the first request after the previous one.
+                ends_at, count = now + settings.rate_window_seconds, 0
+            count += 1
+            self._rate_windows[owner, is_read] = ends_at, count
 
         # Rounded first, so that a floating-point error does not turn 60 seconds into 61.
-        reset = math.ceil(round(window.ends_at - now, 3))
+        reset = math.ceil(round(ends_at - now, 3))
         headers = {
             "ratelimit-limit": str(limit),
             "ratelimit-remaining": str(max(limit - count, 0)),
@@ -133,7 +142,7 @@ class Api:
         caller = self._authenticate(request)
         match request.method, request.path:
             case "POST", path if path in self.catalog.routes:
-                return self.submits.submit(caller, request, provider_failure)
+                return self._submit(caller, request, provider_failure)
             case "GET", path if poll := _POLL.fullmatch(path):
                 return self._poll(caller, request, poll[1])
             case "POST", path if cancel := _CANCEL.fullmatch(path):
@@ -149,7 +158,7 @@ class Api:
         raise HttpError("not_found", f"No route {request.method} {request.path}.")
 
     def _estimate(self, request: Request) -> Reply:
-        body = ESTIMATE.read(request)
+        body = read_body(EstimateBody, request)
         fields = body.get("input", {})
         # Sume reads a source video to price a model by its length.
         self.media.check_uploads_readable({"video_url": fields.get("video_url")})
@@ -159,15 +168,160 @@ class Api:
         authorization = request.headers.get("authorization")
         api_key = request.headers.get("x-api-key")
         if authorization is None and api_key is None:
-            raise _unauthorized("Missing API key. Send x-api-key or Authorization: Bearer.")
+            raise HttpError(
+                "unauthorized", "Missing API key. Send x-api-key or Authorization: Bearer."
+            )
         if authorization is not None:
             if api_key is not None:
-                raise _unauthorized("Send x-api-key or Authorization: Bearer, not both.")
+                raise HttpError(
+                    "unauthorized", "Send x-api-key or Authorization: Bearer, not both."
+                )
             scheme, _, token = authorization.partition(" ")
             api_key = token if scheme.lower() == "bearer" else None
         if api_key is None or api_key not in self.callers:
-            raise _unauthorized("Invalid API key.")
+            raise HttpError("unauthorized", "Invalid API key.")
         return self.callers[api_key]
+
+    # Submits. Every charge is created here.
+
+    def _submit(
+        self, caller: Caller, request: Request, provider_failure: HttpError | None
+    ) -> Reply:
+        route = self.catalog.routes[request.path]
+        body = read_body(route.shape, request)
+        if route.remix_mode and not body.keys() & {"image_urls", "preset_id"}:
+            raise invalid({"image_urls": "or preset_id is required"})
+        key = self._scoped_key(caller, request) if route.honours_keys else None
+        if key in self.keys and (first := self._replay(self.keys[key], request)):
+            return self._receipt(first, request, hit=True)
+
+        self.media.check_uploads_readable(body)
+        job = self._new_job(route, caller, request, body)
+
+        def remember(outcome: Job | HttpError) -> None:
+            if key is not None:
+                self.keys[key] = _KeyRecord(request, outcome, job.created_at)
+
+        try:
+            caller.check_funds(job.reserved, job.created_at)
+        except HttpError as refusal:
+            remember(replace(refusal))
+            raise
+        limits = self.jobs.limits(caller.workspace)
+        if not limits["queue_capacity_remaining"]:
+            raise HttpError("queue_full", "The queue is full.", {"generation_limits": limits})
+
+        self.jobs.add(job)
+        if provider_failure is not None:  # The job is listed as failed, and nothing is charged.
+            job.error = provider_failure
+            self.jobs.end(job, "failed", job.created_at)
+            if not provider_failure.retryable:  # A retryable refusal frees the key.
+                remember(job)
+            raise replace(provider_failure, details={"job": views.job_view(job, request)})
+        self.jobs.enqueue(job)
+        self.charges.append(job.charge)
+        remember(job)
+        return self._receipt(job, request, hit=False)
+
+    def _new_job(self, route: PaidRoute, caller: Caller, request: Request, body: JSON) -> Job:
+        model = route.catalog_id or str(body.get("model", "fake"))
+        cap, run_cost = dollars(body.get(CAP, "Infinity")), self._settings.run_cost_usd
+        reserved = cap if route.is_run else min(cap, self.catalog.price(route, model, body))
+        cost = min(cap, dollars(run_cost)) if route.is_run and run_cost is not None else reserved
+        prefix = "run" if route.is_run else "job"
+        charge = Charge(
+            id=f"{prefix}_00000000-0000-4000-8000-{len(self.jobs.by_id) + 1:012}",
+            path=request.path,
+            idempotency_key=request.idempotency_key,
+            body=body,
+            usd=rounded_up(reserved),
+            workspace=caller.workspace.name,
+        )
+        return Job(
+            id=charge.id,
+            caller=caller,
+            charge=charge,
+            model=REMIX_MODEL if route.remix_mode else model,
+            route=route,
+            artifact_bytes=self._settings.artifact_bytes,
+            media_origin=request.media_origin,
+            reserved=charge.usd,
+            cost=rounded_up(cost),
+            created_at=self.jobs.now(),
+        )
+
+    def _receipt(self, job: Job, request: Request, *, hit: bool) -> Reply:
+        if job.route.is_run:
+            receipt = views.run_receipt(job, request, self._settings, hit=hit)
+            return json_reply(200 if hit else 202, receipt)
+
+        # Sume holds a `sync` request for a while. The fake answers at once with the current state.
+        waits = job.charge.body.get("mode") == "sync"
+        if waits:
+            self.jobs.run_due_steps()
+        never_ran = job.status == "failed" and job.started_at is None
+        current = waits or never_ran or (hit and self._settings.replay_shows_progress)
+        accepted = replace(job, status="queued", started_at=None, ended_at=None, settled=False)
+        data = views.receipt_view(job if current else accepted, request, self._settings)
+        data["idempotency_hit"] = hit
+        data["generation_limits"] = self.jobs.limits(job.workspace)
+        if mode := job.route.remix_mode:
+            data["remix"] = {"product": "Sume Remix", "mode": mode, "model": job.model}
+        return data_reply(data, 200 if hit or (waits and job.terminal) else 202)
+
+    # Idempotency keys
+
+    def _scoped_key(self, caller: Caller, request: Request) -> ScopedKey | None:
+        key = request.idempotency_key
+        if key is None:
+            return None
+        if not _VALID_KEY.fullmatch(key):
+            raise invalid({"Idempotency-Key": "must be 1 to 255 printable ASCII characters"})
+        scopes = {"workspace": "", "api_key": caller.api_key, "route": request.path}
+        return caller.workspace.name, scopes[self._settings.key_scope], key
+
+    def _replay(self, record: _KeyRecord, request: Request) -> Job | None:
+        """Return the job that the key already bought, if any. Raise if the key is refused."""
+        if record.request.in_flight:
+            code = self._settings.duplicate_in_flight
+            if code == "wait":
+                record.waiting.add(request)
+                raise StillInFlight
+            if code == "idempotency_conflict" and self._settings.conflict_names == "everything":
+                raise self._conflict(record.outcome, request)
+            raise HttpError(code, "This key is still being processed.")
+        if self._has_expired(record, request):
+            return None
+        if self._fingerprint(record.request) != self._fingerprint(request):
+            raise self._conflict(record.outcome, request)
+        if isinstance(record.outcome, HttpError):
+            raise replace(record.outcome)
+        return record.outcome
+
+    def _has_expired(self, record: _KeyRecord, request: Request) -> bool:
+        # The key does not expire for a duplicate that has waited: it was recognised on arrival.
+        lifetime = None if request in record.waiting else self._settings.key_lifetime_seconds
+        if lifetime is not None and self.jobs.now() - record.since >= lifetime:
+            return True
+        if isinstance(record.outcome, HttpError):
+            return not self._settings.refusal_keeps_key
+        return record.outcome.status == "failed" and not self._settings.failed_job_keeps_key
+
+    def _conflict(self, first: Job | HttpError, request: Request) -> HttpError:
+        refusal = HttpError("idempotency_conflict", "This key was used with another request.")
+        names = self._settings.conflict_names
+        if isinstance(first, HttpError) or names == "nothing":
+            return refusal
+        if names == "everything" or not first.route.is_run:
+            refusal.details = views.conflict_view(first, request, self._settings)
+        return refusal
+
+    def _fingerprint(self, request: Request) -> str:
+        number = float if self._settings.compare_numbers_by_value else int
+        body = json.loads(request.body, parse_int=number)
+        return json.dumps([request.path, body], sort_keys=True)
+
+    # Jobs and runs
 
     def _poll(self, caller: Caller, request: Request, job_id: str) -> Reply:
         """Answer a GET about one job or run."""
@@ -190,30 +344,22 @@ class Api:
             raise HttpError("job_generation_already_started", "The job has started and is billed.")
         elif not repeated:
             raise HttpError("job_not_cancelable", f"The job is {job.status}.")
-        return data_reply(
-            {
-                **_summary(job),
-                "canceled": True,
-                "idempotency_hit": repeated,
-                "job": views.job_view(job, request),
-            }
-        )
+        outcome = {"canceled": True, "idempotency_hit": repeated}
+        return data_reply({**_summary(job), **outcome, "job": views.job_view(job, request)})
 
     def _list_jobs(self, caller: Caller, request: Request) -> Reply:
         query, limit = request.query, _limit(request)
         if query.get("status", "queued") not in get_args(Status):
             raise invalid({"status": f"must be one of {', '.join(get_args(Status))}"})
         listed = caller.workspace.listed
-        end = len(listed)
         if "starting_after" in query:
             last = self.jobs.by_id.get(query["starting_after"])
-            if last is None or last.position is None or last.workspace != caller.workspace:
+            if last is None or not last.listed or last.workspace is not caller.workspace:
                 raise invalid({"starting_after": "is not a cursor of this list"})
-            end = last.position
-        newest_first = (listed[position] for position in reversed(range(end)))
+            listed = listed[: listed.index(last)]
         matches = (
             job
-            for job in newest_first
+            for job in reversed(listed)
             if self._can_see(caller, job)
             and query.get("status", job.status) == job.status
             and query.get("type", job.type) == job.type
@@ -233,8 +379,8 @@ class Api:
         return view
 
     def _read_run(self, run: Job, request: Request) -> Reply:
-        path = views.STATUS_PATHS[self._settings.run_shape].format(id=run.id)
-        if not run.is_run or request.path != path:
+        status_url = views.status_url(run, request, self._settings)
+        if not run.route.is_run or request.origin + request.path != status_url:
             raise _not_found()
         return json_reply(200, views.run_status(run, request, self._settings))
 
@@ -266,7 +412,7 @@ class Api:
         if job is None or not self._can_see(caller, job):
             raise _not_found()
         # The job routes know a run only with `runs_in_job_list` or `run_shape="job"`.
-        if as_job and job.position is None and self._settings.run_shape != "job":
+        if as_job and not job.listed and self._settings.run_shape != "job":
             raise _not_found()
         return job
 
@@ -295,7 +441,3 @@ def _limit(request: Request) -> int:
 
 def _not_found() -> HttpError:
     return HttpError("not_found", "No such job.")
-
-
-def _unauthorized(message: str) -> HttpError:
-    return HttpError("unauthorized", message, public_reason="authentication_required")

@@ -6,15 +6,14 @@ The catalog has the shape that was recorded from Sume, and so do the slugs and c
 and constraints, but does not enforce them.
 """
 
-from __future__ import annotations
-
 import json
-import math
-import re
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any, Literal, NoReturn
+from functools import cache
+from typing import Annotated, Any, Literal, NoReturn, Required
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
 
 from .messages import JSON, HttpError, Request, invalid
 from .settings import Money, Settings, dollars, micros
@@ -23,45 +22,100 @@ Output = Literal["image", "video", "audio", "file"]
 
 CAP = "generation_spend_cap_usd"
 
-
-@dataclass(frozen=True)
-class Rule:
-    expected: str
-    """Completes the error message "FIELD must be ..."."""
-    allows: Callable[[Any], bool]
-
-    def __or__(self, other: Rule) -> Rule:
-        expected = f"{self.expected}, or {other.expected}"
-        return Rule(expected, lambda value: self.allows(value) or other.allows(value))
+Text = Annotated[str, Field(min_length=1)]
+Url = Annotated[str, Field(pattern=r"^https?://.")]
+Whole = Annotated[float, Field(multiple_of=1, allow_inf_nan=False)]
+"""JSON has one kind of number, so `5.0` is as good as `5`."""
 
 
-@dataclass(frozen=True)
-class Shape:
-    """The fields that one route accepts."""
-
-    rules: Mapping[str, Rule]
-    required: tuple[str, ...] = ()
-    refuses_unknown_fields: bool = True
-
-    def read(self, request: Request) -> JSON:
-        body = _parse(request)
-        unknown = [
-            name
-            for name in body
-            if name not in self.rules and (self.refuses_unknown_fields or name == CAP)
-        ]
-        if unknown:
-            raise invalid(dict.fromkeys(unknown, "is not a known parameter"), "unknown_parameter")
-        problems = {name: "is required" for name in self.required if name not in body}
-        for name, value in body.items():
-            if name in self.rules and not self.rules[name].allows(value):
-                problems[name] = f"must be {self.rules[name].expected}"
-        if problems:
-            raise invalid(problems)
-        return body
+@with_config(ConfigDict(strict=True, extra="forbid"))
+class _Body(TypedDict):
+    """A request body with only the fields that its class names."""
 
 
-def _parse(request: Request) -> JSON:
+@with_config(ConfigDict(strict=True, extra="allow"))
+class AnyBody(TypedDict):
+    """A request body whose other fields are not known. It may not have a cap, unless it must."""
+
+
+class CappedBody(AnyBody):
+    generation_spend_cap_usd: Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class CompletionBody(CappedBody):
+    instruction: Text
+
+
+class _RouterBody(_Body, total=False):
+    model: Required[Text]
+    aspect_ratio: Annotated[str, Field(pattern=r"^(auto-?|[\d.]+:[\d.]+)$")]
+    mode: Literal["async", "sync", "subscribe", "webhook"]
+    webhook_url: Url
+    wait_timeout_seconds: Annotated[Whole, Field(ge=0, le=30)]
+    metadata: JSON
+    model_params: JSON
+    project_id: Text
+
+
+class ImageBody(_RouterBody, total=False):
+    prompt: Required[Text]
+    image_urls: Annotated[list[Url], Field(min_length=1, max_length=16)]
+    mask_url: Url
+    image_size: Text | JSON
+    quality: Text
+    resolution: Literal["0.5K", "1K", "2K", "4K", "720p", "1080p"]
+    num_images: Annotated[Whole, Field(ge=1, le=10)]
+    output_format: Literal["png", "jpeg", "jpg", "webp", "gif", "svg"]
+    background: Literal["auto", "transparent", "opaque"]
+
+
+class VideoBody(_RouterBody, total=False):
+    prompt: Text
+    duration: Literal["auto"] | Annotated[Whole, Field(ge=1, le=600)]
+    resolution: Literal["360p", "480p", "540p", "720p", "768p", "1080p", "2K", "4K", "4k", "8K"]
+    generate_audio: bool
+    image_url: Url
+    end_image_url: Url
+    video_url: Url
+    audio_url: Url
+    reference_image_urls: Annotated[list[Url], Field(max_length=30)]
+    reference_video_urls: Annotated[list[Url], Field(max_length=10)]
+    reference_audio_urls: Annotated[list[Url], Field(max_length=10)]
+
+
+class _ClipBody(_Body, total=False):
+    video_url: Required[Url]
+    duration: Annotated[Whole, Field(ge=4, le=15)]
+
+
+class RemixBody(_ClipBody, total=False):
+    image_urls: Annotated[list[Url], Field(min_length=1, max_length=8)]
+    preset_id: Text
+    prompt: Text
+    resolution: Text
+
+
+class RemixLiteBody(_ClipBody, total=False):
+    image_urls: Required[Annotated[list[Url], Field(min_length=1, max_length=8)]]
+    resolution: Literal["720p", "1080p"]
+
+
+class EstimateBody(AnyBody, total=False):
+    model: Required[Text]
+    input: JSON
+
+
+class UploadBody(_Body, total=False):
+    content_type: Required[Text]
+    size_bytes: Required[Annotated[Whole, Field(ge=1)]]
+    filename: Text
+
+
+_validator = cache(TypeAdapter[Any])
+
+
+def read_body(shape: type, request: Request) -> JSON:
+    """Return the request's JSON as it was sent, or raise the error that Sume would answer."""
     if not request.headers.get("content-type", "").lower().startswith("application/json"):
         raise HttpError("unsupported_media_type", "Send Content-Type: application/json.")
     try:
@@ -70,6 +124,17 @@ def _parse(request: Request) -> JSON:
         body = None
     if not isinstance(body, dict):
         raise invalid({"": "The body must be a JSON object"}, "bad_request")
+    unknown = [CAP] if CAP in body and CAP not in shape.__annotations__ else []
+    problems = {}
+    try:
+        _validator(shape).validate_python(body)
+    except ValidationError as error:
+        unknown += [str(e["loc"][0]) for e in error.errors() if e["type"] == "extra_forbidden"]
+        problems = {str(e["loc"][0]): f"is not valid: {e['msg']}" for e in error.errors()}
+    if unknown:
+        raise invalid(dict.fromkeys(unknown, "is not a known parameter"), "unknown_parameter")
+    if problems:
+        raise invalid(problems)
     return body
 
 
@@ -77,125 +142,14 @@ def _refuse_constant(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is Python's extension to JSON")
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) is int or (type(value) is float and math.isfinite(value))
-
-
-def _whole_number(low: int, high: float = math.inf) -> Rule:
-    return Rule(
-        f"a whole number from {low} to {high}",
-        lambda value: _is_number(value) and value % 1 == 0 and low <= value <= high,
-    )
-
-
-def _one_of(choices: str) -> Rule:
-    return Rule(f"one of {', '.join(choices.split())}", lambda value: value in choices.split())
-
-
-def _matching(expected: str, pattern: str) -> Rule:
-    regex = re.compile(pattern, re.DOTALL)
-    return Rule(expected, lambda value: isinstance(value, str) and bool(regex.fullmatch(value)))
-
-
-def _urls(least: int, most: int) -> Rule:
-    return Rule(
-        f"a list of {least} to {most} URLs",
-        lambda value: (
-            isinstance(value, list) and least <= len(value) <= most and all(map(_URL.allows, value))
-        ),
-    )
-
-
-_TEXT = _matching("text that is not empty", r".+")
-_URL = _matching("a URL", r"https?://.+")
-_RATIO = _matching("an aspect ratio such as 16:9", r"auto-?|[\d.]+:[\d.]+")
-_OBJECT = Rule("an object", lambda value: isinstance(value, dict))
-_BOOLEAN = Rule("true or false", lambda value: isinstance(value, bool))
-_AMOUNT = Rule("a number above zero", lambda value: _is_number(value) and value > 0)
-
-_ROUTER = {
-    "model": _TEXT,
-    "prompt": _TEXT,
-    "aspect_ratio": _RATIO,
-    "mode": _one_of("async sync subscribe webhook"),
-    "webhook_url": _URL,
-    "wait_timeout_seconds": _whole_number(0, 30),
-    "metadata": _OBJECT,
-    "model_params": _OBJECT,
-    "project_id": _TEXT,
-}
-IMAGE = Shape(
-    {
-        **_ROUTER,
-        "image_urls": _urls(1, 16),
-        "mask_url": _URL,
-        "image_size": _TEXT | _OBJECT,
-        "quality": _TEXT,
-        "resolution": _one_of("0.5K 1K 2K 4K 720p 1080p"),
-        "num_images": _whole_number(1, 10),
-        "output_format": _one_of("png jpeg jpg webp gif svg"),
-        "background": _one_of("auto transparent opaque"),
-    },
-    required=("model", "prompt"),
-)
-VIDEO = Shape(
-    {
-        **_ROUTER,
-        "duration": _whole_number(1, 600) | _one_of("auto"),
-        "resolution": _one_of("360p 480p 540p 720p 768p 1080p 2K 4K 4k 8K"),
-        "generate_audio": _BOOLEAN,
-        "image_url": _URL,
-        "end_image_url": _URL,
-        "video_url": _URL,
-        "audio_url": _URL,
-        "reference_image_urls": _urls(0, 30),
-        "reference_video_urls": _urls(0, 10),
-        "reference_audio_urls": _urls(0, 10),
-    },
-    required=("model",),
-)
-REMIX = Shape(
-    {
-        "video_url": _URL,
-        "image_urls": _urls(1, 8),
-        "preset_id": _TEXT,
-        "prompt": _TEXT,
-        "resolution": _TEXT,
-        "duration": _whole_number(4, 15),
-    },
-    required=("video_url",),
-)
-REMIX_LITE = Shape(
-    {
-        "video_url": _URL,
-        "image_urls": _urls(1, 8),
-        "resolution": _one_of("720p 1080p"),
-        "duration": _whole_number(4, 15),
-    },
-    required=("video_url", "image_urls"),
-)
-# Accepts extra fields, because the other fields of an Agent Completion are not known.
-COMPLETION = Shape(
-    {"instruction": _TEXT, CAP: _AMOUNT}, ("instruction", CAP), refuses_unknown_fields=False
-)
-ANY_WITH_CAP = Shape({CAP: _AMOUNT}, (CAP,), refuses_unknown_fields=False)
-ANY_WITHOUT_CAP = Shape({}, refuses_unknown_fields=False)
-ESTIMATE = Shape({"model": _TEXT, "input": _OBJECT}, ("model",), refuses_unknown_fields=False)
-UPLOAD = Shape(
-    {"content_type": _TEXT, "size_bytes": _whole_number(1), "filename": _TEXT},
-    required=("content_type", "size_bytes"),
-)
-
-
 def output_count(body: JSON) -> int:
     """How many images a body asks for. A bad value counts as 1: the estimate accepts anything."""
-    count = body.get("num_images", 1)
-    return int(count) if IMAGE.rules["num_images"].allows(count) else 1
+    return int(body["num_images"]) if body.get("num_images") in range(1, 11) else 1
 
 
 @dataclass(frozen=True)
 class PaidRoute:
-    shape: Shape
+    shape: type
     output: Output
     usd: Decimal | None = None
     """The price, unless the body names a model that has one."""
@@ -232,22 +186,19 @@ def _image(usd: str, company: str = "fake", **capabilities: object) -> Model:
     return Model(usd, "image", company, ("text-to-image", "image-edit"), common | capabilities)
 
 
-def _video_capabilities(*, takes_media: bool) -> JSON:
+def _video(usd: str, *, text_only: bool = False, **capabilities: object) -> Model:
     media = ["image_to_video", "end_frame", "video_to_video"]
     media += ["reference_images", "reference_videos", "reference_audios"]
-    return {
+    common = {
         "text_to_video": True,
-        **dict.fromkeys(media, takes_media),
+        **dict.fromkeys(media, not text_only),
         "audio": True,
         "resolutions": ["480p", "720p", "1080p"],
         "duration_seconds": {"min": 2, "max": 15},
         "aspect_ratios": ["16:9", "9:16", "1:1"],
     }
-
-
-def _video(usd: str) -> Model:
-    modes, constraints = ("text-to-video", "image-to-video"), ("duration 2 to 15 seconds",)
-    return Model(usd, "video", "fake", modes, _video_capabilities(takes_media=True), constraints)
+    modes = ("text-to-video",) if text_only else ("text-to-video", "image-to-video")
+    return Model(usd, "video", "fake", modes, common | capabilities, ("duration 2 to 15 seconds",))
 
 
 def _remix(usd: str, path: str, resolutions: list[str], needs: str) -> Model:
@@ -264,16 +215,16 @@ REMIX_MODEL = "sume-remix"
 """The model that remix jobs report. Its price is the default for the three remix routes."""
 _REMIX_ROUTES = {
     f"/v1/sume/remix/{mode}/v1.0": PaidRoute(
-        REMIX, "video", catalog_id=f"{REMIX_MODEL}-{mode}", remix_mode=mode
+        RemixBody, "video", catalog_id=f"{REMIX_MODEL}-{mode}", remix_mode=mode
     )
     for mode in ("motion-transfer", "object-swap", "restyle")
 }
 _LITE_PATH, _LITE_ID = "/v1/sume/remix-lite/object-swap/v1.0", "sume-remix-lite-object-swap"
 _ROUTES = {
-    "/v1/agent/completions": PaidRoute(COMPLETION, "video", is_run=True),
-    "/v1/image-router/generate": PaidRoute(IMAGE, "image"),
-    "/v1/video-router/generate": PaidRoute(VIDEO, "video"),
-    _LITE_PATH: PaidRoute(REMIX_LITE, "video", catalog_id=_LITE_ID),
+    "/v1/agent/completions": PaidRoute(CompletionBody, "video", is_run=True),
+    "/v1/image-router/generate": PaidRoute(ImageBody, "image"),
+    "/v1/video-router/generate": PaidRoute(VideoBody, "video"),
+    _LITE_PATH: PaidRoute(RemixLiteBody, "video", catalog_id=_LITE_ID),
     **_REMIX_ROUTES,
 }
 _MODELS = {
@@ -282,17 +233,16 @@ _MODELS = {
     "flux-2-pro": _image("0.03"),
     "seedance-2.5": _video("1.00"),
     "kling-4": _video("0.80"),
-    "veo-3.1": Model(
-        "2.00",
+    "veo-3.1": replace(
+        _video(
+            "2.00",
+            text_only=True,
+            resolutions=["720p", "1080p"],
+            duration_seconds={"min": 4, "max": 8},
+            duration_values=[4, 6, 8],
+            aspect_ratios=["16:9", "9:16"],
+        ),
         company="google",
-        modes=("text-to-video",),
-        capabilities={
-            **_video_capabilities(takes_media=False),
-            "resolutions": ["720p", "1080p"],
-            "duration_seconds": {"min": 4, "max": 8},
-            "duration_values": [4, 6, 8],
-            "aspect_ratios": ["16:9", "9:16"],
-        },
         constraints=("text-to-video only", "duration 4, 6 or 8 seconds"),
     ),
     "wan-3.0": _video("0.50"),

@@ -1,13 +1,13 @@
 """The faults that a test asks for, and which requests they apply to."""
 
-from __future__ import annotations
-
 import json
 import random
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
+from itertools import chain
 from typing import Any, Literal, Self, TypedDict, Unpack, get_args
 
 from .messages import (
@@ -46,7 +46,7 @@ class Fault:
     """Whether it happens before or after the fake acts on the request."""
     delay: float = 0
     callback: Callable[[Request], object] | None = None
-    replacement: Callable[[], Reply] | HttpError | NoReply | None = None
+    replacement: Reply | HttpError | NoReply | None = None
     """What the caller gets in place of the real reply."""
     change_reply: Callable[[Reply], Reply] | None = None
     provider_failure: HttpError | None = None
@@ -54,7 +54,7 @@ class Fault:
     """Whether every later request to the same path gets this fault too."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _Rule:
     fault: Fault
     on: str
@@ -82,7 +82,7 @@ class Faults:
         self._queued: list[_Rule] = []
         self._with_rate: list[_Rule] = []
         self._by_path: dict[str, Fault] = {}
-        self._random_by_seed: dict[int, random.Random] = {}
+        self._random_by_seed = lru_cache(maxsize=1)(random.Random)  # The seed can be set later.
 
     @property
     def pending(self) -> int:
@@ -114,7 +114,9 @@ class Faults:
 
     def html(self, status: int = 502, *, when: When = "after", **target: Unpack[Target]) -> Self:
         """Answer with a proxy's error page."""
-        return self._add(Fault(when=when, replacement=lambda: _html_page(status)), target)
+        page = f"<!DOCTYPE html><html><title>Error {status}</title><h1>Error {status}</h1></html>"
+        reply = bytes_reply(status, page.encode(), "text/html")
+        return self._add(Fault(when=when, replacement=reply), target)
 
     def error(
         self,
@@ -142,7 +144,7 @@ class Faults:
         self, url: str, status: int = 307, *, when: When = "before", **target: Unpack[Target]
     ) -> Self:
         """Answer with a redirect to `url`."""
-        return self._add(Fault(when=when, replacement=lambda: redirect_reply(status, url)), target)
+        return self._add(Fault(when=when, replacement=redirect_reply(status, url)), target)
 
     def truncate(self, *, silently: bool = False, **target: Unpack[Target]) -> Self:
         """Send half the body and close. With `silently`, `Content-Length` matches the half."""
@@ -196,55 +198,41 @@ class Faults:
     def take_fault(self, request: Request) -> Fault | None:
         """Remove and return the fault for this request. Only the fake itself calls this."""
         with self._lock:
-            fault = (
-                self._by_path.get(request.path)
-                or self._take_queued(request)
-                or self._pick_at_random(request)
-            )
+            fault = self._by_path.get(request.path) or self._take_by_rule(request)
             if fault is not None and fault.repeats_for_path:
                 self._by_path[request.path] = fault
             return fault
 
-    def _take_queued(self, request: Request) -> Fault | None:
-        for position, rule in enumerate(self._queued):
+    def _take_by_rule(self, request: Request) -> Fault | None:
+        for rule in self._queued:
             if rule.matches(request):
                 rule.times -= 1
                 if not rule.times:
-                    del self._queued[position]
+                    self._queued.remove(rule)
                 return rule.fault
-        return None
-
-    def _pick_at_random(self, request: Request) -> Fault | None:
-        seed = self._settings.seed
-        if seed not in self._random_by_seed:
-            self._random_by_seed = {seed: random.Random(seed)}
+        chance = self._random_by_seed(self._settings.seed)
         for rule in self._with_rate:
-            if rule.matches(request) and self._random_by_seed[seed].random() < rule.rate:
+            if rule.matches(request) and chance.random() < rule.rate:
                 return rule.fault
         return None
-
-
-def _html_page(status: int) -> Reply:
-    page = f"<!DOCTYPE html><html><title>Error {status}</title><h1>Error {status}</h1></html>"
-    return bytes_reply(status, page.encode(), "text/html")
 
 
 def _truncated(reply: Reply, *, silently: bool) -> Reply:
     half = reply.length // 2
-    chunks = _first_bytes(half, reply.chunks)
-    if silently:
-        return replace(reply, chunks=chunks, length=half)
-    return replace(reply, chunks=chunks, cut_short=True)
+    length = half if silently else reply.length
+    return replace(
+        reply, chunks=_first_bytes(half, reply.chunks), length=length, cut_short=not silently
+    )
 
 
 def _corrupted(reply: Reply) -> Reply:
-    def chunks() -> Iterator[bytes]:
-        rest = iter(reply.chunks)
-        if first := next(rest, b""):
-            yield bytes([first[0] ^ 0xFF]) + first[1:]
-        yield from rest
-
-    return replace(reply, chunks=chunks())
+    rest = iter(reply.chunks)
+    first = next(rest, b"")
+    return (
+        replace(reply, chunks=chain([bytes([first[0] ^ 0xFF]), first[1:]], rest))
+        if first
+        else reply
+    )
 
 
 def _rewritten(reply: Reply, change: Callable[[Any], Any]) -> Reply:

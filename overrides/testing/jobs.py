@@ -13,25 +13,12 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from ..runtime.public import public
-from .catalog import Output
+from .catalog import PaidRoute
 from .messages import JSON, HttpError, timestamp
 from .settings import Settings
 
 Status = Literal["queued", "processing", "completed", "failed", "canceled", "expired"]
 Stage = Literal["queued", "processing"]
-
-
-class Clock:
-    """Unix time that ignores changes to the system clock."""
-
-    def __init__(self) -> None:
-        self._offset = time.time() - time.monotonic()
-
-    def now(self) -> float:
-        return time.monotonic() + self._offset
-
-    def advance(self, seconds: float) -> None:
-        self._offset += seconds
 
 
 @public("sume_client.testing")
@@ -113,8 +100,7 @@ class Job:
     caller: Caller
     charge: Charge
     model: str
-    output: Output
-    is_run: bool
+    route: PaidRoute
     artifact_bytes: int
     media_origin: str
     """The address of the media host for the caller who submitted the job."""
@@ -130,8 +116,7 @@ class Job:
     started_at: float | None = None
     ended_at: float | None = None
     settled: bool = False
-    position: int | None = None
-    """Its place in the workspace's job list, if it is listed."""
+    listed: bool = False
 
     held_at: Stage | None = None
     polls_left: int = 0
@@ -149,7 +134,7 @@ class Job:
 
     @property
     def type(self) -> str:
-        return "agent_run" if self.is_run else f"{self.output}_generation"
+        return "agent_run" if self.route.is_run else f"{self.route.output}_generation"
 
 
 class Jobs:
@@ -158,12 +143,16 @@ class Jobs:
         self._timeline: list[tuple[float, str]] = []
         self._held: dict[str, Job] = {}
         self.by_id: dict[str, Job] = {}
-        self.ended: list[Job] = []
-        self.clock = Clock()
+        self.unannounced: deque[tuple[Job, float]] = deque()  # Ended jobs, for the webhooks.
+        self.clock_offset = time.time() - time.monotonic()
         self.workspaces: dict[str, Workspace] = {}
         self.hold_at: Stage | None = None
         self.next_failures: deque[tuple[Status, HttpError | None]] = deque()
         self.next_costs: deque[Decimal] = deque()
+
+    def now(self) -> float:
+        """The fake's Unix time. It ignores changes to the system clock, and a test can move it."""
+        return time.monotonic() + self.clock_offset
 
     def limits(self, workspace: Workspace) -> JSON:
         queued = len(workspace.waiting) + workspace.held_back
@@ -186,8 +175,8 @@ class Jobs:
 
     def add(self, job: Job) -> None:
         self.by_id[job.id] = job
-        if not job.is_run or self._settings.runs_in_job_list:
-            job.position = len(job.workspace.listed)
+        if not job.route.is_run or self._settings.runs_in_job_list:
+            job.listed = True
             job.workspace.listed.append(job)
         job.caller.pay(job.reserved)
 
@@ -205,11 +194,11 @@ class Jobs:
         if job.workspace.waiting.pop(job.id, None) is None:
             job.workspace.held_back -= 1
         self._held.pop(job.id, None)
-        self.end(job, "canceled", self.clock.now())
+        self.end(job, "canceled", self.now())
 
     def end(self, job: Job, status: Status, now: float) -> None:
         job.status, job.ended_at = status, now
-        self.ended.append(job)
+        self.unannounced.append((job, now))
         if status == "completed":
             job.polls_left = self._settings.capture_polls
             self._schedule(job, now)
@@ -220,7 +209,7 @@ class Jobs:
     def release(self, job_id: str | None) -> None:
         if job_id is None:
             self.hold_at = None
-        now = self.clock.now()
+        now = self.now()
         for held_id in list(self._held) if job_id is None else [job_id]:
             job = self._held.pop(held_id)
             stage, job.held_at = job.held_at, None
@@ -233,10 +222,10 @@ class Jobs:
     def count_poll(self, job: Job) -> None:
         if job.polls_left and job.held_at is None:
             job.polls_left -= 1
-            self._schedule(job, self.clock.now())
+            self._schedule(job, self.now())
 
     def run_due_steps(self) -> None:
-        now = self.clock.now()
+        now = self.now()
         for workspace in self.workspaces.values():  # A test may have raised the concurrency limit.
             self._start_waiting(workspace, now)
         while self._timeline and self._timeline[0][0] <= now:

@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ..runtime.public import public
-from .catalog import UPLOAD, output_count
+from .catalog import UploadBody, output_count, read_body
 from .jobs import Job, Jobs
 from .messages import (
     JSON,
@@ -107,13 +107,12 @@ class Artifact:
 class Media:
     def __init__(self, settings: Settings, jobs: Jobs) -> None:
         self._settings = settings
-        self._clock = jobs.clock
-        self._jobs = jobs.by_id
+        self._jobs = jobs
         self._issued: dict[str, Upload] = {}
         self.uploads: list[Upload] = []
 
     def issue_upload_url(self, request: Request) -> Reply:
-        body = UPLOAD.read(request)
+        body = read_body(UploadBody, request)
         if body["size_bytes"] > _MAX_UPLOAD_BYTES:
             raise HttpError("asset_too_large", "An upload may be 2 GiB at most.")
         asset_id = f"asset_fake{len(self._issued) + 1:028}"
@@ -125,7 +124,7 @@ class Media:
             content_type=body["content_type"],
             size_bytes=int(body["size_bytes"]),
             signature=secrets.token_hex(16),
-            put_before=self._clock.now() + _UPLOAD_SECONDS,
+            put_before=self._jobs.now() + _UPLOAD_SECONDS,
         )
         data = {
             "upload_url": f"{request.media_origin}/uploads/{asset_id}?signature={upload.signature}",
@@ -164,7 +163,7 @@ class Media:
             or request.size_bytes != upload.size_bytes
         ):
             return _refuse(403, "SignatureDoesNotMatch")
-        if self._clock.now() > upload.put_before:
+        if self._jobs.now() > upload.put_before:
             return _refuse(403, "RequestExpired")
         if upload.sha256 is None:
             self.uploads.append(upload)
@@ -176,7 +175,7 @@ class Media:
         if not agent or agent.startswith("Python-urllib"):
             return _refuse(403, "AccessDenied")
         match = _ARTIFACT_PATH.fullmatch(request.path)
-        if match is None or (job := self._jobs.get(match[3])) is None:
+        if match is None or (job := self._jobs.by_id.get(match[3])) is None:
             return _refuse(404, "NoSuchKey")
         redirected, path = match[1], match[2]
         if self._settings.artifacts_redirect and not redirected:
@@ -197,15 +196,15 @@ def artifacts_of(job: Job) -> list[Artifact]:
     if job.status != "completed":
         return []
     stem, size = f"artf_{job.id}", job.artifact_bytes
-    if job.output == "image":
+    if job.route.output == "image":
         suffix = job.charge.body.get("output_format", "png")
         content_type = _IMAGE_TYPES.get(suffix, f"image/{suffix}")
         return [
             Artifact(f"{stem}_{n}", "image", f"image-{n:02}.{suffix}", content_type, size)
             for n in range(output_count(job.charge.body))
         ]
-    main = Artifact(f"{stem}_0", job.output, *_FILES[job.output], size)
-    if job.output != "video":
+    main = Artifact(f"{stem}_0", job.route.output, *_FILES[job.route.output], size)
+    if job.route.output != "video":
         return [main]
     poster = Artifact(f"{stem}_1", "image", "poster-00.jpg", "image/jpeg", _POSTER_BYTES, True)
     return [main, poster]

@@ -1,5 +1,6 @@
 """Requests, replies and Sume's errors."""
 
+import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -23,23 +24,40 @@ class Request:
 
     method: str
     origin: str
-    path: str
-    query_string: str = field(repr=False)
+    target: str = field(repr=False)
+    """The path with its query, which can hold a signature."""
+    path: str = field(init=False)
     headers: dict[str, str] = field(repr=False)
     media_origin: str = field(repr=False)
     """The address of the media host for this caller."""
     body: bytes = field(default=b"", repr=False)
     """Empty for an upload. Only its `size_bytes` and `sha256` are kept."""
     size_bytes: int = field(default=0, repr=False)
-    sha256: str | None = field(default=None, repr=False)
+    _digest: Any = field(default=None, repr=False)
     kind: Kind = "other"
     status: int | None = None
     """The status of the reply, if one was sent."""
     in_flight: bool = field(default=True, repr=False)
 
+    def __post_init__(self) -> None:
+        self.path = self.target.partition("?")[0]
+        self._digest = hashlib.sha256() if self.is_for_media_host else None
+
+    def receive(self, chunk: bytes) -> None:
+        """Take the next part of the body. A whole upload is never in memory."""
+        self.size_bytes += len(chunk)
+        if self._digest is None:
+            self.body += chunk
+        else:
+            self._digest.update(chunk)
+
+    @property
+    def sha256(self) -> str | None:
+        return None if self._digest is None else str(self._digest.hexdigest())
+
     @property
     def url(self) -> str:
-        return self.origin + self.path + (f"?{self.query_string}" if self.query_string else "")
+        return self.origin + self.target
 
     @property
     def host(self) -> str:
@@ -48,7 +66,7 @@ class Request:
 
     @property
     def query(self) -> dict[str, str]:
-        return dict(parse_qsl(self.query_string, keep_blank_values=True))
+        return dict(parse_qsl(self.target.partition("?")[2], keep_blank_values=True))
 
     @property
     def json(self) -> Any:
@@ -138,11 +156,8 @@ _CODES_BY_STATUS = {
     ],
 }
 _STATUS = {code: status for status, codes in _CODES_BY_STATUS.items() for code in codes}
-_RETRYABLE = {"idempotency_in_progress", "job_not_completed"} | {
-    code
-    for code in _STATUS
-    if _STATUS[code] in (429, 500, 503) and code != "provider_not_configured"
-}
+_RETRYABLE = {"idempotency_in_progress", "job_not_completed", "internal_error"}
+_RETRYABLE |= {*_CODES_BY_STATUS[429], *_CODES_BY_STATUS[503]} - {"provider_not_configured"}
 # Category and next action. Only the values for 401 were recorded. The others are invented.
 _ADVICE = {
     401: ("auth", "authenticate"),
@@ -162,7 +177,6 @@ class HttpError(Exception):
     status: int | None = None
     retryable: bool | None = None
     retry_after: float | None = None
-    public_reason: str | None = None
 
     def __post_init__(self) -> None:
         if self.status is None and self.code not in _STATUS:
@@ -186,7 +200,9 @@ class HttpError(Exception):
             "stage": category,
             "retryable": retryable,
             "retry_after_seconds": retry_after if retryable else None,
-            "public_reason": self.public_reason or self.code,
+            "public_reason": "authentication_required"
+            if self.code == "unauthorized"
+            else self.code,
             "next_action": next_action,
         }
         if self.details is not None:

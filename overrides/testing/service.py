@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..runtime.public import public
 from .api import Api
-from .catalog import ANY_WITH_CAP, ANY_WITHOUT_CAP, Model, Output, PaidRoute
+from .catalog import AnyBody, CappedBody, Model, Output, PaidRoute
 from .faults import Faults
 from .jobs import Caller, Charge, SpendLimit, Stage, Status, Workspace
 from .media import Upload
@@ -77,7 +77,7 @@ class FakeSume(Settings):
     def charges(self) -> list[Charge]:
         """One entry for each purchase, oldest first."""
         with self._api.locked():
-            return self._api.submits.charges
+            return self._api.charges
 
     @property
     def requests(self) -> list[Request]:
@@ -140,7 +140,7 @@ class FakeSume(Settings):
     ) -> None:
         """Let a key spend `usd` every `resets_in` seconds from now. `None` removes the limit."""
         with self._api.locked():
-            resets_at = self._api.clock.now() + resets_in
+            resets_at = self._api.jobs.now() + resets_in
             limit = None if usd is None else SpendLimit(dollars(usd), resets_in, resets_at)
             self._api.callers[api_key or self.api_key].limit = limit
 
@@ -193,7 +193,7 @@ class FakeSume(Settings):
         With `takes_cap` it requires `generation_spend_cap_usd`; without, it refuses that field.
         With `catalog_id` the catalog has a row for the route, and the estimate can price it.
         """
-        shape = ANY_WITH_CAP if takes_cap else ANY_WITHOUT_CAP
+        shape = CappedBody if takes_cap else AnyBody
         route = PaidRoute(shape, output, dollars(usd), catalog_id, honours_keys=honours_keys)
         with self._api.locked():
             self._api.catalog.routes[path] = route
@@ -206,12 +206,12 @@ class FakeSume(Settings):
     def advance(self, seconds: float) -> None:
         """Move the fake's clock forward. Jobs end, and keys, limits and upload URLs expire."""
         with self._api.locked():
-            self._api.clock.advance(seconds)
+            self._api.jobs.clock_offset += seconds
 
     def forget_keys(self) -> None:
         """Forget every `Idempotency-Key`, so that a resend buys again. The jobs stay listed."""
         with self._api.locked():
-            self._api.submits.keys.clear()
+            self._api.keys.clear()
 
     def expire_uploads(self) -> None:
         """From now on, a submit that names any upload so far gets `media_unreadable`."""

@@ -1,9 +1,6 @@
 """The two ways to reach the fake: an httpx transport, and a server on loopback."""
 
-from __future__ import annotations
-
 import asyncio
-import hashlib
 import math
 import socket
 import socketserver
@@ -15,10 +12,9 @@ from http.server import BaseHTTPRequestHandler
 
 import httpx
 
-from .api import Api
+from .api import Api, StillInFlight
 from .faults import Fault, Faults, When
-from .messages import HttpError, NoReply, Reply, Request
-from .submits import StillInFlight
+from .messages import JSON, HttpError, NoReply, Reply, Request
 
 _NO_FAULT = Fault()
 _IN_FLIGHT_PAUSE = 0.005
@@ -35,28 +31,6 @@ _SENDING = "http11.send_request_headers.started"
 _ANSWERED = "http11.receive_response_headers.complete"
 
 
-class BodyCollector:
-    """Reads a request's body in chunks, so that a whole upload is never in memory."""
-
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._digest = hashlib.sha256() if request.is_for_media_host else None
-        self._chunks: list[bytes] = []
-
-    def feed(self, chunk: bytes) -> None:
-        self._request.size_bytes += len(chunk)
-        if self._digest is None:
-            self._chunks.append(chunk)
-        else:
-            self._digest.update(chunk)
-
-    def finish(self) -> Request:
-        self._request.body = b"".join(self._chunks)
-        if self._digest is not None:
-            self._request.sha256 = self._digest.hexdigest()
-        return self._request
-
-
 class Exchange:
     """
     Handles one request from arrival to reply, and applies its fault if it has one.
@@ -65,12 +39,12 @@ class Exchange:
     sleeping, so the same code serves threads and asyncio. No lock is held during a pause.
     """
 
-    def __init__(self, api: Api, faults: Faults, request: Request, timeout: float | None) -> None:
+    def __init__(self, api: Api, faults: Faults, request: Request, timeouts: JSON) -> None:
         request.kind = api.kind_of(request)
         self._api = api
         self._request = request
         self._fault = faults.take_fault(request) or _NO_FAULT
-        self._time_left = math.inf if timeout is None else timeout
+        self._time_left = math.inf if timeouts.get("read") is None else float(timeouts["read"])
         self.outcome: Reply | NoReply = "unreachable"
 
     @property
@@ -131,7 +105,7 @@ class Exchange:
         replacement = self._fault.replacement
         if isinstance(replacement, HttpError):
             return self._api.handle(self._request, replacement)
-        return replacement() if callable(replacement) else replacement
+        return replacement
 
 
 class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
@@ -144,12 +118,14 @@ class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         assert isinstance(request.stream, httpx.SyncByteStream)
-        collector = self._collector(request)
+        received = self._receive(request)
         for chunk in request.stream:
-            collector.feed(chunk)
-        trace = request.extensions.get("trace", _ignore_event)
+            received.receive(chunk)
+        trace = request.extensions.get("trace", lambda event, info: None)
         trace(_CONNECTING, {})
-        exchange = self._exchange(request, collector)
+        exchange = Exchange(
+            self._api, self._faults, received, request.extensions.get("timeout", {})
+        )
         if exchange.connects:
             trace(_SENDING, {})
         response = _response(request, exchange.run_blocking(time.sleep))
@@ -158,14 +134,16 @@ class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         assert isinstance(request.stream, httpx.AsyncByteStream)
-        collector = self._collector(request)
+        received = self._receive(request)
         async for chunk in request.stream:
-            collector.feed(chunk)
-        trace = request.extensions.get("trace", _ignore_event_async)
+            received.receive(chunk)
+        trace = request.extensions.get("trace", _ignore_event)
         await trace(_CONNECTING, {})
         # A real request lets other tasks run. Do the same, so that tests can find races.
         await asyncio.sleep(0)
-        exchange = self._exchange(request, collector)
+        exchange = Exchange(
+            self._api, self._faults, received, request.extensions.get("timeout", {})
+        )
         if exchange.connects:
             await trace(_SENDING, {})
         with closing(exchange.run()) as pauses:
@@ -175,23 +153,14 @@ class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         await trace(_ANSWERED, _status_line(response))
         return response
 
-    def _collector(self, request: httpx.Request) -> BodyCollector:
-        url = request.url
-        path, _, query_string = url.raw_path.decode().partition("?")
-        return BodyCollector(
-            Request(
-                method=request.method,
-                origin=f"{url.scheme}://{url.netloc.decode()}",
-                path=path,
-                query_string=query_string,
-                headers=dict(request.headers.items()),
-                media_origin=self._media_origin,
-            )
+    def _receive(self, request: httpx.Request) -> Request:
+        return Request(
+            method=request.method,
+            origin=f"{request.url.scheme}://{request.url.netloc.decode()}",
+            target=request.url.raw_path.decode(),
+            headers=dict(request.headers.items()),
+            media_origin=self._media_origin,
         )
-
-    def _exchange(self, request: httpx.Request, collector: BodyCollector) -> Exchange:
-        timeout = request.extensions.get("timeout", {}).get("read")
-        return Exchange(self._api, self._faults, collector.finish(), timeout)
 
 
 class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
@@ -208,11 +177,7 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
             yield chunk
 
 
-def _ignore_event(event: str, info: object) -> None:
-    pass
-
-
-async def _ignore_event_async(event: str, info: object) -> None:
+async def _ignore_event(event: str, info: object) -> None:
     pass
 
 
@@ -242,7 +207,11 @@ def _listening(api: Api, faults: Faults, media_origin: str | None) -> Iterator[s
         try:
             yield server.origin
         finally:
-            server.stop()
+            server.shutdown()
+            server.stopping.set()
+            for connection in server.connections.copy():
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -259,13 +228,6 @@ class _Server(socketserver.ThreadingTCPServer):
         self.media_origin = media_origin or self.origin
         self.stopping = threading.Event()
         self.connections: set[socket.socket] = set()
-
-    def stop(self) -> None:
-        self.shutdown()
-        self.stopping.set()
-        for connection in self.connections.copy():
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -291,7 +253,7 @@ class _Handler(BaseHTTPRequestHandler):
             request = self._read_request()
         except ValueError:
             return self.send_error(400)
-        exchange = Exchange(self.server.api, self.server.faults, request, timeout=None)
+        exchange = Exchange(self.server.api, self.server.faults, request, timeouts={})
         outcome = exchange.run_blocking(self._sleep)
         if isinstance(outcome, Reply):
             self._write_reply(outcome)
@@ -308,21 +270,17 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _read_request(self) -> Request:
         headers = {name.lower(): ", ".join(self.headers.get_all(name, [])) for name in self.headers}
-        # `self.path` has leading slashes merged, which would hide a client's badly joined URL.
-        path, _, query_string = self.requestline.split()[1].partition("?")
-        collector = BodyCollector(
-            Request(
-                method=self.command,
-                origin=self._origin(),
-                path=path,
-                query_string=query_string,
-                headers=headers,
-                media_origin=self.server.media_origin,
-            )
+        request = Request(
+            method=self.command,
+            origin=self._origin(),
+            # `self.path` has leading slashes merged, which would hide a client's badly joined URL.
+            target=self.requestline.split()[1],
+            headers=headers,
+            media_origin=self.server.media_origin,
         )
         for chunk in self._read_body():
-            collector.feed(chunk)
-        return collector.finish()
+            request.receive(chunk)
+        return request
 
     def _origin(self) -> str:
         # Reply with the host name that the caller used, such as `localhost`. A client does not

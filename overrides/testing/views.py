@@ -5,10 +5,6 @@ Of a run's real replies, only `data.id`, `data.status_url` and `idempotency_hit`
 paths and bodies here are invented. There are several, so that a client cannot depend on one.
 """
 
-from __future__ import annotations
-
-from dataclasses import replace
-
 from .jobs import Job
 from .media import artifact_views
 from .messages import JSON, Request, timestamp
@@ -23,11 +19,6 @@ STATUS_PATHS: dict[RunShape, str] = {
 _NESTED_STATUS = {"queued": "PENDING", "processing": "RUNNING", "completed": "SUCCEEDED"}
 _BARE_STATUS = {"processing": "in_progress", "completed": "done", "failed": "error"}
 _QUEUE_STATUS = {"queued": "IN_QUEUE", "processing": "IN_PROGRESS", "expired": "FAILED"}
-
-
-def as_accepted(job: Job) -> Job:
-    """The job as its first receipt showed it."""
-    return replace(job, status="queued", started_at=None, ended_at=None, settled=False)
 
 
 def job_view(job: Job, request: Request) -> JSON:
@@ -58,7 +49,7 @@ def result_view(job: Job, request: Request) -> JSON | None:
     if job.status != "completed":
         return None
     artifacts = artifact_views(job, request.media_origin)
-    if job.output == "video":
+    if job.route.output == "video":
         return {"artifacts": artifacts, "poster_url": artifacts[1]["url"]}
     return {"artifacts": artifacts}
 
@@ -117,6 +108,14 @@ def status_view(job: Job, request: Request, settings: Settings) -> JSON:
         **_progress(job, settings),
         **optional_job(job, request, settings),
     }
+
+
+def conflict_view(first: Job, request: Request, settings: Settings) -> JSON:
+    """The details of an `idempotency_conflict`."""
+    details = {"job_id": first.id, "job_type": first.type, "job_status": first.status}
+    if first.route.is_run:
+        return details | {"status_url": status_url(first, request, settings)}
+    return details | {name: links(first, request)[name] for name in ("status_url", "result_url")}
 
 
 def optional_job(job: Job, request: Request, settings: Settings) -> JSON:

@@ -65,7 +65,6 @@ class WebhookSender:
         self._receiver: Receiver | str | None = None
         self._plans: deque[list[float]] = deque()  # For each event, the delay of each copy.
         self._queue: list[_Event] = []
-        self._ended_jobs_seen = 0
         self.attempts: list[WebhookAttempt] = []
 
     def send_to(self, receiver: Receiver | str) -> Self:
@@ -105,7 +104,7 @@ class WebhookSender:
             attempts.append(attempt := self._attempt(event.job_id))
             if attempt.error is not None and event.failures + 1 < _MAX_ATTEMPTS:
                 with self._api.locked():
-                    due = self._api.clock.now() + _RETRY_SECONDS
+                    due = self._api.jobs.now() + _RETRY_SECONDS
                     self._queue.append(_Event(event.job_id, due, event.failures + 1))
         for attempt in attempts:
             self._raise_unless_http_error(attempt)
@@ -148,14 +147,13 @@ class WebhookSender:
         if order not in get_args(Order):
             raise ValueError(f"order={order!r} is not one of {', '.join(get_args(Order))}.")
         with self._api.locked():
-            for job in self._api.jobs.ended[self._ended_jobs_seen :]:
-                self._ended_jobs_seen += 1
-                posts = self._settings.runs_post_webhooks or not job.is_run
+            while self._api.jobs.unannounced:
+                job, ended_at = self._api.jobs.unannounced.popleft()
+                posts = self._settings.runs_post_webhooks or not job.route.is_run
                 if posts and "webhook_url" in job.charge.body:
-                    assert job.ended_at is not None
                     delays = self._plans.popleft() if self._plans else [0]
-                    self._queue += [_Event(job.id, job.ended_at + delay) for delay in delays]
-            now = self._api.clock.now()
+                    self._queue += [_Event(job.id, ended_at + delay) for delay in delays]
+            now = self._api.jobs.now()
             due = sorted((each for each in self._queue if each.due <= now), key=lambda e: e.due)
             self._queue = [each for each in self._queue if each.due > now]
         if order == "newest_first":

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 from openapi_schema_validator import OAS30Validator, oas30_format_checker
+from pydantic import TypeAdapter
 
 from sume_client.overrides.testing import catalog
 
@@ -102,22 +103,25 @@ def test_replies_fit_the_snapshot(fake, api, document):
 @pytest.mark.parametrize(
     ("path", "shape"),
     [
-        ("/v1/agent/completions", catalog.COMPLETION),
-        ("/v1/image-router/generate", catalog.IMAGE),
-        ("/v1/video-router/generate", catalog.VIDEO),
-        ("/v1/sume/remix/restyle/v1.0", catalog.REMIX),
-        (LITE, catalog.REMIX_LITE),
-        ("/v1/files/generate-upload-url", catalog.UPLOAD),
+        ("/v1/agent/completions", catalog.CompletionBody),
+        ("/v1/image-router/generate", catalog.ImageBody),
+        ("/v1/video-router/generate", catalog.VideoBody),
+        ("/v1/sume/remix/restyle/v1.0", catalog.RemixBody),
+        (LITE, catalog.RemixLiteBody),
+        ("/v1/files/generate-upload-url", catalog.UploadBody),
     ],
 )
 def test_bodies_fit_the_snapshot(document, path, shape):
     """The fake knows the snapshot's fields, requires the same ones, and takes each enum value."""
     content = document["paths"][path]["post"]["requestBody"]["content"]
     schema = resolve(document, content["application/json"]["schema"])
-    assert set(shape.rules) == set(schema["properties"])
-    assert set(shape.required) == set(schema["required"])
+    ours = TypeAdapter(shape).json_schema()
+    assert set(ours["properties"]) == set(schema["properties"])
+    assert set(ours["required"]) == set(schema["required"])
     for name, field in schema["properties"].items():
-        assert all(map(shape.rules[name].allows, field.get("enum", []))), name
+        assert all(map(OAS30Validator(ours["properties"][name]).is_valid, field.get("enum", []))), (
+            name
+        )
 
 
 def test_every_field_of_a_paid_body_is_described(document):
