@@ -12,7 +12,7 @@ from decimal import Decimal
 from functools import cache
 from typing import Annotated, Any, Literal, NoReturn, Required
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, Field, InstanceOf, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from .messages import JSON, HttpError, Request, invalid
@@ -108,7 +108,7 @@ class EstimateBody(AnyBody, total=False):
 class UploadBody(_Body, total=False):
     content_type: Required[Text]
     size_bytes: Required[Annotated[Whole, Field(ge=1)]]
-    filename: Text
+    filename: Annotated[InstanceOf[str], Field(min_length=1)]  # It need not be valid Unicode.
 
 
 _validator = cache(TypeAdapter[Any])

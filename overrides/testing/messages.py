@@ -25,8 +25,8 @@ class Request:
     method: str
     origin: str
     target: str = field(repr=False)
-    """The path with its query, which can hold a signature."""
     path: str = field(init=False)
+    query_string: str = field(init=False, repr=False)
     headers: dict[str, str] = field(repr=False)
     media_origin: str = field(repr=False)
     """The address of the media host for this caller."""
@@ -40,10 +40,10 @@ class Request:
     in_flight: bool = field(default=True, repr=False)
 
     def __post_init__(self) -> None:
-        self.path = self.target.partition("?")[0]
+        self.path, _, self.query_string = self.target.partition("?")
         self._digest = hashlib.sha256() if self.is_for_media_host else None
 
-    def receive(self, chunk: bytes) -> None:
+    def _receive(self, chunk: bytes) -> None:
         """Take the next part of the body. A whole upload is never in memory."""
         self.size_bytes += len(chunk)
         if self._digest is None:
@@ -66,7 +66,7 @@ class Request:
 
     @property
     def query(self) -> dict[str, str]:
-        return dict(parse_qsl(self.target.partition("?")[2], keep_blank_values=True))
+        return dict(parse_qsl(self.query_string, keep_blank_values=True))
 
     @property
     def json(self) -> Any:

@@ -118,9 +118,9 @@ class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         assert isinstance(request.stream, httpx.SyncByteStream)
-        received = self._receive(request)
+        received = self._without_body(request)
         for chunk in request.stream:
-            received.receive(chunk)
+            received._receive(chunk)
         trace = request.extensions.get("trace", lambda event, info: None)
         trace(_CONNECTING, {})
         exchange = Exchange(
@@ -134,9 +134,9 @@ class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         assert isinstance(request.stream, httpx.AsyncByteStream)
-        received = self._receive(request)
+        received = self._without_body(request)
         async for chunk in request.stream:
-            received.receive(chunk)
+            received._receive(chunk)
         trace = request.extensions.get("trace", _ignore_event)
         await trace(_CONNECTING, {})
         # A real request lets other tasks run. Do the same, so that tests can find races.
@@ -153,7 +153,7 @@ class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         await trace(_ANSWERED, _status_line(response))
         return response
 
-    def _receive(self, request: httpx.Request) -> Request:
+    def _without_body(self, request: httpx.Request) -> Request:
         return Request(
             method=request.method,
             origin=f"{request.url.scheme}://{request.url.netloc.decode()}",
@@ -279,7 +279,7 @@ class _Handler(BaseHTTPRequestHandler):
             media_origin=self.server.media_origin,
         )
         for chunk in self._read_body():
-            request.receive(chunk)
+            request._receive(chunk)
         return request
 
     def _origin(self) -> str:
