@@ -21,10 +21,10 @@ from ..runtime.call import dig
 from ..runtime.public import public
 from ..session import Session
 from ..transport.api import USER_AGENT, Api, Retries
-from ..transport.exchange import open_body, send
-from ..transport.failures import as_text, describe_transfer_error
-from ..transport.flow import Await, Body, Close, Flow, Read, Sleep, block, closing, queue
-from ..transport.settings import secure_url, tidy
+from ..transport.exchange import Body, send
+from ..transport.failures import describe_transfer_error
+from ..transport.flow import Await, Block, Close, Flow, Sleep, T, block, queue
+from ..transport.settings import as_text, secure_url, tidy
 from .reading import to_artifact
 from .result import Artifact
 
@@ -267,7 +267,7 @@ def _request(api: Api, url: httpx.URL) -> Flow[Body]:
         response = yield from send(request, stream=True)
         status = response.status_code
         if response.is_success:
-            return open_body(response)
+            return Body(response)
         if status in (408, 429) or status >= 500:
             raise _TransientError(f"status {status}")
         if not response.has_redirect_location:
@@ -292,7 +292,7 @@ def _copy(body: Body, file: IO[bytes], artifact: Artifact, target: _Target) -> F
         with target.reporting_errors():
             file.write(content)
 
-    while (chunk := (yield Read(body))) is not None:
+    while (chunk := (yield from body.read())) is not None:
         size += len(chunk)
         if artifact.size_bytes is not None and size > artifact.size_bytes:
             raise _TransientError(f"its size is over {artifact.size_bytes} bytes")
@@ -305,3 +305,17 @@ def _copy(body: Body, file: IO[bytes], artifact: Artifact, target: _Target) -> F
         raise _TransientError(f"its size is {size} bytes, not {artifact.size_bytes}")
     if artifact.checksum_sha256 and artifact.checksum_sha256.lower() != digest.hexdigest():
         raise _TransientError("its checksum is wrong")
+
+
+def closing(files: ExitStack, flow: Flow[T]) -> Flow[T]:
+    """Run `flow`, and then close `files` off the event loop, however the flow ends."""
+    try:
+        result = yield from flow
+    except GeneratorExit:  # the runner is gone, so nothing can be yielded
+        files.close()
+        raise
+    except BaseException:
+        yield Block(files.close)
+        raise
+    yield Block(files.close)
+    return result

@@ -15,8 +15,7 @@ import httpx
 from ..errors import InputError
 from ..ledger.records import Claim
 from ..runtime.call import Operation, dig
-from ..transport.failures import as_text, read_json
-from ..transport.settings import tidy
+from ..transport.settings import as_text, read_json, tidy
 from .result import VERSION, Result, check_version
 
 

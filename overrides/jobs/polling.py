@@ -23,9 +23,8 @@ from ..money import to_usd
 from ..runtime.call import Call, Operation, dig
 from ..session import Session
 from ..transport.api import backoff
-from ..transport.failures import as_seconds, as_text, read_json
 from ..transport.flow import Await, Flow, Sleep, T
-from ..transport.settings import read_seconds
+from ..transport.settings import as_seconds, as_text, read_json, read_seconds
 from . import routes
 from .handle import JobHandle
 from .reading import ENDINGS, find, read_artifacts, read_cost, read_status

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..money import MICROS
 from ..runtime.call import dig
-from ..transport.failures import as_text
+from ..transport.settings import as_text
 from .result import Artifact
 
 ENDINGS = ("completed", "failed", "canceled")

@@ -30,10 +30,11 @@ from ..runtime.public import public
 from ..session import Session
 from ..transport.api import USER_AGENT, Api, Retries
 from ..transport.exchange import send
-from ..transport.failures import as_text, describe_transfer_error
-from ..transport.flow import Flow, Sleep, block, closing, queue
-from ..transport.settings import secure_url, tidy
+from ..transport.failures import describe_transfer_error
+from ..transport.flow import Flow, Sleep, block, queue
+from ..transport.settings import as_text, secure_url, tidy
 from . import routes
+from .download import closing
 
 MAX_BYTES = 2 * 2**30
 _CHUNK = 2**20

@@ -10,8 +10,7 @@ import pydantic
 
 from ..errors import InputError, WebhookVerificationError
 from ..runtime.public import public
-from ..transport.failures import read_json
-from ..transport.settings import read_seconds, tidy
+from ..transport.settings import read_json, read_seconds, tidy
 from .reading import read_artifacts
 from .result import Artifact
 

@@ -1,4 +1,4 @@
-"""The one place where a request gets its origin and the API key."""
+"""The one place where a request gets its origin and the API key, and the rules for retries."""
 
 from __future__ import annotations
 
@@ -18,8 +18,7 @@ from sume_client import __version__
 from ..errors import InputError, SpendCapError, SumeError
 from ..runtime.call import Call, Operation
 from ..runtime.encoding import Encoded, encode
-from .deadline import TIMEOUTS_PER_REQUEST
-from .exchange import MIB, SendMonitor, send
+from .exchange import MIB, TIMEOUTS_PER_REQUEST, SendMonitor, send
 from .failures import SendFailure, error_reply, no_reply, unreadable
 from .flow import Flow, Sleep, T, queue
 from .settings import (
@@ -35,31 +34,6 @@ from .settings import (
 WINDOW = 180.0
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 8.0
-
-
-class Retries:
-    """The retries that one call has left. They are limited in number and in time."""
-
-    def __init__(self, max_retries: int) -> None:
-        self._max_retries = max_retries
-        self._deadline: float | None = None
-        self.attempt = 1
-
-    def pause(self, retry_after: float | None = None) -> float | None:
-        """Use one retry and return the seconds to wait before it, or `None` if none is left."""
-        now = time.monotonic()
-        self._deadline = self._deadline or now + WINDOW
-        pause = backoff(self.attempt) if retry_after is None else retry_after
-        if self.attempt > self._max_retries or now + pause > self._deadline:
-            return None
-        self.attempt += 1
-        return pause
-
-
-def backoff(failures: int) -> float:
-    longest = min(FIRST_PAUSE * 2.0 ** min(failures - 1, 16), LONGEST_PAUSE)
-    return random.uniform(longest / 2, longest)
-
 
 logger = logging.getLogger("sume_client")
 
@@ -211,6 +185,30 @@ class Api:
 
     def json(self, call: Call) -> Flow[Any]:
         return self.fetch(call, httpx.Response.json)
+
+
+class Retries:
+    """The retries that one call has left. They are limited in number and in time."""
+
+    def __init__(self, max_retries: int) -> None:
+        self._max_retries = max_retries
+        self._deadline: float | None = None
+        self.attempt = 1
+
+    def pause(self, retry_after: float | None = None) -> float | None:
+        """Use one retry and return the seconds to wait before it, or `None` if none is left."""
+        now = time.monotonic()
+        self._deadline = self._deadline or now + WINDOW
+        pause = backoff(self.attempt) if retry_after is None else retry_after
+        if self.attempt > self._max_retries or now + pause > self._deadline:
+            return None
+        self.attempt += 1
+        return pause
+
+
+def backoff(failures: int) -> float:
+    longest = min(FIRST_PAUSE * 2.0 ** min(failures - 1, 16), LONGEST_PAUSE)
+    return random.uniform(longest / 2, longest)
 
 
 def _lower(headers: dict[str, str]) -> dict[str, str]:

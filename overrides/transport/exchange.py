@@ -1,23 +1,43 @@
-"""One request and its reply, with limits on the time and the memory that they can use."""
+"""
+One request and its reply.
+
+A `Deadline` limits its time and `send` its size. A `SendMonitor` follows httpcore's trace events,
+so it knows whether the request left this machine, and can stop it just before it is written.
+"""
 
 from __future__ import annotations
 
 import inspect
 import math
 import re
-import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import httpx
 
-from .deadline import TIMEOUTS_PER_REQUEST, Deadline, enforce_on
-from .flow import Body, Close, Flow, Read, Send
+from .flow import Close, Flow, Read, Send, T
 
+MIB = 2**20
+#: Size limits for a reply that is read into memory, counted after decompression.
+MAX_TEXT_BYTES = 32 * MIB
+MAX_FILE_BYTES = 128 * MIB
+#: The rest of a longer error page is ignored. Its status still says what went wrong.
+MAX_ERROR_BYTES = MIB
+#: The total deadline is this many times `timeout`: one to connect, and one to get the reply.
+TIMEOUTS_PER_REQUEST = 2
+
+#: A large body is written, and its progress is counted, in steps of this many bytes.
+_STEP = 2**16
+#: How many compressed bytes the decoder gets at once, so that one step cannot fill the memory.
+_DECODER_STEP = {"gzip": 4096, "deflate": 4096, "zstd": 64, "br": 8}
+_TEXT_TYPE = re.compile(r"^$|^text/|[/+](json|xml)", re.IGNORECASE)
+_PLAIN = (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
 #: A transport raises these before it writes the first byte of a request.
-NEVER_CONNECTED = (
+_NEVER_CONNECTED = (
     httpx.ConnectError,
     httpx.ConnectTimeout,
     httpx.PoolTimeout,
@@ -37,107 +57,9 @@ class SendStoppedError(Exception):
     """Stops a send. It is not an httpx error, so that a retrying transport does not retry it."""
 
 
-class SendMonitor:
-    """
-    Watches one attempt.
-
-    No send starts after `deadline`, which is a `time.monotonic()` value. No resend by the
-    transport starts more than `resend_window` seconds after the first send of the attempt.
-    """
-
-    def __init__(self, deadline: float = math.inf, resend_window: float = math.inf) -> None:
-        #: A send was stopped because it would have been too late.
-        self.expired = False
-        #: The transport is httpx's own, which reports every send and does not resend.
-        self.is_plain_transport = False
-        self._deadline = deadline
-        self._resend_window = resend_window
-        self._sends = 0
-        self._maybe_sent_unseen = False
-        self._used_proxy_tunnel = False
-        self._last_reply: tuple[Any, ...] = ()
-        self._is_finished = False
-        self._lock = threading.Lock()  # a transport may be running in another thread
-
-    @property
-    def may_have_sent(self) -> bool:
-        """Whether any byte of the request may have left this machine."""
-        return self._sends > 0 or self._maybe_sent_unseen
-
-    def sent_only_once(self, status: int) -> bool:
-        """Whether the reply with this status answers the only send of the attempt."""
-        if self._sends == 1:  # the reply could also answer a resend that we did not see
-            return self.is_plain_transport or status in self._last_reply
-        return self._sends == 0
-
-    def check(self) -> None:
-        """Raise `SendStoppedError` if no send may start now."""
-        if self._is_finished:
-            raise SendStoppedError("the call was cancelled or timed out")
-        if time.monotonic() >= self._deadline:
-            self.expired = True
-            raise SendStoppedError("it was too late to send the request safely")
-
-    def hand_over(self, transport: object) -> None:
-        """Call this just before `transport` gets the request."""
-        self.check()
-        kind = type(getattr(transport, "bridged_transport", transport))
-        self.is_plain_transport = kind in (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
-        # Until another kind of transport emits a trace event, assume that it can send unseen.
-        self._maybe_sent_unseen = not self.is_plain_transport
-
-    def saw_trace(self) -> None:
-        """The transport reports what it does, so we will see any send."""
-        if not self._is_finished:
-            self._maybe_sent_unseen = False
-
-    def saw_proxy_tunnel(self) -> None:
-        """A connection is asking a proxy for a tunnel. That is not a send of our request."""
-        self.saw_trace()
-        self._used_proxy_tunnel = True
-
-    def saw_send(self) -> None:
-        """A connection is about to write a request. Raise `SendStoppedError` to prevent it."""
-        self.saw_trace()
-        with self._lock:
-            self.check()
-            self._sends += 1
-            self._last_reply = ()
-            self._deadline = min(self._deadline, time.monotonic() + self._resend_window)
-
-    def saw_headers(self, reply: tuple[Any, ...]) -> None:
-        """The last send got a reply. The place of the status in it depends on the HTTP version."""
-        self._last_reply = reply
-
-    def saw_reply(self) -> None:
-        """The transport returned a response, so it sent something, even if we saw no send."""
-        self._maybe_sent_unseen = True
-
-    def saw_error(self, error: Exception) -> None:
-        """Use the type of the transport's error to judge sends that produced no trace event."""
-        if isinstance(error, (*NEVER_CONNECTED, SendStoppedError)):
-            self._maybe_sent_unseen = False
-        elif isinstance(error, _WAS_CONNECTED) and not self._used_proxy_tunnel:
-            self._maybe_sent_unseen = True
-
-    def finish(self) -> None:
-        """Stop every later send, so that `may_have_sent` stays right if a thread keeps running."""
-        with self._lock:
-            self._is_finished = True
-
-
-MIB = 2**20
-#: Size limits for a reply that is read into memory, counted after decompression.
-MAX_TEXT_BYTES = 32 * MIB
-MAX_FILE_BYTES = 128 * MIB
-#: The rest of a longer error page is ignored. Its status still says what went wrong.
-MAX_ERROR_BYTES = MIB
-#: If the reply is a file, its deadline restarts each time this many more bytes arrive.
-_PROGRESS_BYTES = 2**16
-
-_TEXT_TYPE = re.compile(r"^$|^text/|[/+](json|xml)", re.IGNORECASE)
-#: How many compressed bytes the decoder gets at once, so that one step cannot fill the memory.
-_DECODER_STEP = {"gzip": 4096, "deflate": 4096, "zstd": 64, "br": 8}
+class DeadlineError(httpx.TimeoutException):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"the request took more than {seconds:g} s in total")
 
 
 class ReplyTooLargeError(Exception):
@@ -154,97 +76,239 @@ def send(
     is_upload: bool = False,
 ) -> Flow[httpx.Response]:
     """
-    Send a request and read its reply. With `stream`, a success is left for `open_body` to read.
+    Send a request and read its reply. With `stream`, a success is left for a `Body` to read.
 
     The deadline of an upload starts when its body has been sent. This raises whatever the
     transport raises.
     """
-    monitor = monitor or SendMonitor()
-    deadline = Deadline(TIMEOUTS_PER_REQUEST * request.extensions["timeout"]["read"])
-    if is_upload:
-        deadline.suspend()
-    request.extensions = {**request.extensions, "trace": Tracer(monitor, deadline, is_upload)}
-    try:
-        response: httpx.Response = yield Send(request, monitor, deadline)
-        monitor.saw_reply()
-    except Exception as error:
-        monitor.saw_error(error)
-        raise
-    finally:
-        monitor.finish()
+    deadline = Deadline(TIMEOUTS_PER_REQUEST * request.extensions["timeout"]["read"], is_upload)
+    response = yield from (monitor or SendMonitor()).watch(request, deadline)
     response.request = request
     if stream and response.is_success:
         return response
     if is_upload:
         deadline.restart()
-    # This is what `response.read()` does, but that method has no size limit.
-    response._content = yield from _read_all(response, deadline)
-    return response
+    content = yield from Body(response, deadline).read_all()
+    # `response.read()` has no size limit, and httpx cannot give a response its content afterwards.
+    whole = httpx.Response(response.status_code, stream=httpx.ByteStream(content), request=request)
+    whole.read()
+    whole.headers, whole.extensions = response.headers, response.extensions
+    return whole
 
 
-class Tracer:
-    """The callback for httpcore's `trace` extension."""
+class Deadline:
+    """
+    The total time limit of one request. httpx limits each read and each write, but not their
+    number, so a server that sends one byte at a time could keep a request open for ever.
+    """
 
-    def __init__(self, monitor: SendMonitor, deadline: Deadline, is_upload: bool) -> None:
-        self.monitor = monitor
-        self.deadline = deadline
-        self._is_upload = is_upload
+    def __init__(self, seconds: float, is_upload: bool = False) -> None:
+        self.seconds = seconds
+        self.is_upload = is_upload
+        self.ends_at = math.inf if is_upload else time.monotonic() + seconds
 
-    def __call__(self, event: str, info: dict[str, Any]) -> Coroutine[None, None, None] | None:
+    def restart(self) -> None:
+        self.ends_at = time.monotonic() + self.seconds
+
+    def limit(self, timeout: float | None = None) -> float:
+        """Return `timeout`, shortened to the time that is left. Raise if no time is left."""
+        left = self.ends_at - time.monotonic()
+        if left <= 0:
+            raise DeadlineError(self.seconds)
+        return min(left, timeout or self.seconds)
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a blocking function. The connections that it uses stop at the deadline."""
+        self.limit()
+        token = _calling.set(self)
+        try:
+            return function(*arguments)
+        except (httpx.ReadTimeout, httpx.WriteTimeout):
+            self.limit()  # if the deadline shortened that timeout, report the deadline
+            raise
+        finally:
+            _calling.reset(token)
+
+
+_calling: ContextVar[Deadline | None] = ContextVar("sume_deadline", default=None)
+
+
+def _obey_deadlines(connection: Any) -> None:
+    """
+    Make a new blocking httpcore connection obey the deadline of whichever request is using it.
+
+    httpcore reads all the headers in one call, which nothing can interrupt. The connection's
+    `read` and `write` are the only places where the time can be checked.
+    """
+    read, write = connection.read, connection.write
+
+    def limit(timeout: float | None) -> float | None:
+        deadline = _calling.get()
+        return deadline.limit(timeout) if deadline and deadline.seconds < math.inf else timeout
+
+    def write_in_time(buffer: bytes, timeout: float | None = None) -> None:
+        for start in range(0, len(buffer), _STEP):
+            write(buffer[start : start + _STEP], limit(timeout))
+
+    connection.read = lambda max_bytes, timeout=None: read(max_bytes, limit(timeout))
+    connection.write = write_in_time
+
+
+class SendMonitor:
+    """
+    Watches one attempt.
+
+    No send starts after `send_by`, which is a `time.monotonic()` value. No resend by the
+    transport starts more than `resend_window` seconds after the first send of the attempt.
+    """
+
+    def __init__(self, send_by: float = math.inf, resend_window: float = math.inf) -> None:
+        #: A send was stopped because it would have been too late.
+        self.expired = False
+        self._send_by = send_by
+        self._resend_window = resend_window
+        self._sends = 0
+        self._last_reply: tuple[Any, ...] = ()
+        #: The transport is httpx's own, which reports every send and does not resend.
+        self._is_plain_transport = False
+        self._maybe_sent_unseen = self._used_proxy_tunnel = self._is_finished = False
+        self._lock = threading.Lock()  # a transport may be running in another thread
+
+    @property
+    def may_have_sent(self) -> bool:
+        """Whether any byte of the request may have left this machine."""
+        return self._sends > 0 or self._maybe_sent_unseen
+
+    def sent_only_once(self, status: int) -> bool:
+        """Whether the reply with this status answers the only send of the attempt."""
+        if self._sends == 1:  # the reply could also answer a resend that we did not see
+            return self._is_plain_transport or status in self._last_reply
+        return self._sends == 0
+
+    def watch(self, request: httpx.Request, deadline: Deadline) -> Flow[httpx.Response]:
+        """Send the request. Gives the response, with its body not yet read."""
+        request.extensions = {**request.extensions, "trace": partial(self._trace, deadline)}
+        try:
+            response: httpx.Response = yield Send(request, self, deadline)
+        except (*_NEVER_CONNECTED, SendStoppedError):
+            self._maybe_sent_unseen = False
+            raise
+        except _WAS_CONNECTED:  # it may be from a send that produced no trace event
+            self._maybe_sent_unseen |= not self._used_proxy_tunnel
+            raise
+        finally:
+            with self._lock:  # `may_have_sent` must stay right if a thread keeps running
+                self._is_finished = True
+        self._maybe_sent_unseen = True  # there is a reply, even if we saw no send
+        return response
+
+    def check(self) -> None:
+        """Raise `SendStoppedError` if no send may start now."""
+        if self._is_finished:
+            raise SendStoppedError("the call was cancelled or timed out")
+        if time.monotonic() >= self._send_by:
+            self.expired = True
+            raise SendStoppedError("it was too late to send the request safely")
+
+    def hand_over(self, transport: object) -> None:
+        """Call this just before `transport` gets the request."""
+        with self._lock:
+            self.check()
+            self._is_plain_transport = type(transport) in _PLAIN
+            # Until another kind of transport emits a trace event, assume that it can send unseen.
+            self._maybe_sent_unseen = not self._is_plain_transport
+
+    def _trace(self, deadline: Deadline, event: str, info: Any) -> Coroutine[Any, Any, None] | None:
         # Async httpcore requires a coroutine, and sync httpcore forbids one. A caller's transport
         # may use either kind inside, so only the function that called us shows which it is.
-        is_async = sys._getframe(1).f_code.co_flags & inspect.CO_COROUTINE
+        frames: Any = inspect.currentframe
+        is_async = frames().f_back.f_code.co_flags & inspect.CO_COROUTINE
         match event.partition(".")[2]:  # the first part is "http11", "http2", "connection"...
-            case "send_request_headers.started":
-                self._before_send(event, info.get("request"))
-            case "receive_response_headers.complete":
-                self.monitor.saw_headers(info["return_value"])
             case "connect_tcp.started" | "connect_unix_socket.started":
-                self.monitor.saw_trace()
+                self._saw_trace()
             case "connect_tcp.complete" | "connect_unix_socket.complete" | "start_tls.complete":
                 if not is_async:
-                    enforce_on(info["return_value"])
-            case "send_request_body.started" if self._is_upload:
-                self.deadline.suspend()
-            case "receive_response_headers.started" if self._is_upload:
-                self.deadline.restart()
+                    _obey_deadlines(info["return_value"])
+            case "send_request_headers.started":
+                deadline.limit()  # a blocking DNS lookup may have used up the time
+                self._saw_trace()
+                if getattr(info.get("request"), "method", None) == b"CONNECT":
+                    self._used_proxy_tunnel = True  # that is not a send of our request
+                else:
+                    self._count_send()
+            case "send_request_body.started" if deadline.is_upload:
+                deadline.ends_at = math.inf
+            case "receive_response_headers.started" if deadline.is_upload:
+                deadline.restart()
+            case "receive_response_headers.complete":
+                # The place of the status in this tuple depends on the HTTP version.
+                self._last_reply = info["return_value"]
         return _do_nothing() if is_async else None
 
-    def _before_send(self, event: str, request: Any) -> None:
-        self.deadline.limit()  # a blocking DNS lookup may have used up the time
-        if getattr(request, "method", None) == b"CONNECT":
-            self.monitor.saw_proxy_tunnel()
-            return
-        self.monitor.saw_send()
-        if self.monitor.is_plain_transport and event.startswith("http11.") and not self._is_upload:
-            # No second send can follow, and the remaining events would only cost CPU.
-            request.extensions.pop("trace", None)
+    def _saw_trace(self) -> None:
+        """The transport reports what it does, so we will see any send."""
+        if not self._is_finished:
+            self._maybe_sent_unseen = False
+
+    def _count_send(self) -> None:
+        """A connection is about to write the request. This is the last chance to stop it."""
+        with self._lock:
+            self.check()
+            self._sends += 1
+            self._last_reply = ()
+            self._send_by = min(self._send_by, time.monotonic() + self._resend_window)
 
 
 async def _do_nothing() -> None:
     pass
 
 
-def open_body(response: httpx.Response, deadline: Deadline | None = None) -> Body:
-    """Prepare to read a reply in chunks that stay small, however well it is compressed."""
-    if not response.is_closed and "content-encoding" not in response.headers:
-        return Body(response, response.stream, deadline)  # faster than httpx's layers of decoders
-    if not response.is_closed:  # a caller's transport may have read it already
+class Body:
+    """The body of a reply, in chunks that stay small however well it is compressed."""
+
+    def __init__(self, response: httpx.Response, deadline: Deadline | None = None) -> None:
+        self.response = response
+        self.deadline = deadline or Deadline(math.inf)
+        #: The runner's sync or async iterator over the response, once it has started to read.
+        self.chunks: Any = None
         names = response.headers.get_list("content-encoding", split_commas=True)
-        if steps := [step for name in names if (step := _DECODER_STEP.get(name.lower()))]:
+        steps = [step for name in names if (step := _DECODER_STEP.get(name.lower()))]
+        if steps and not response.is_closed:  # a caller's transport may have read it already
             response.stream = _CompressedStream(response.stream, steps)
-    return Body(response, _DecodedStream(response), deadline)
 
+    def read(self) -> Flow[bytes | None]:
+        """Give the next chunk, or `None` at the end. The end, or an error, closes the response."""
+        try:
+            chunk: bytes | None = yield Read(self)
+        except GeneratorExit:  # the runner is gone, so nothing can be yielded
+            raise
+        except BaseException:
+            yield Close(self)
+            raise
+        return chunk
 
-class _DecodedStream:
-    def __init__(self, response: httpx.Response) -> None:
-        self._response = response
+    def read_all(self) -> Flow[bytes]:
+        content, restarted_at = bytearray(), 0
+        while (chunk := (yield from self.read())) is not None:
+            content += chunk
+            if len(content) < _STEP:  # most replies end before any limit matters
+                continue
+            if len(content) > (limit := self._size_limit()):
+                yield Close(self)
+                if not self.response.is_success:
+                    break
+                content.clear()  # the traceback would keep it in memory
+                raise ReplyTooLargeError(self.response, limit)
+            if limit == MAX_FILE_BYTES and len(content) >= restarted_at + _STEP:
+                restarted_at = len(content)
+                self.deadline.restart()  # a file may take as long as it keeps arriving
+        return bytes(content)
 
-    def __iter__(self) -> Iterator[bytes]:
-        return self._response.iter_bytes()
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._response.aiter_bytes()
+    def _size_limit(self) -> int:
+        if not self.response.is_success:
+            return MAX_ERROR_BYTES
+        is_text = _TEXT_TYPE.search(self.response.headers.get("content-type", ""))
+        return MAX_TEXT_BYTES if is_text else MAX_FILE_BYTES
 
 
 class _CompressedStream(httpx.SyncByteStream, httpx.AsyncByteStream):
@@ -274,28 +338,3 @@ class _CompressedStream(httpx.SyncByteStream, httpx.AsyncByteStream):
         if others:
             raise httpx.DecodingError("the reply is compressed more than once")
         return (chunk[start : start + step] for start in range(0, len(chunk), step))
-
-
-def _read_all(response: httpx.Response, deadline: Deadline) -> Flow[bytes]:
-    body, content, restarted_at = open_body(response, deadline), bytearray(), 0
-    while (chunk := (yield Read(body))) is not None:
-        content += chunk
-        if len(content) < _PROGRESS_BYTES:  # most replies end before any limit matters
-            continue
-        if len(content) > (limit := _size_limit(response)):
-            yield Close(body)
-            if not response.is_success:
-                break
-            content.clear()  # the traceback would keep it in memory
-            raise ReplyTooLargeError(response, limit)
-        if limit == MAX_FILE_BYTES and len(content) >= restarted_at + _PROGRESS_BYTES:
-            restarted_at = len(content)
-            deadline.restart()
-    return bytes(content)
-
-
-def _size_limit(response: httpx.Response) -> int:
-    if not response.is_success:
-        return MAX_ERROR_BYTES
-    is_text = _TEXT_TYPE.search(response.headers.get("content-type", ""))
-    return MAX_TEXT_BYTES if is_text else MAX_FILE_BYTES

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import math
 import ssl
 import time
 from datetime import UTC
@@ -15,9 +13,9 @@ import httpx
 from .. import errors
 from ..runtime.call import Operation, dig
 from .exchange import ReplyTooLargeError, SendStoppedError
-
-#: `copy.deepcopy`, `pickle` and checkpointers fail on JSON that is nested much deeper than this.
-MAX_JSON_DEPTH = 100
+from .settings import as_seconds
+from .settings import as_text as as_text
+from .settings import read_json as read_json
 
 _BY_STATUS: dict[int, type[errors.APIError]] = {
     400: errors.BadRequestError,
@@ -88,42 +86,6 @@ class SendFailure(NamedTuple):
     #: Sending the request again may help.
     retryable: bool
     retry_after: float | None = None
-
-
-def read_json(content: bytes | str) -> Any:
-    """Return the JSON in `content`, or `None` if it is invalid or deeper than `MAX_JSON_DEPTH`."""
-    try:
-        value = json.loads(content)
-        # Counting brackets is much faster, and rules out nearly every reply.
-        brackets = sum(map(content.count, b"[{")) if isinstance(content, bytes) else math.inf
-        return None if brackets > MAX_JSON_DEPTH and _is_too_deep(value) else value
-    except (ValueError, RecursionError, MemoryError):
-        return None
-
-
-def _is_too_deep(value: object) -> bool:
-    level = [value]
-    for _ in range(MAX_JSON_DEPTH + 1):
-        containers = [item for item in level if isinstance(item, (dict, list)) and item]
-        if not containers:
-            return False
-        level = []
-        for item in containers:
-            level += item.values() if isinstance(item, dict) else item
-    return True
-
-
-def as_text(value: object) -> str | None:
-    return value if isinstance(value, str) and value else None
-
-
-def as_seconds(value: Any) -> float | None:
-    """Read a number of seconds from a reply. Return `None` if it is not a usable number."""
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return number if 0 <= number < math.inf else None
 
 
 def _is_transient(error: Exception) -> bool:

@@ -15,10 +15,8 @@ import httpx
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
-    from contextlib import ExitStack
 
-    from .deadline import Deadline
-    from .exchange import SendMonitor
+    from .exchange import Body, Deadline, SendMonitor
 
 T = TypeVar("T")
 #: The name of a queue. Paid calls have their own, so slow submits do not delay estimates and polls.
@@ -33,19 +31,8 @@ class Send(NamedTuple):
     deadline: Deadline
 
 
-class Body:
-    """The body of a response, which is read one chunk at a time."""
-
-    def __init__(self, response: httpx.Response, stream: Any, deadline: Deadline | None) -> None:
-        self.response = response
-        self.stream = stream
-        self.deadline = deadline
-        #: The runner's sync or async iterator over `stream`, once it has started to read.
-        self.chunks: Any = None
-
-
 class Read(NamedTuple):
-    """Read the next chunk, or `None` at the end. The end, or an error, closes the response."""
+    """Read the next chunk, or `None` at the end, which closes the response."""
 
     body: Body
 
@@ -122,17 +109,3 @@ def queue(flow: Flow[T], line: Line = "api") -> Flow[T]:
 def gather(flows: Sequence[Flow[T]]) -> Flow[list[T]]:
     results: list[T] = yield Gather(flows)
     return results
-
-
-def closing(files: ExitStack, flow: Flow[T]) -> Flow[T]:
-    """Run `flow`, and then close `files` off the event loop, however the flow ends."""
-    try:
-        result = yield from flow
-    except GeneratorExit:  # the runner is gone, so nothing can be yielded
-        files.close()
-        raise
-    except BaseException:
-        yield Block(files.close)
-        raise
-    yield Block(files.close)
-    return result

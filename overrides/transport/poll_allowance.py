@@ -13,8 +13,8 @@ import random
 import time
 from collections.abc import Mapping
 
-from .failures import as_seconds
 from .flow import Flow, Sleep
+from .settings import as_seconds
 
 #: The share of the rate limit that polls never use.
 RESERVED_SHARE = 0.2

@@ -1,21 +1,25 @@
-"""Settings from arguments and the environment, cleaned and checked."""
+"""Values from outside, cleaned and checked: arguments, the environment, and fields of replies."""
 
 from __future__ import annotations
 
+import ipaddress
+import json
 import math
 import os
 import re
 import sys
 from collections.abc import Mapping
 from datetime import timedelta
+from typing import Any
 
 import httpx
 
 from ..errors import InputError, shown
 from ..runtime.encoding import is_uuid
-from .pool import is_loopback
 
 DEFAULT_BASE_URL = "https://api.sume.com"
+#: `copy.deepcopy`, `pickle` and checkpointers fail on JSON that is nested much deeper than this.
+MAX_JSON_DEPTH = 100
 _RESERVED_HEADERS = {
     "accept-encoding",
     "authorization",
@@ -85,6 +89,13 @@ def secure_url(text: object) -> httpx.URL | None:
     return url if secure and url.host and "%" not in url.host else None
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def read_name(given: object, name: str) -> str:
     """Read a business id, a take or a namespace. `7`, `"7"` and `" 7 "` are the same name."""
     if type(given) is int and 0 <= given < 10**9:  # the usual take, on every paid call
@@ -141,3 +152,39 @@ def read_seconds(given: object, name: str, *, zero: bool = False) -> float:
         least = "zero or more" if zero else "above zero"
         raise InputError(f"{name} must be a finite number of seconds, {least}, not {shown(given)}.")
     return seconds
+
+
+def read_json(content: bytes | str) -> Any:
+    """Return the JSON in `content`, or `None` if it is invalid or deeper than `MAX_JSON_DEPTH`."""
+    try:
+        value = json.loads(content)
+        # Counting brackets is much faster, and rules out nearly every reply.
+        brackets = sum(map(content.count, b"[{")) if isinstance(content, bytes) else math.inf
+        return None if brackets > MAX_JSON_DEPTH and _is_too_deep(value) else value
+    except (ValueError, RecursionError, MemoryError):
+        return None
+
+
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, (dict, list)) and item]
+        if not containers:
+            return False
+        level = []
+        for item in containers:
+            level += item.values() if isinstance(item, dict) else item
+    return True
+
+
+def as_text(value: object) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def as_seconds(value: Any) -> float | None:
+    """Read a number of seconds from a reply. Return `None` if it is not a usable number."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if 0 <= number < math.inf else None

@@ -10,9 +10,9 @@ import httpx
 from ..errors import UnexpectedReplyError
 from ..runtime.call import Call, Operation, Paging, dig
 from .api import Api, logger
-from .exchange import open_body
+from .exchange import Body
 from .failures import no_reply
-from .flow import Flow, Read, T
+from .flow import Flow, T
 
 #: A list is treated as endless after this many pages in all, or this many in a row with nothing
 #: new.
@@ -75,11 +75,11 @@ class Pages(Generic[T]):
 class Chunks:
     def __init__(self, operation: Operation, response: httpx.Response) -> None:
         self._operation = operation
-        self._body = open_body(response)
+        self._body = Body(response)
 
     def more(self) -> Flow[list[bytes] | None]:
         try:
-            chunk = yield Read(self._body)
+            chunk = yield from self._body.read()
         except Exception as error:
             raise no_reply(self._operation, error, may_have_sent=True).error from error
         return None if chunk is None else [chunk]

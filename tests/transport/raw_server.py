@@ -16,6 +16,8 @@ class RawServer:
 
     def __init__(self, *handlers, tls=None, keep_alive=False):
         self.requests = []
+        self.connections = set()
+        self._ended = threading.Condition()
         self._handlers = list(handlers)
         self._tls = tls
         self._keep_alive = keep_alive
@@ -29,10 +31,16 @@ class RawServer:
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
+    def becomes_idle(self):
+        """Whether its clients close every connection."""
+        with self._ended:
+            return self._ended.wait_for(lambda: not self.connections, 30)
+
     def _accept(self):
         with suppress(OSError):
             while True:
                 connection, _ = self._listener.accept()
+                self.connections.add(connection)
                 threading.Thread(target=self._serve, args=[connection], daemon=True).start()
 
     def _serve(self, plain):
@@ -49,6 +57,9 @@ class RawServer:
                     (handlers.pop(0) if len(handlers) > 1 else handlers[0])(connection)
                     if not self._keep_alive:
                         break
+        with self._ended:
+            self.connections.discard(plain)
+            self._ended.notify_all()
 
 
 def head(status=200, content_type="application/json", connection="close", **headers):

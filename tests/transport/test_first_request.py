@@ -1,4 +1,4 @@
-"""A process loads its certificates for its first request, in a thread if it can start one."""
+"""A process loads its certificates for its first request."""
 
 import os
 import subprocess

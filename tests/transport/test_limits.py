@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from sume_client import Artifact, ReplyLostError, TransferError, UnexpectedReplyError
-from sume_client.overrides.transport.failures import read_json
+from sume_client.overrides.transport.settings import read_json
 from tests.support.orders import output, start, teaser
 from tests.transport.raw_server import RECEIPT, drip, head, reply
 
