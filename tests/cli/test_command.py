@@ -20,7 +20,7 @@ def run(*words, **options):
     return subprocess.run(words, text=True, timeout=120, **options)
 
 
-def test_version():
+def test_version_names_the_release():
     """The module runs as a command, and names the release."""
     ran = run(*COMMAND, "--version")
     assert (ran.returncode, ran.stdout) == (0, f"sume-client {__version__}\n")
@@ -39,7 +39,7 @@ def test_the_manual_has_every_command_and_option(cli):
 
 
 @pytest.mark.parametrize("line", ["", "ledger", "nonsense", "doctor --led x", "ledger prune"])
-def test_misuse(cli, line):
+def test_a_wrong_command_line_points_at_the_help(cli, line):
     """It exits 2 and points at the help, in JSON too if that was asked for."""
     plain, as_json = cli(line), cli(line, "--json")
     assert (plain.status, plain.out, as_json.status, as_json.err) == (2, "", 2, "")
@@ -84,14 +84,14 @@ def test_stored_text_cannot_drive_the_terminal(cli, fake, buy):
     assert (claim["job_id"], claim["business_id"]) == (job_id, business_id)
 
 
-def test_a_terminal_without_unicode(buy):
+def test_text_is_escaped_for_a_terminal_without_unicode(buy):
     """What it cannot show is spelled out."""
     buy(business_id="注文")
     ran = run(*COMMAND, "ledger", "spend", env={**os.environ, "PYTHONIOENCODING": "ascii"})
     assert ran.returncode == 0 and "\\u6ce8" in ran.stdout
 
 
-def test_a_closed_pipe(buy):
+def test_a_closed_pipe_ends_it_quietly(buy):
     """It ends quietly, as under `| head`."""
     buy()
     reader, writer = os.pipe()
@@ -101,7 +101,7 @@ def test_a_closed_pipe(buy):
     assert (ran.returncode, ran.stderr) == (141, "")
 
 
-def test_ctrl_c(cli, fake):
+def test_ctrl_c_ends_it_quietly(cli, fake):
     """It ends quietly."""
     main_thread = threading.main_thread().ident
     fake.faults.call(lambda _: signal.pthread_kill(main_thread, signal.SIGINT), on="any")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-FREE = {"job_list", "error_code", "balance", "catalog", "estimate"}
-OUT_OF_REACH = {"key_lifetime", "refusals", "runs", "uploads", "webhooks"}
+FREE = {"job_list", "error_code", "balance", "catalog", "estimate", "clamp", "route_price"}
+OUT_OF_REACH = {"second_key", "key_lifetime", "refusals", "runs", "uploads", "webhooks"}
 
 
 def named(ran, status):
@@ -53,8 +53,41 @@ def test_it_can_be_run_again(cli, fake):
     """A second run has a key of its own, and tells a person what it bought."""
     cli("live --max-usd 1")
     ran = cli("live --max-usd 1")
-    assert ran.status == 0 and "15 held, 0 failed, 5 untested" in ran.out
+    assert ran.status == 0 and "17 held, 0 failed, 6 untested" in ran.out
     assert fake.charges[1].id in ran.out and fake.charges[1].idempotency_key in ran.err
+
+
+@pytest.mark.parametrize(
+    ("visible_to", "finding", "status"), [("workspace", "held", 0), ("api_key", "failed", 1)]
+)
+def test_it_asks_whether_a_second_key_can_read_a_job(
+    cli, fake, buy, monkeypatch, visible_to, finding, status
+):
+    """It needs a job to read, buys none for that, and does not show the second key."""
+    fake.jobs_visible_to = visible_to
+    monkeypatch.setenv("SUME_SECOND_API_KEY", second := fake.add_key())
+    assert "second_key" in named(cli("live --json"), "untested")
+    buy()
+    ran = cli("live --json")
+    assert "second_key" in named(ran, finding) and second not in ran.out
+    assert (ran.status, len(fake.charges)) == (status, 1)
+
+
+def test_the_same_key_twice_proves_nothing(cli, fake, buy, monkeypatch):
+    """A key can always read its own job."""
+    buy()
+    monkeypatch.setenv("SUME_SECOND_API_KEY", f" {fake.api_key}\r\n")
+    assert "second_key" in named(cli("live --json"), "untested")
+
+
+def test_an_estimate_may_clamp_or_refuse_too_long_a_video(cli, fake):
+    """Either way the client can tell that it has no price for the duration that it asked."""
+    fake.estimate_clamps_duration = True
+    assert detail(cli("live --json"), "clamp") == "16 s became 15."
+    estimate = "/v1/open/estimate"
+    fake.faults.skip(on=estimate, times=3).error("invalid_request", on=estimate)
+    ran = cli("live --json")
+    assert (ran.status, detail(ran, "clamp")) == (0, "It refused.")
 
 
 def test_it_opens_no_ledger(cli, monkeypatch, tmp_path):
@@ -75,13 +108,14 @@ def test_a_limit_must_cover_three_images(cli, fake, limit):
     assert "--max-usd 0.09" in detail(ran, "receipt")
 
 
-def test_the_recorded_catalog(cli, fake, shared_data):
+def test_it_buys_the_lowest_tier_of_the_recorded_catalog(cli, fake, shared_data):
     """It asks for the lowest tier of a model that needs only a prompt, and allows for the top."""
     catalog = json.loads((shared_data / "recorded" / "open_catalog_subset_200.json").read_text())
     fake.prices = {"gpt-image-2": "0.006", "qwen-image-layered": "0.001"}
     fake.faults.rewrite(lambda _: catalog, on="/v1/open/catalog", times=2)
     assert "--max-usd 0.66" in detail(cli("live --json --max-usd 0.65"), "receipt")
-    assert cli("live --max-usd 0.66").status == 0
+    # The recording is four rows of the catalog, and none of them names a route.
+    assert named(cli("live --json --max-usd 0.66"), "failed") == {"route_price"}
     [charge] = fake.charges
     assert charge.body.items() >= {"model": "gpt-image-2", "quality": "low"}.items()
 
@@ -92,7 +126,7 @@ def test_the_estimate_outranks_the_catalog(cli, fake):
     assert cli("live --json --max-usd 1").json["purchase"]["model"] == "gpt-image-2"
 
 
-def test_a_sume_that_ignores_keys(cli, fake):
+def test_the_limit_holds_if_sume_ignores_keys(cli, fake):
     """It charges for all three submits, and that is within the limit."""
     ignore_keys(fake)
     ran = cli("live --json --max-usd 0.09")
@@ -102,7 +136,7 @@ def test_a_sume_that_ignores_keys(cli, fake):
 
 
 @pytest.mark.parametrize(("cost", "submits"), [("0.20", 1), ("0.10", 2)])
-def test_a_sume_that_also_bills_above_its_estimate(cli, fake, cost, submits):
+def test_the_limit_holds_if_sume_also_bills_above_its_estimate(cli, fake, cost, submits):
     """The first bill is seen before anything more is sent, and the limit holds."""
     ignore_keys(fake)
     fake.bill_next_job(cost, times=3)
@@ -111,7 +145,7 @@ def test_a_sume_that_also_bills_above_its_estimate(cli, fake, cost, submits):
     assert (len(fake.submits), spent(fake)) == (submits, Decimal("0.20"))
 
 
-def test_a_sume_that_charges_for_its_refusals(cli, fake):
+def test_the_limit_holds_if_sume_charges_for_refusals(cli, fake):
     """The client's resend after a 402 that looks stale counts against the limit too."""
     ignore_keys(fake)
     for _ in range(3):
@@ -165,12 +199,21 @@ def unkeyed(reply):
         del job["idempotency_key"]
 
 
+def unrouted(reply):
+    for row in reply["data"]["models"]:
+        row["capabilities"].pop("routes", None)
+
+
 BREAKAGES = {
     "job_list": lambda faults: faults.rewrite(without("data", "jobs"), on="/v1/jobs"),
     "error_code": lambda faults: faults.html(404, on="poll"),
     "balance": lambda faults: faults.error("not_found", on="/v1/open/balance"),
     "catalog": lambda faults: faults.rewrite(lambda _: {"data": []}, on="/v1/open/catalog"),
     "estimate": lambda faults: faults.rewrite(without("data"), on="/v1/open/estimate", rate=1),
+    "clamp": lambda faults: faults.rewrite(
+        without("data", "billing"), on="/v1/open/estimate", rate=1
+    ),
+    "route_price": lambda faults: faults.rewrite(unrouted, on="/v1/open/catalog"),
     "receipt": lambda faults: faults.rewrite(without("data")),
     "key_in_list": lambda faults: faults.rewrite(unkeyed, on="/v1/jobs", rate=1),
     "result": lambda faults: faults.skip(on="poll", times=2).rewrite(

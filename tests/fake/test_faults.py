@@ -7,7 +7,7 @@ WHEN = pytest.mark.parametrize(("when", "charges"), [("before", 0), ("after", 1)
 
 
 @WHEN
-def test_drop(fake, api, when, charges):
+def test_a_dropped_connection_buys_only_after_acceptance(fake, api, when, charges):
     """A dropped connection has bought the job only if it came after accepting."""
     fake.faults.drop(when=when)
     with pytest.raises(httpx.RemoteProtocolError):
@@ -17,7 +17,7 @@ def test_drop(fake, api, when, charges):
 
 
 @WHEN
-def test_html(fake, api, when, charges):
+def test_an_error_page_can_come_before_or_after_the_purchase(fake, api, when, charges):
     """A proxy's page can come before or after the purchase."""
     fake.faults.html(524, when=when)
     reply = api.video()
@@ -26,7 +26,7 @@ def test_html(fake, api, when, charges):
 
 
 @WHEN
-def test_internal_error(fake, api, refusal, when, charges):
+def test_a_500_can_come_before_or_after_the_purchase(fake, api, refusal, when, charges):
     """A 500 can come before or after the purchase."""
     fake.faults.error("internal_error", when=when)
     assert refusal(api.video()) == (500, "internal_error")
@@ -34,7 +34,7 @@ def test_internal_error(fake, api, refusal, when, charges):
 
 
 @WHEN
-def test_call(fake, api, when, charges):
+def test_a_callback_runs_at_the_chosen_instant(fake, api, when, charges):
     """A callback gets the request at the chosen instant, and may use the fake."""
     seen = []
     fake.faults.call(lambda r: seen.append((r.idempotency_key, len(fake.charges))), when=when)
@@ -42,7 +42,7 @@ def test_call(fake, api, when, charges):
     assert seen == [("k", charges)]
 
 
-def test_timeout(fake, api):
+def test_an_unanswered_submit_is_bought_and_replays(fake, api):
     """A submit that is never answered is bought, and can be replayed."""
     fake.faults.timeout()
     with pytest.raises(httpx.ReadTimeout):
@@ -60,7 +60,7 @@ def test_a_delay_meets_the_callers_timeout(fake, local, when):
     assert len(fake.charges) == 2
 
 
-def test_unreachable(fake, local):
+def test_an_unreachable_request_leaves_no_trace(fake, local):
     """A request that never connects leaves no trace."""
     fake.faults.unreachable()
     with pytest.raises(httpx.ConnectError):
@@ -80,7 +80,7 @@ def test_unreachable(fake, local):
         ("brand_new", {"status": 418}, 418, None),
     ],
 )
-def test_coded_errors(fake, local, refusal, code, options, status, retry_after):
+def test_an_error_has_its_codes_status_and_frees_the_key(fake, local, refusal, code, options, status, retry_after):
     """An error has its code's status, and `Retry-After` if retryable; the key stays free."""
     fake.faults.error(code, **options)
     reply = local.video("k")
@@ -92,7 +92,7 @@ def test_coded_errors(fake, local, refusal, code, options, status, retry_after):
 
 
 @pytest.mark.parametrize(("retryable", "resent"), [(None, "failed"), (True, "queued")])
-def test_provider_failure(fake, api, refusal, retryable, resent):
+def test_a_provider_failure_carries_an_unpaid_job(fake, api, refusal, retryable, resent):
     """The 502 holds a failed job that cost nothing, and frees the key only if retryable."""
     before = fake.balance()
     fake.faults.error("provider_submission_failed", retryable=retryable)
@@ -103,7 +103,7 @@ def test_provider_failure(fake, api, refusal, retryable, resent):
     assert api.video("k").json()["data"]["job"]["status"] == resent
 
 
-def test_truncate(fake, api):
+def test_a_truncated_reply_fails_after_the_purchase(fake, api):
     """A reply that is cut short fails in the reading, after the purchase."""
     fake.faults.truncate()
     with pytest.raises(httpx.RemoteProtocolError):
@@ -111,7 +111,7 @@ def test_truncate(fake, api):
     assert len(fake.charges) == 1
 
 
-def test_spoiled_downloads(fake, api):
+def test_a_download_can_be_short_or_corrupt(fake, api):
     """A download can be half its size, or its full size with the wrong checksum."""
     artifact = api.artifacts(api.buy())[0]
     fake.faults.truncate(silently=True, on="download").corrupt(on="download")
@@ -120,7 +120,7 @@ def test_spoiled_downloads(fake, api):
     assert hashlib.sha256(corrupt).hexdigest() != artifact["checksum_sha256"]
 
 
-def test_rewrite(fake, api):
+def test_a_rewrite_changes_the_reply_and_not_the_job(fake, api):
     """A function can edit the reply or replace it, and the job itself is untouched."""
     fake.faults.rewrite(lambda reply: reply["data"]["job"].update(status="warming_up"))
     fake.faults.rewrite(lambda _: {"data": {}})
@@ -135,7 +135,7 @@ def test_rewrite_keeps_the_edit_of_a_pop(fake, local):
     assert "usage" not in local.video().json()["data"]
 
 
-def test_redirect(fake, api):
+def test_a_redirect_buys_nothing(fake, api):
     """A redirect buys nothing."""
     fake.faults.redirect("https://elsewhere.test/")
     reply = api.video()
@@ -143,7 +143,7 @@ def test_redirect(fake, api):
     assert fake.charges == []
 
 
-def test_break_upload(fake, api):
+def test_a_broken_upload_needs_a_fresh_url(fake, api):
     """A broken upload URL stays broken, and a fresh one works."""
     fake.faults.break_upload()
     offer = api.offer()

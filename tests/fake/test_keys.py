@@ -47,7 +47,7 @@ def test_keys_can_be_forgotten(fake, local):
     ("scope", "rotated", "other_route"),
     [("workspace", 200, 409), ("api_key", 202, 409), ("route", 200, 202)],
 )
-def test_key_scope(fake, local, scope, rotated, other_route):
+def test_the_scope_decides_who_shares_a_key(fake, local, scope, rotated, other_route):
     """The scope decides whether another API key or route shares a key; no workspace does."""
     fake.key_scope = scope
     local.video("k")

@@ -62,7 +62,7 @@ async def test_duplicates_wait_on_one_loop(fake, submit):
     assert [reply.status_code for reply in replies] == [202, 200, 200, 200, 200]
 
 
-async def test_async_streams(fake, local, http):
+async def test_async_bodies_are_streamed_both_ways(fake, local, http):
     """An async body is taken in, and a reply cut short fails in async reading too."""
 
     async def content():

@@ -65,7 +65,7 @@ def test_repeat_delay_and_drop(fake, local, received):
     assert received[4:] == [late, dropped]
 
 
-def test_reordering(fake, local, received):
+def test_events_can_come_out_of_order(fake, local, received):
     """Events can come newest first, or in a shuffled order that the seed decides."""
     orders = []
     for order in ("newest_first", "shuffled", "shuffled"):

@@ -9,7 +9,7 @@ VECTOR = "sume-v1=babfa8b593140ee3160bea38210f8fea6712e1f6e073328eb52c4e965bc0ab
 
 
 @pytest.mark.parametrize("body", [b"hello", "hello"])
-def test_sumes_vector(body):
+def test_the_signature_matches_sumes_example(body):
     """The signature is the one that Sume publishes."""
     assert sign_webhook(body, "s3cret", 1700000000) == {
         "x-sume-webhook-timestamp": "1700000000",
@@ -17,7 +17,7 @@ def test_sumes_vector(body):
     }
 
 
-def test_rotation():
+def test_several_secrets_give_several_signatures():
     """Several secrets give several signatures, in order."""
     header = sign_webhook("hello", ["new", "s3cret"], 1700000000)["x-sume-webhook-signature"]
     new, old = header.split(",")
