@@ -84,7 +84,7 @@ def live(arguments: Namespace) -> Report:
                     findings.record("second_key", True, "")
     findings.skip(OPTIONAL, "It needs another key in SUME_SECOND_API_KEY, and a job in the list.")
     findings.skip(NOT_TESTABLE, "This command cannot test it.")
-    asked = FREE if arguments.max_usd is None else FREE | PAID
+    asked = FREE | ({} if arguments.max_usd is None else PAID) | (OPTIONAL if second_key else {})
     return _report(sume.base_url, findings, asked, purchase)
 
 
@@ -376,7 +376,7 @@ def _report(
         for name, text in (FREE | PAID | OPTIONAL | NOT_TESTABLE).items()
     ]
     totals = Counter(status for status, _ in findings.values())
-    ok = all(map(findings.held, asked)) and not totals["failed"]
+    ok = all(map(findings.held, asked))
     lines = table(
         (row["status"], row["name"], f"{row['assumption']}. {row['detail']}") for row in assumptions
     )

@@ -22,7 +22,7 @@ from .output import Report
 _SETTINGS = {
     "--base-url": ("URL", "default: SUME_API_BASE_URL, or Sume's API"),
     "--ledger": ("URL", "default: SUME_LEDGER_URL, or the file in your state directory"),
-    "--namespace": ("NAME", "the namespace= of the program that made the calls"),
+    "--namespace": ("NAME", "default: SUME_NAMESPACE, or the API key's own records"),
 }
 _NUMBER = r"([0-9]+\.?[0-9]*|\.[0-9]+)"
 # No `m`: someone who meant six months would prune all but the last six minutes.

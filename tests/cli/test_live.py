@@ -66,7 +66,8 @@ def test_it_asks_whether_a_second_key_can_read_a_job(
     """It needs a job to read, buys none for that, and does not show the second key."""
     fake.jobs_visible_to = visible_to
     monkeypatch.setenv("SUME_SECOND_API_KEY", second := fake.add_key())
-    assert "second_key" in named(cli("live --json"), "untested")
+    no_job = cli("live --json")
+    assert no_job.status == 1 and "second_key" in named(no_job, "untested")
     buy()
     ran = cli("live --json")
     assert "second_key" in named(ran, finding) and second not in ran.out
