@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from decimal import Decimal
 
-from .errors import InputError
+from .errors import InputError, shown
 
 MICROS = 10**6
+CENT = MICROS // 100
 #: The largest amount that is accepted. Sums of such amounts stay exact in JSON.
 MAX_USD = 10**9
 
@@ -38,8 +39,15 @@ def read_micros(usd: object) -> int | None:
 def read_budget(usd: object) -> int:
     micros = to_micros(usd)
     if micros is None:
-        raise InputError(f"A budget must be a number from 0 to {MAX_USD:,} dollars, not {usd!r}.")
+        raise InputError(
+            f"A budget must be a number from 0 to {MAX_USD:,} dollars, not {shown(usd)}."
+        )
     return micros
+
+
+def round_up_to_cent(micros: int) -> int:
+    """Round up, as Sume's bills do."""
+    return -(-micros // CENT) * CENT
 
 
 def to_usd(micros: int) -> Decimal:

@@ -23,11 +23,14 @@ __all__ = [
     "BatchQuote",
     "Budget",
     "BudgetExceededError",
+    "BudgetTotal",
     "Claim",
     "ClaimState",
     "ConflictError",
     "Content",
     "Downloadable",
+    "Event",
+    "EventType",
     "FilePart",
     "IdempotencyConflictError",
     "InputError",
@@ -75,10 +78,11 @@ __all__ = [
 if TYPE_CHECKING:
     from sume_client import models
     from sume_client._client import AsyncSume, Sume
+    from sume_client.overrides.client.aio import AsyncLedger
     from sume_client.overrides.client.batch import BatchItem
-    from sume_client.overrides.client.ledger import AsyncLedger, Ledger
     from sume_client.overrides.client.quote import Basis, BatchQuote, Quote
     from sume_client.overrides.client.routing import RequestOptions
+    from sume_client.overrides.client.sync import Ledger
     from sume_client.overrides.errors import (
         AmbiguousRepeatError,
         APIConnectionError,
@@ -123,6 +127,7 @@ if TYPE_CHECKING:
     from sume_client.overrides.paid.recovery import ReconcileReport
     from sume_client.overrides.paid.webhook_delivery import WebhookDelivery
     from sume_client.overrides.runtime.call import UNSET, Content, FilePart, Unset, Usd
+    from sume_client.overrides.session.events import BudgetTotal, Event, EventType
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
@@ -131,7 +136,7 @@ else:
             "APIError": "sume_client.overrides.errors",
             "AmbiguousRepeatError": "sume_client.overrides.errors",
             "Artifact": "sume_client.overrides.jobs.result",
-            "AsyncLedger": "sume_client.overrides.client.ledger",
+            "AsyncLedger": "sume_client.overrides.client.aio",
             "AsyncReceipt": "sume_client.overrides.jobs.receipt",
             "AsyncSume": "sume_client._client",
             "AuthenticationError": "sume_client.overrides.errors",
@@ -141,17 +146,20 @@ else:
             "BatchQuote": "sume_client.overrides.client.quote",
             "Budget": "sume_client.overrides.ledger.budgets",
             "BudgetExceededError": "sume_client.overrides.errors",
+            "BudgetTotal": "sume_client.overrides.session.events",
             "Claim": "sume_client.overrides.ledger.records",
             "ClaimState": "sume_client.overrides.ledger.records",
             "ConflictError": "sume_client.overrides.errors",
             "Content": "sume_client.overrides.runtime.call",
             "Downloadable": "sume_client.overrides.jobs.download",
+            "Event": "sume_client.overrides.session.events",
+            "EventType": "sume_client.overrides.session.events",
             "FilePart": "sume_client.overrides.runtime.call",
             "IdempotencyConflictError": "sume_client.overrides.errors",
             "InputError": "sume_client.overrides.errors",
             "InsufficientFundsError": "sume_client.overrides.errors",
             "JobFailedError": "sume_client.overrides.errors",
-            "Ledger": "sume_client.overrides.client.ledger",
+            "Ledger": "sume_client.overrides.client.sync",
             "LedgerError": "sume_client.overrides.errors",
             "LedgerWarning": "sume_client.overrides.errors",
             "NotFoundError": "sume_client.overrides.errors",

@@ -12,7 +12,12 @@ SOURCE, TARGET = "client/aio.py", "client/sync.py"
 
 _HEADER = "# Generated from aio.py by `nox -s regenerate`. Do not edit.\n"
 #: unasync drops `async` and `await`, and renames any other `AsyncThing` to `SyncThing`.
-_NAMES = {"AsyncLedger": "Ledger", "AsyncReceipt": "Receipt", "async_runner": "runner"}
+_NAMES = {
+    "AsyncLedger": "Ledger",
+    "AsyncReceipt": "Receipt",
+    "async_runner": "runner",
+    "aclose": "close",
+}
 #: What renaming alone gets wrong.
 _CORRECTIONS = {
     r"(?m)^.*# async only\n": "",

@@ -13,7 +13,7 @@ from ..jobs.handle import from_claim
 from ..ledger.records import Claim, Spend
 from ..paid import ledger_operations as operations
 from ..paid import recovery
-from ..paid.send_errors import how_to_resolve
+from ..paid.rules import how_to_resolve
 from . import target
 from .output import Report, Spool, count, long_table, show_csv, show_json_lines, table, timestamp
 
@@ -136,7 +136,7 @@ def prune(arguments: Namespace) -> Report:
     summary = [
         f"{'Would prune' if dry_run else 'Pruned'} {count(len(claims), 'claim')}. A pruned call "
         "can be bought again if it is made again.",
-        "Open claims, uploads, budgets and what was spent all stay.",
+        "Open claims, jobs that may still run, uploads, budgets and what was spent all stay.",
     ]
     listing = _table(_CLAIM_COLUMNS, claims) if dry_run and claims else ()
     return Report({"dry_run": dry_run, "claims": claims}, chain(listing, summary))
@@ -149,7 +149,7 @@ def reconcile(arguments: Namespace) -> Report:
         session, ledger = sume._session, sume._session.ledger
         pages, now = operations.unsettled_claims(session, arguments.business_id), ledger.now()
         while (page := session.runner.run(pages.more())) is not None:
-            due = [claim for claim in page if claim.state != "open" or ledger.is_old(claim, now)]
+            due = [claim for claim in page if claim.state != "open" or session.is_old(claim, now)]
             report = session.runner.run(recovery.reconcile(session, due))
             keys["adopted"].extend(report.adopted)
             keys["unreachable"].extend(report.unreachable)

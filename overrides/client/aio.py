@@ -1,9 +1,10 @@
-"""The base of `AsyncSume`. Each member runs the same flow as its twin in `sync.py`."""
+"""The hand-written members of the client and of its ledger. Each one runs a flow."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from datetime import date, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
@@ -15,19 +16,27 @@ from ..jobs.result import Result
 from ..paid.prepare import prepare
 from ..paid.submit import buy
 from ..runtime.call import Call, Paging, PaidOptions, Usd
-from ..transport.flow import T
+from ..runtime.lazy import LazyModule
+from ..runtime.public import public
+from ..transport.flow import T, block
 from ..transport.sources import Pages
-from .base import BaseClient
+from .base import BaseClient, BaseLedger
 from .routing import RequestOptions, read_reply, route
 
 if TYPE_CHECKING:
     from ..jobs.download import Downloadable, Writable
     from ..jobs.upload import Uploadable
     from ..jobs.webhooks import WebhookHeaders
+    from ..ledger.budgets import Budget
+    from ..ledger.records import Claim, ClaimState, Spend
+    from ..paid import ledger_operations as operations
+    from ..paid.recovery import ReconcileReport
     from ..paid.webhook_delivery import WebhookDelivery
+    from ..session import Session
     from .batch import BatchItem
-    from .ledger import AsyncLedger
     from .quote import BatchQuote, Quote
+else:
+    operations = LazyModule("sume_client.overrides.paid.ledger_operations")
 
 
 class AsyncClient(BaseClient):
@@ -41,17 +50,14 @@ class AsyncClient(BaseClient):
         """Close the connections to Sume and to the ledger. On a view, this does nothing."""
         if self._session.parent:
             return
-        runner = self._session.async_runner
-        await runner.close()
-        await runner.run(self._session.ledger_access.close())
+        await self._session.async_runner.run(block(self._session.close_ledger))
+        await self._session.runners.aclose()
 
-    aclose = close
+    aclose = close  # async only
 
     @property
     def ledger(self) -> AsyncLedger:
         """Budgets, spending reports and the record of each paid call."""
-        from .ledger import AsyncLedger
-
         return AsyncLedger(self._session)
 
     @overload
@@ -263,3 +269,98 @@ class AsyncClient(BaseClient):
 
     def _pages(self, call: Call, paging: Paging, parse: Callable[[Any], T]) -> AsyncIterator[T]:
         return self._session.async_runner.iterate(Pages(self._session.api, call, paging, parse))
+
+
+@public()
+class AsyncLedger(BaseLedger):
+    """The record of paid calls for this client's base URL and namespace."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._runner = session.async_runner
+
+    async def set_budget(self, business_id: str, usd: Usd | None) -> None:
+        """Give one business id its own budget, for every worker. `None` removes it."""
+        await self._runner.run(operations.set_budget(self._session, business_id, usd))
+
+    async def spend(self, business_id: str | Budget, *, at: date | float | None = None) -> Spend:
+        """
+        Return the totals of a business id or of a `Budget`. Nothing is sent to Sume.
+
+        For a `Budget` they cover the current period, or the period that holds the time `at`. A
+        time with no zone is read in the budget's zone.
+        """
+        return await self._runner.run(operations.spend(self._session, business_id, at))
+
+    async def spends(self) -> list[Spend]:
+        """Return `spend` for every business id."""
+        return await self._runner.run(operations.collect(operations.spends(self._session)))
+
+    async def claims(
+        self,
+        *,
+        state: ClaimState | None = None,
+        business_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: date | float | None = None,
+        until: date | float | None = None,
+    ) -> list[Claim]:
+        """Return what `iter_claims` yields, as a list."""
+        wanted = operations.read_filter(state, business_id, tags, since, until)
+        return await self._runner.run(operations.collect(operations.claims(self._session, wanted)))
+
+    def iter_claims(
+        self,
+        *,
+        state: ClaimState | None = None,
+        business_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: date | float | None = None,
+        until: date | float | None = None,
+    ) -> AsyncIterator[Claim]:
+        """
+        Yield the claims that match every filter, oldest first, reading one page at a time.
+
+        A claim must have all of `tags`. It must have been made at `since` or later, and before
+        `until`. A date, or a datetime with no zone, is read as UTC.
+        """
+        wanted = operations.read_filter(state, business_id, tags, since, until)
+        return self._runner.iterate(operations.claims(self._session, wanted))
+
+    async def find(self, key: str) -> Claim | None:
+        """Return the claim with this idempotency key or job id."""
+        return await self._runner.run(operations.find(self._session, key))
+
+    async def reconcile(self, business_id: str | None = None) -> ReconcileReport:
+        """Ask Sume about open claims and unsettled jobs, and record the answers. It is free."""
+        return await self._runner.run(operations.reconcile_all(self._session, business_id))
+
+    async def resolve(
+        self,
+        key: str,
+        *,
+        job_id: str | None = None,
+        status_url: str | None = None,
+        nothing_bought: bool = False,
+    ) -> Claim:
+        """
+        Close a claim whose outcome is unknown: say that it bought `job_id`, or nothing. A claim
+        whose job Sume no longer knows can be closed with `nothing_bought` too.
+
+        A run needs its `status_url` too. After `nothing_bought` the same call is sent as a new
+        one, so a wrong answer pays twice.
+        """
+        return await self._runner.run(
+            operations.resolve(self._session, key, job_id, status_url, nothing_bought)
+        )
+
+    async def prune(self, older_than: timedelta, *, dry_run: bool = False) -> list[Claim]:
+        """
+        Delete old claims and return them. A pruned call is bought again if it is made again.
+
+        Open claims, jobs that may still run, uploads, budgets and totals stay. To prune very many
+        claims without holding them all in memory, use `sume-client ledger prune`.
+        """
+        return await self._runner.run(
+            operations.collect(operations.Pruning(self._session, older_than, dry_run))
+        )

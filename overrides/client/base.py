@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import httpx
 
 from ..errors import InputError
 from ..jobs.handle import JobHandle
-from ..ledger.budgets import Budget
+from ..ledger.budgets import Budget, read_budgets, read_tags
 from ..ledger.state_machine import LedgerStateMachine
+from ..ledger.store import scope_of
 from ..ledger.urls import open_store
 from ..money import read_budget
 from ..paid.prepare import prepare
@@ -21,6 +22,9 @@ from ..transport.api import Api
 from ..transport.flow import Flow
 from ..transport.settings import read_name, read_seconds, setting
 from ..transport.sources import Chunks
+
+if TYPE_CHECKING:
+    from ..session.events import Event
 
 
 class BaseClient:
@@ -36,11 +40,12 @@ class BaseClient:
         timeout: float = 60,
         max_retries: int = 3,
         transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None = None,
-        budgets: Iterable[Budget] = (),
+        budgets: Iterable[Budget] | None = None,
         tags: Mapping[str, str] | None = None,
         default_headers: Mapping[str, str] | None = None,
-        ignore_in_key: Iterable[str] = (),
+        ignore_in_key: Iterable[str] | None = None,
         ledger_timeout: float = 30,
+        on_event: Callable[[Event], object] | None = None,
     ) -> None:
         """
         Nothing is sent or opened until the first call.
@@ -50,8 +55,8 @@ class BaseClient:
             base_url: Defaults to `SUME_API_BASE_URL`, or else to Sume's own URL.
             ledger: A `sqlite:///`, `postgresql://`, `redis://` or `memory://` URL. Defaults to
                 `SUME_LEDGER_URL`, or else to a SQLite file in the user's state directory.
-            namespace: Keeps this client's records apart from others in the same store. Defaults
-                to a fingerprint of the API key, so set it if records must survive a new key.
+            namespace: Keeps this client's records apart from others in the same store. Defaults to
+                `SUME_NAMESPACE`. With neither, the API keys of one workspace share their records.
             budget_usd: The limit for each business id. Every paid call then needs a business id.
             key_retention: How long Sume is trusted to remember an idempotency key.
             timeout: Seconds to wait to connect, and for each read or write. One attempt may take
@@ -61,30 +66,30 @@ class BaseClient:
             budgets: Limits that every paid call counts against.
             tags: Stored with each paid call, for reports. They are not sent to Sume.
             default_headers: Added to every request to the API, and never to the media host.
-            ignore_in_key: Top-level fields of a JSON body, such as `webhook_url`, that are sent
+            ignore_in_key: Top-level fields of a JSON body, such as `metadata`, that are sent
                 but do not make a call a new purchase.
             ledger_timeout: Seconds that one ledger operation may take.
+            on_event: Gets an `Event` when a paid call is bought, repeated, refused or settled.
         """
         api = Api(api_key, base_url, timeout, max_retries, default_headers)
         store = open_store(
             setting(ledger, "ledger", "SUME_LEDGER_URL"),
             read_seconds(ledger_timeout, "ledger_timeout"),
         )
-        state_machine = LedgerStateMachine(
-            store,
-            base_url=api.base_url,
-            namespace=api.fingerprint if namespace is None else read_name(namespace, "namespace"),
-            key_retention=read_seconds(key_retention, "key_retention", zero=True),
-            budget_micros=None if budget_usd is None else read_budget(budget_usd),
-        )
+        if namespace is None:
+            namespace = setting(None, "namespace", "SUME_NAMESPACE")
+        owner = api.fingerprint if namespace is None else read_name(namespace, "namespace")
+        budget_micros = None if budget_usd is None else read_budget(budget_usd)
         self._session = Session(
             api,
-            state_machine,
+            LedgerStateMachine(store, scope_of(api.base_url, owner), budget_micros),
+            key_retention=read_seconds(key_retention, "key_retention", zero=True),
+            has_namespace=namespace is not None,
             transport=transport,
-            budgets=budgets,
-            tags={} if tags is None else tags,
             ignore_in_key=ignore_in_key,
+            on_event=on_event,
         )
+        self._session.budgets, self._session.tags = read_budgets(budgets), read_tags(tags)
 
     @property
     def base_url(self) -> str:
@@ -94,6 +99,7 @@ class BaseClient:
     def with_options(
         self,
         *,
+        business_id: str | None = None,
         budgets: Iterable[Budget] | None = None,
         tags: Mapping[str, str] | None = None,
         default_headers: Mapping[str, str] | None = None,
@@ -103,13 +109,15 @@ class BaseClient:
         """
         Return a view of this client with other options. It shares the connections and the ledger.
 
-        Budgets are added to the client's. Tags and headers are merged with the client's. A view is
-        cheap enough to make for each request, and closing it does nothing.
+        `business_id` is the default for its paid calls. Budgets are added to the client's. Tags and
+        headers are merged with the client's. A view is cheap enough to make for each request, and
+        closing it does nothing.
         """
         view = object.__new__(type(self))
         # Do not copy cached groups of methods, such as `video_router`: they point to this client.
         vars(view).update({k: v for k, v in vars(self).items() if not hasattr(type(self), k)})
         view._session = self._session.with_options(
+            business_id=business_id,
             budgets=budgets,
             tags=tags,
             default_headers=default_headers,
@@ -133,7 +141,7 @@ class BaseClient:
     def _adopt(
         self, method: Callable[..., Any], id: str, status_url: str | None, request: dict[str, Any]
     ) -> Flow[JobHandle]:
-        from ..paid.adoption import adopt_purchase
+        from ..paid.recovery import adopt_purchase
         from .paid_method import PaidMethod
 
         paid_method = PaidMethod(method)
@@ -145,4 +153,20 @@ class BaseClient:
     def _chunks(self, call: Call) -> Flow[Chunks]:
         return self._session.api.fetch(
             call, lambda response: Chunks(call.operation, response), stream=True
+        )
+
+
+class BaseLedger:
+    """Copies of `sume.ledger` are the same object."""
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError(
+            "sume.ledger cannot be pickled, because it holds connections and the API key. Make a "
+            "client with the same ledger URL in the other process."
         )

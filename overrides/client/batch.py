@@ -5,6 +5,7 @@ A batch stores nothing of its own. When it is started again it makes the same ca
 answers those that were already bought.
 """
 
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -31,10 +32,35 @@ from .batch_entries import (
     merge_arguments,
     read_retry_failed,
 )
-from .progress import ProgressBar
+
+WIDTH = 24
+
+
+class ProgressBar:
+    def __init__(self, total: int, shown: bool | None) -> None:
+        self._total = total
+        self._shown = bool(sys.stderr and sys.stderr.isatty()) if shown is None else shown
+
+    def draw(self, done: int, failed: int, running: int) -> None:
+        filled = WIDTH * done // max(self._total, 1)
+        self._write(
+            f"[{'#' * filled:-<{WIDTH}}] {done}/{self._total} done, {failed} failed, "
+            f"{running} running" + ("\n" if done == self._total else "")
+        )
+
+    def clear(self) -> None:
+        """Erase the bar, so that the caller can print on a clean line."""
+        self._write("")
+
+    def _write(self, line: str) -> None:
+        if self._shown:
+            print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+
 
 #: How many jobs run at the same time if Sume's receipts state no limit.
 DEFAULT_MAX_RUNNING = 10
+#: How many entries are read at a time, so that a long batch starts as soon as a short one.
+READ_AHEAD = 100
 
 
 @public()
@@ -51,9 +77,6 @@ class BatchItem:
     #: An earlier run bought it, so this run was not charged for it.
     already_paid: bool = field(default=False, compare=False)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"entry": {}, **state})  # an older pickle has no entry
-
 
 class Batch:
     def __init__(
@@ -66,14 +89,19 @@ class Batch:
         progress: bool | None,
         retry_failed: bool = False,
     ) -> None:
-        reader = EntryReader(session, method)
-        self._session = reader.session
-        self._given = list_entries(entries)
-        self._entries = _read_entries(reader, self._given, shared)
+        self._reader = EntryReader(session, method)
+        self._session = self._reader.session
+        self._given, self._shared = list_entries(entries), shared
         self._retry_failed = read_retry_failed(retry_failed)
         self._timeout = None if wait_timeout is None else read_seconds(wait_timeout, "wait_timeout")
-        self._bar = ProgressBar(len(self._entries), progress)
-        self._is_started = False
+        #: The entries that are read and not yet looked up, by index, and the next one to read.
+        self._entries: dict[int, Entry | SumeError] = {}
+        self._next_index = 0
+        self._read_ahead()
+        for index, entry in self._entries.items():
+            if isinstance(entry, SumeError):  # probably a mistake in the program, so stop early
+                raise type(entry)(f"Nothing was bought, because of entry {index}: {entry}")
+        self._bar = ProgressBar(len(self._given), progress)
         self._waiting: deque[tuple[int, Attempt]] = deque()
         self._running: dict[int, JobPoller] = {}
         self._already_paid: set[int] = set()
@@ -84,28 +112,43 @@ class Batch:
 
     def more(self) -> Flow[list[BatchItem] | None]:
         self._bar.draw(self._done, self._failed, len(self._running))
-        if self._done == len(self._entries):
+        if self._done == len(self._given):
             return None
-        items = yield from (self._advance() if self._is_started else self._start())
+        needs_entries = len(self._waiting) < PARALLEL and (
+            self._entries or self._next_index < len(self._given)
+        )
+        items = yield from (self._look_up_entries() if needs_entries else self._advance())
         self._done += len(items)
         self._failed += sum(item.error is not None for item in items)
         if items:
             self._bar.clear()
         return items
 
-    def _start(self) -> Flow[list[BatchItem]]:
-        """Decide now which entries to retry. A job that fails later is not retried in this run."""
-        found = yield from find_attempts(
-            self._session, self._entries, retry_failed=self._retry_failed
+    def _read_ahead(self) -> None:
+        start, self._next_index = (
+            self._next_index,
+            min(self._next_index + READ_AHEAD, len(self._given)),
         )
-        self._is_started = True
-        failed = []
-        for index, attempt in enumerate(found):
-            if isinstance(attempt, SumeError):
-                failed.append(self._item(index, error=attempt))
-            else:
-                self._waiting.append((index, attempt))
-        return failed
+        for index in range(start, self._next_index):
+            try:
+                arguments = merge_arguments(self._shared, self._given[index])
+                self._entries[index] = self._reader.read(arguments)
+            except (InputError, SpendCapError) as error:
+                self._entries[index] = error
+
+    def _look_up_entries(self) -> Flow[list[BatchItem]]:
+        """Decide which entries to retry. A job that fails later is not retried in this run."""
+        if not self._entries:
+            self._read_ahead()
+        outcomes: dict[int, Entry | Attempt | SumeError] = {**self._entries}
+        entries = {index: each for index, each in outcomes.items() if isinstance(each, Entry)}
+        self._entries = {}
+        found = yield from find_attempts(
+            self._session, list(entries.values()), retry_failed=self._retry_failed
+        )
+        outcomes |= zip(entries, found, strict=True)
+        self._waiting += [(i, each) for i, each in outcomes.items() if isinstance(each, Attempt)]
+        return [self._item(i, error=e) for i, e in outcomes.items() if isinstance(e, SumeError)]
 
     def _advance(self) -> Flow[list[BatchItem]]:
         moments = [poller.due for poller in self._running.values()]
@@ -129,7 +172,7 @@ class Batch:
                 self._running[index] = JobPoller(self._session, outcome, self._timeout)
                 self._refused_since = None
                 # `idempotency_hit` is also true if this run lost a reply and resent the call.
-                if attempt.claim and outcome.idempotency_hit:
+                if attempt.decision.found and outcome.idempotency_hit:
                     self._already_paid.add(index)
             elif self._postpone(outcome):
                 postponed.append((index, attempt))
@@ -180,17 +223,6 @@ class Batch:
         self, index: int, *, result: Result | None = None, error: SumeError | None = None
     ) -> BatchItem:
         return BatchItem(index, result, error, self._given[index], index in self._already_paid)
-
-
-def _read_entries(reader: EntryReader, given: list[Any], shared: Mapping[str, Any]) -> list[Entry]:
-    """Build every request first, so that an entry that cannot be sent stops the whole batch."""
-    entries = []
-    for index, entry in enumerate(given):
-        try:
-            entries.append(reader.read(merge_arguments(shared, entry)))
-        except (InputError, SpendCapError) as error:
-            raise type(error)(f"Nothing was bought, because of entry {index}: {error}") from None
-    return entries
 
 
 def _max_running(handle: JobHandle, running: int) -> int:

@@ -1,24 +1,27 @@
 """
 Which purchase each entry of a batch stands for. A batch and its quote both decide it here.
 
-Identical entries are takes `0`, `1`, `2` and so on. The retries of take `1` are `1.retry1`,
-`1.retry2` and so on. Takes are hashed into idempotency keys, so these names must never change.
+Identical entries are takes `0`, `1`, `2` and so on. An entry that differs from an earlier one only
+in what the key leaves out, such as `metadata`, is take `0+1`. The retries of take `1` are
+`1.retry1`, `1.retry2` and so on. Takes are hashed into keys, so these names must never change.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import InputError, JobFailedError, SumeError
+from ..errors import InputError, JobFailedError, SumeError, shown
 from ..jobs.handle import from_claim
 from ..jobs.polling import JobPoller
-from ..ledger.records import Claim
-from ..paid.prepare import Intent, prepare
-from ..paid.recovery import find_claim
+from ..ledger.budgets import load_time_zones
+from ..ledger.records import Records
+from ..paid.prepare import Form, Forms, Intent, prepare
+from ..paid.rules import Action, Decision, decide
 from ..runtime.call import Call, PaidOptions
 from ..session import Session
 from ..transport.flow import Flow, Sleep, gather
@@ -39,18 +42,16 @@ class Attempt(NamedTuple):
     """An entry's first purchase or one of its retries, and what the ledger knows about it."""
 
     intent: Intent
-    #: `None` if it is certain that it has not been bought.
-    claim: Claim | None
+    records: Records
 
     @property
-    def is_conflict(self) -> bool:
-        """Whether the caller's own idempotency key was first used for another request."""
-        own = (self.intent.claim, self.intent.claim_with_all_fields)
-        return bool(self.claim and self.claim.digest not in [each.digest for each in own if each])
+    def decision(self) -> Decision:
+        return decide(self.intent, self.records, None)
 
     @property
-    def is_paid(self) -> bool:
-        return bool(self.claim and self.claim.state == "accepted") and not self.is_conflict
+    def is_new(self) -> bool:
+        """Whether it has never been bought, not even by a claim that was pruned since."""
+        return not (self.decision.found or self.records.pruned)
 
 
 class EntryReader:
@@ -59,41 +60,48 @@ class EntryReader:
     def __init__(self, caller: Session, method: Callable[..., Any]) -> None:
         self.method = PaidMethod(method)
         self.session = caller.shared_with(self.method.session)
-        self._takes = _Takes(lambda intent: intent.key)
-        self._takes_with_all_fields = _Takes(
-            lambda intent: (intent.claim_with_all_fields or intent.claim).key
-        )
+        self._takes = [_Takes(position) for position in range(len(Forms._fields))]
 
     def read(self, arguments: Mapping[str, Any]) -> Entry:
         call, options = self.method.build(arguments)
-
-        def with_take(take: str) -> Intent:
-            return prepare(self.session, call, options._replace(take=take))
-
         first = prepare(self.session, call, options)
-        intent = self._takes.first_unused(first, with_take)
-        if intent.claim_with_all_fields:
-            # `ignore_in_key` makes more entries identical. A run without it gave them other takes.
-            earlier = self._takes_with_all_fields.first_unused(first, with_take)
-            intent = intent._replace(claim_with_all_fields=earlier.claim_with_all_fields)
-        return Entry(call, options, intent)
+
+        @functools.cache
+        def with_take(take: str) -> Forms:
+            if take == first.claim.take:
+                return first.forms
+            return prepare(self.session, call, options._replace(take=take)).forms
+
+        released = [
+            takes.first_unused(with_take, first.claim.take, _repeat_take)
+            for takes in self._takes[:2]
+        ]
+        # Today's keys leave more out, so entries that used to differ can now have the same key.
+        current = [
+            takes.first_unused(with_take, released[0].claim.take, "{}+{}".format)
+            for takes in self._takes[2:]
+        ]
+        return Entry(call, options, first._replace(forms=Forms(*released, *current)))
 
 
 class _Takes:
-    """Numbers identical entries, so that no two have the same key."""
+    """Numbers entries, so that no two have the same key in one of their forms."""
 
-    def __init__(self, key_of: Callable[[Intent], str]) -> None:
-        self._key_of = key_of
+    def __init__(self, position: int) -> None:
+        self._position = position
         self._used: set[str] = set()
         self._repeats: Counter[str] = Counter()
 
-    def first_unused(self, first: Intent, with_take: Callable[[str], Intent]) -> Intent:
-        intent, key = first, self._key_of(first)
-        while self._key_of(intent) in self._used:
+    def first_unused(
+        self, with_take: Callable[[str], Forms], take: str, name: Callable[[str, int], str]
+    ) -> Form:
+        form: Form = with_take(take)[self._position]
+        key = form.claim.key
+        while form.claim.key in self._used:
             self._repeats[key] += 1
-            intent = with_take(_repeat_take(first.claim.take, self._repeats[key]))
-        self._used.add(self._key_of(intent))
-        return intent
+            form = with_take(name(take, self._repeats[key]))[self._position]
+        self._used.add(form.claim.key)
+        return form
 
 
 def list_entries(entries: Any) -> list[Any]:
@@ -110,7 +118,7 @@ def merge_arguments(shared: Mapping[str, Any], entry: object) -> dict[str, Any]:
 
 def read_retry_failed(value: object) -> bool:
     if not isinstance(value, bool):  # the text "false" would buy the retries
-        raise InputError(f"retry_failed must be True or False, not {value!r:.80}.")
+        raise InputError(f"retry_failed must be True or False, not {shown(value)}.")
     return value
 
 
@@ -132,8 +140,9 @@ def find_attempts(
 
 
 def find_attempt(session: Session, intent: Intent) -> Flow[Attempt]:
-    claim = yield from find_claim(session, intent)
-    return Attempt(intent, claim if claim and claim.state != "refused" else None)
+    yield from load_time_zones(intent.budgets)
+    records = yield from session.use_ledger(lambda ledger: ledger.look_up(intent.keys))
+    return Attempt(intent, records)
 
 
 def _latest_attempt(session: Session, entry: Entry, retry_failed: bool) -> Flow[Attempt]:
@@ -142,7 +151,7 @@ def _latest_attempt(session: Session, entry: Entry, retry_failed: bool) -> Flow[
         if not (yield from _has_failed(session, attempt, ask_sume=retry_failed)):
             break
         retry = yield from find_attempt(session, _retry_intent(session, entry, number))
-        if retry.claim is None and not retry_failed:
+        if retry.is_new and not retry_failed:
             break
         attempt = retry
     return attempt
@@ -150,13 +159,16 @@ def _latest_attempt(session: Session, entry: Entry, retry_failed: bool) -> Flow[
 
 def _has_failed(session: Session, attempt: Attempt, *, ask_sume: bool) -> Flow[bool]:
     """Whether the job is known to have failed. False for a running job or an unknown outcome."""
-    claim = attempt.claim
-    if not (claim and claim.job_id and attempt.is_paid) or claim.job_status == "completed":
+    action, claim = attempt.decision.action, attempt.decision.found
+    if claim is None:
+        statuses = {pruned.job_status for pruned in attempt.records.pruned.values()}
+        return action is Action.PRICE and bool(statuses - {None, "completed"})
+    if action is not Action.RETURN or not claim.job_id:
         return False
-    if claim.job_status in ("failed", "canceled"):
-        return True
+    if claim.job_status is not None:
+        return claim.job_status != "completed"
     # A retry is bought only after a poll has recorded the status. No status means no retry exists.
-    if claim.job_status is None and not ask_sume:
+    if not ask_sume:
         return False
     poller = JobPoller(session, from_claim(claim), None)
     for _ in range(1 + session.api.max_retries):
@@ -171,21 +183,21 @@ def _has_failed(session: Session, attempt: Attempt, *, ask_sume: bool) -> Flow[b
         f"The status of {claim.job_id} cannot be read now, so it was not retried. Try again later.",
         idempotency_key=claim.sent_key,
         job_id=claim.job_id,
+        retryable=True,
     )
 
 
 def _retry_intent(session: Session, entry: Entry, number: int) -> Intent:
-    def retry_of(claim: Claim) -> Intent:
+    @functools.cache
+    def retry_of(take: str) -> Forms:
         if entry.options.idempotency_key is None:
-            options = entry.options._replace(take=f"{claim.take}.retry{number}")
+            options = entry.options._replace(take=f"{take}.retry{number}")
         else:
-            options = entry.options._replace(idempotency_key=f"{claim.key}.retry{number}")
-        return prepare(session, entry.call, options)
+            options = entry.options._replace(idempotency_key=f"{entry.intent.key}.retry{number}")
+        return prepare(session, entry.call, options).forms
 
-    intent = retry_of(entry.intent.claim)
-    if earlier := entry.intent.claim_with_all_fields:
-        return intent._replace(claim_with_all_fields=retry_of(earlier).claim_with_all_fields)
-    return intent
+    forms = (retry_of(form.claim.take)[at] for at, form in enumerate(entry.intent.forms))
+    return entry.intent._replace(forms=Forms(*forms))
 
 
 def _repeat_take(take: str, repeat: int) -> str:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, shown
 from ..runtime.call import CAP_FIELD, Call, PaidOptions
 from ..runtime.resource import Resource
 from ..session import Session
@@ -26,12 +26,14 @@ class PaidMethod:
         self.session: Session = resource._client._session
         self._signature = inspect.signature(method)
         self._build = resource._builder(method.__name__)
+        # Not the `paid=` of a route that may be free: here it is always paid.
+        self._names = {*inspect.signature(self._build).parameters, CAP_FIELD, *_OPTION_NAMES}
 
     def build(self, arguments: Mapping[str, Any]) -> tuple[Call, PaidOptions]:
         """Return what the method would submit. Path parameters are given by name too."""
-        if unknown := [name for name in arguments if name not in self._signature.parameters]:
+        if unknown := [name for name in arguments if name not in self._names]:
             raise InputError(
-                f"{self.name}() got an unexpected keyword argument {unknown[0]!r}. "
+                f"{self.name}() got an unexpected keyword argument {shown(unknown[0])}. "
                 "Correct the arguments."
             )
         try:
@@ -39,5 +41,5 @@ class PaidMethod:
         except TypeError as error:
             raise InputError(f"{self.name}() is {error}. Correct the arguments.") from None
         options = {name: given.pop(name) for name in _OPTION_NAMES if name in given}
-        cap = given.pop(CAP_FIELD)
+        cap = given.pop(CAP_FIELD, None)
         return self._build(**given), PaidOptions(cap, **options)

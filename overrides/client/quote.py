@@ -1,24 +1,38 @@
 """What a call or a batch would cost. Nothing here buys or claims anything."""
 
-from collections.abc import Callable, Iterable, Mapping
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from typing import Any, Literal
 
-from ..errors import APIConnectionError, APIError, InputError, LedgerError, SpendCapError, SumeError
-from ..ledger.records import Claim
+import httpx
+
+from ..errors import (
+    APIConnectionError,
+    APIError,
+    BadRequestError,
+    IdempotencyConflictError,
+    InputError,
+    LedgerError,
+    SpendCapError,
+    SumeError,
+)
 from ..money import to_usd
 from ..paid.catalog import read_catalog
 from ..paid.prepare import Intent
-from ..paid.pricing import Price, cap_error
+from ..paid.pricing import find_price
 from ..paid.recovery import is_claims_job, search
-from ..paid.send_errors import how_to_resolve
-from ..paid.sender import resend_window
-from ..runtime.call import CAP_FIELD
+from ..paid.rules import Action, Decision, Price, decide, how_to_resolve
+from ..runtime.call import CAP_FIELD, Call
+from ..runtime.encoding import canonical, plain
 from ..runtime.public import public
 from ..session import Session
-from ..transport.flow import Flow, block
+from ..transport.flow import Flow, Sleep, block
+from ..transport.poll_allowance import read_rate_limit
 from .batch_entries import (
     Attempt,
     Entry,
@@ -29,7 +43,6 @@ from .batch_entries import (
     merge_arguments,
     read_retry_failed,
 )
-from .quote_prices import find_prices
 
 Basis = Literal["estimate", "cap", "unpriced"]
 _NO_PRICE = Price(0, "unpriced")
@@ -78,6 +91,24 @@ class _Draft:
     price: Price = _NO_PRICE
     is_paid: bool = False
     would_be_sent: bool = False
+
+    def note(self, intent: Intent, decision: Decision) -> None:
+        """Take over the decision about a call that is not known to be paid for."""
+        action, claim, error = decision.action, decision.found, decision.error
+        self.would_be_sent = action in (Action.BUY, Action.RESEND, Action.WAIT)
+        if price := decision.price or (claim and Price(claim.hold_micros, _basis(intent))):
+            self.price = price
+        if error and decision.price:
+            self.problems |= _price_problem(intent, decision.price, self.problems)
+        elif isinstance(error, IdempotencyConflictError):
+            self.problems["idempotency_key"] = "It was first used for another request."
+        elif error:
+            self.problems[""] = str(error)
+        elif claim and action is Action.LOOK:
+            self.problems[""] = (
+                "An earlier send may have been bought, so it will not be sent again. Check "
+                f"Sume's dashboard, then {how_to_resolve(claim)}"
+            )
 
     def to_quote(self) -> Quote:
         # Sume has already accepted a call that is paid for, so today's rules do not matter.
@@ -155,65 +186,35 @@ class _Quoter:
             return None
 
     def price(self, attempts: list[tuple[_Draft, Attempt]]) -> Flow[None]:
-        new, in_doubt = [], []
-        for draft, attempt in attempts:
-            intent, claim = attempt
-            if claim is None:
-                new.append((draft, intent))
-            elif attempt.is_conflict:
-                draft.problems["idempotency_key"] = "It was first used for another request."
-            elif attempt.is_paid:
-                draft.is_paid, draft.price = True, Price(0, _basis(intent))
-            else:
-                in_doubt.append((draft, intent, claim))
-        if new:
-            yield from self._price_new(new)
-        if in_doubt:
-            yield from self._price_in_doubt(in_doubt)
+        """Ask the money rules what each call would do, as the call itself does."""
+        session, decided = self.session, {draft.index: at.decision for draft, at in attempts}
+        claims = [each.found for each in decided.values() if each.found and not each.found.job_id]
+        jobs = {}
+        with suppress(APIError, APIConnectionError):  # the job list may show a lost reply's job
+            jobs = yield from search(session, claims)
 
-    def _price_new(self, new: list[tuple[_Draft, Intent]]) -> Flow[None]:
-        intents = [intent for _, intent in new]
-        catalog = None
+        to_price = []
+        for draft, attempt in attempts:
+            decision = decided[draft.index]
+            claim, job = decision.found, jobs.get(decision.form.claim.key)
+            if decision.action is Action.RETURN or (claim and job and is_claims_job(claim, job)):
+                draft.is_paid, draft.price = True, Price(0, _basis(attempt.intent))
+            elif decision.action is Action.PRICE:
+                to_price.append((draft, attempt))
+            else:
+                draft.note(attempt.intent, decision)
+        if not to_price:
+            return
+
+        intents, catalog = [attempt.intent for _, attempt in to_price], None
         if not intents[0].request.operation.cap_in_body:
             with suppress(APIError, APIConnectionError):  # the estimate does not need it
-                catalog = yield from read_catalog(self.session)
-        prices = yield from find_prices(self.session, intents)
-        for (draft, intent), price in zip(new, prices, strict=True):
+                catalog = yield from read_catalog(session)
+        prices = yield from _find_prices(session, intents)
+        for (draft, (intent, records)), price in zip(to_price, prices, strict=True):
             for name, text in self._checker.check_model(catalog, intent).items() if catalog else ():
                 draft.problems.setdefault(name, text)
-            if isinstance(price, SumeError):
-                draft.problems[""] = str(price)
-                continue
-            draft.price, draft.would_be_sent = price, not cap_error(intent, price)
-            if not draft.would_be_sent:
-                draft.problems |= _price_problem(intent, price, draft.problems)
-
-    def _price_in_doubt(self, in_doubt: list[tuple[_Draft, Intent, Claim]]) -> Flow[None]:
-        """Price calls that were sent with an unknown outcome. The job list may show their jobs."""
-        session, jobs = self.session, {}
-        with suppress(APIError, APIConnectionError):
-            jobs = yield from search(session, [claim for _, _, claim in in_doubt])
-        now = yield from session.use_ledger(lambda ledger: ledger.now())
-        for draft, intent, claim in in_doubt:
-            if claim.key in jobs and is_claims_job(claim, jobs[claim.key]):
-                draft.is_paid, draft.price = True, Price(0, _basis(intent))
-                continue
-            draft.price = Price(claim.hold_micros, _basis(intent))
-            draft.would_be_sent = _is_safe_to_resend(session, intent, claim, now)
-            if not draft.would_be_sent:
-                draft.problems[""] = (
-                    "An earlier send may have been bought, so it will not be sent again. Check "
-                    f"Sume's dashboard, then {how_to_resolve(claim)}"
-                )
-
-
-def _is_safe_to_resend(session: Session, intent: Intent, claim: Claim, now: float) -> bool:
-    timeout = session.api.total_timeout(intent.request.timeout)
-    return (
-        intent.request.operation.resendable
-        and claim.fingerprint == intent.claim.fingerprint
-        and now - (claim.open_since or now) < resend_window(session.ledger.key_retention, timeout)
-    )
+            draft.note(intent, decide(intent, records, price))
 
 
 def _basis(intent: Intent) -> Basis:
@@ -232,3 +233,104 @@ def _price_problem(intent: Intent, price: Price, others: Mapping[str, str]) -> d
         "": f"There is no price to check against the cap. {price.reason} allow_unpriced=True buys "
         "it at any price."
     }
+
+
+#: Sume's lowest known limit is 120 writes a minute, and an estimate is a write.
+DEFAULT_LIMIT, WINDOW_SECONDS = 120, 60.0
+#: The part of the limit that quotes leave unused, for the application's paid calls.
+RESERVE = 0.1
+
+
+class Pacer:
+    """Follows the `ratelimit-*` headers of the last reply, or the default limit if it had none."""
+
+    def __init__(self) -> None:
+        self._sent_at: deque[float] = deque(maxlen=int(DEFAULT_LIMIT * (1 - RESERVE)))
+        #: How many estimates the headers allow in a whole window, and how many until it ends.
+        self._allowance: float | None = None
+        self._remaining = self._resets_at = 0.0
+
+    def fetch(self, session: Session, call: Call) -> Flow[Any]:
+        """Wait for room and send. `Api.fetch` retries a 429 after its `Retry-After`."""
+        while (pause := self._pause()) > 0:  # other quotes may take the room meanwhile
+            yield Sleep(pause)
+        self._sent_at.append(time.monotonic())
+        self._remaining -= 1  # an error reply uses the limit too, and its headers are not seen
+        return (yield from session.api.fetch(call, self._read_reply))
+
+    def _pause(self) -> float:
+        now = time.monotonic()
+        if self._allowance is None:
+            is_full = len(self._sent_at) == self._sent_at.maxlen
+            return self._sent_at[0] + WINDOW_SECONDS - now if is_full else 0
+        if now >= self._resets_at:
+            self._remaining, self._resets_at = self._allowance, now + WINDOW_SECONDS
+        return self._resets_at - now if self._remaining < 1 else 0
+
+    def _read_reply(self, response: httpx.Response) -> Any:
+        limit, remaining, reset = read_rate_limit(response.headers)
+        if limit is None or remaining is None or reset is None:
+            self._allowance = None
+        else:
+            reserve = int(limit * RESERVE)
+            self._allowance, self._remaining = max(limit - reserve, 1), remaining - reserve
+            self._resets_at = time.monotonic() + min(reset, WINDOW_SECONDS)
+        return response.json()
+
+
+def _find_prices(
+    session: Session, intents: Sequence[Intent]
+) -> Flow[list[Price | BadRequestError]]:
+    """
+    Give the price of each intent, or the error if Sume cannot read its media.
+
+    Requests that differ only in their prompt form a group. If the shortest and the longest prompt
+    have the same price, the prompt does not affect it, and the rest of the group is not asked.
+    """
+    fetch = partial(session.shared(Pacer).fetch, session)
+    answers: dict[object, Price | BadRequestError] = {}
+
+    def ask(intent: Intent) -> Flow[Price | BadRequestError]:
+        if _request(intent) not in answers:
+            try:
+                answers[_request(intent)] = yield from find_price(session, intent, fetch=fetch)
+            except BadRequestError as error:
+                answers[_request(intent)] = error
+        return answers[_request(intent)]
+
+    groups: defaultdict[object, list[Intent]] = defaultdict(list)
+    for intent in intents:
+        groups[_without_prompt(intent)].append(intent)
+    for group in groups.values():
+        group.sort(key=lambda intent: len(intent.request.content))
+        shortest, longest = (yield from ask(group[0])), (yield from ask(group[-1]))
+        for intent in group:
+            if _estimate_of(shortest) == _estimate_of(longest):
+                answers[_request(intent)] = shortest
+            else:
+                yield from ask(intent)
+    return [_at_own_cap(answers[_request(intent)], intent) for intent in intents]
+
+
+def _request(intent: Intent) -> object:
+    return intent.request.path, intent.request.content
+
+
+def _without_prompt(intent: Intent) -> object:
+    if not (intent.request.is_json and isinstance(intent.body, Mapping)):
+        return _request(intent)
+    fields = plain(intent.body)
+    return intent.request.path, canonical(fields | {"prompt": "prompt" in fields})
+
+
+def _estimate_of(answer: Price | BadRequestError) -> object:
+    if isinstance(answer, BadRequestError):
+        return answer.code
+    return answer.micros if answer.basis == "estimate" else answer.basis
+
+
+def _at_own_cap(answer: Price | BadRequestError, intent: Intent) -> Price | BadRequestError:
+    """A price that is not an estimate is the cap, and entries can have different caps."""
+    if isinstance(answer, Price) and answer.basis != "estimate":
+        return answer._replace(micros=intent.cap_micros)
+    return answer

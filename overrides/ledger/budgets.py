@@ -7,12 +7,13 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Literal
 
-from ..errors import InputError
+from ..errors import InputError, shown
 from ..money import read_budget, to_usd
 from ..runtime.call import Usd
 from ..runtime.public import public
 from ..transport.flow import Flow, block
 from ..transport.settings import read_name, tidy
+from .records import Account
 
 MAX_BUDGETS = 32
 MAX_TAGS = 32
@@ -58,6 +59,19 @@ def period_of(budget: Budget, now: float) -> tuple[datetime, datetime] | None:
     return start, (start + timedelta(days=31)).replace(day=1)
 
 
+def period_name(budget: Budget, now: float) -> str:
+    """Name the period that holds `now`. The name is a stored format."""
+    period = period_of(budget, now)
+    return f"{budget.per}/{period[0].isoformat()}/{budget.name}" if period else f"all/{budget.name}"
+
+
+def budget_account(scope: str, budget: Budget, now: float) -> Account:
+    period = period_of(budget, now)
+    name = f"{scope}/budget/{period_name(budget, now)}"
+    resets_at = period[1] if period else None
+    return Account(name, read_budget(budget.limit_usd), budget=budget.name, resets_at=resets_at)
+
+
 def time_zone(name: str) -> tzinfo:
     if name not in _zones:
         from zoneinfo import ZoneInfo
@@ -67,7 +81,7 @@ def time_zone(name: str) -> tzinfo:
         except (KeyError, ValueError, OSError):
             raise InputError(
                 "A budget's tz must be an IANA time zone such as 'Asia/Seoul', in that letter "
-                f"case, not {name!r:.80}. If the name is right, install the tzdata package."
+                f"case, not {shown(name)}. If the name is right, install the tzdata package."
             ) from None
     return _zones[name]
 
@@ -81,11 +95,11 @@ def load_time_zones(budgets: Iterable[Budget]) -> Flow[None]:
 def read_budgets(given: Iterable[Budget] | None) -> tuple[Budget, ...]:
     """Check the budgets of one call. If a name is given twice, the lower limit applies."""
     if not isinstance(given, Iterable | None) or isinstance(given, str | Mapping):
-        raise InputError(f"budgets must be a list of Budget objects, not {given!r:.80}.")
+        raise InputError(f"budgets must be a list of Budget objects, not {shown(given)}.")
     budgets: dict[str, Budget] = {}
     for budget in given or ():
         if not isinstance(budget, Budget):
-            raise InputError(f"Each item of budgets must be a Budget, not {budget!r:.80}.")
+            raise InputError(f"Each item of budgets must be a Budget, not {shown(budget)}.")
         other = budgets.get(budget.name, budget)
         if other.per != budget.per or (budget.per and other.tz != budget.tz):
             raise InputError(
@@ -103,7 +117,7 @@ def read_tags(given: Mapping[str, object] | None) -> dict[str, str]:
     if given is None:
         return {}
     if not isinstance(given, Mapping):
-        raise InputError(f"tags must be a dict such as {{'tenant': 'acme'}}, not {given!r:.80}.")
+        raise InputError(f"tags must be a dict such as {{'tenant': 'acme'}}, not {shown(given)}.")
     if len(given) > MAX_TAGS:
         raise InputError(f"A call can have at most {MAX_TAGS} tags, not {len(given):,}.")
     return {
@@ -115,17 +129,24 @@ def read_tags(given: Mapping[str, object] | None) -> dict[str, str]:
 def _read_period(given: object) -> str | None:
     if given is None:
         return None
-    period = tidy(str(given)).lower()
+    period = tidy(given).lower() if isinstance(given, str) else None
     if period not in ("day", "month"):
-        raise InputError(f"A budget's per must be None, 'day' or 'month', not {given!r:.80}.")
+        raise InputError(f"A budget's per must be None, 'day' or 'month', not {shown(given)}.")
     return period
 
 
 def _read_zone(given: object) -> str:
-    name = tidy(str(given))  # the text of a ZoneInfo is its name
+    # The text of a ZoneInfo is its name.
+    name = read_name(str(given) if isinstance(given, tzinfo) else given, "A budget's tz")
     name = "UTC" if name.upper() == "UTC" else name
     # Checking a name reads a file. On an event loop, `load_time_zones` does the check later.
-    asyncio = sys.modules.get("asyncio")
-    if not (asyncio and asyncio._get_running_loop()):
+    if not _is_on_event_loop():
         time_zone(name)
     return name
+
+
+def _is_on_event_loop() -> bool:
+    try:
+        return bool(sys.modules["asyncio"].get_running_loop())
+    except (KeyError, RuntimeError):
+        return False

@@ -9,11 +9,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..errors import LedgerError
-from .layout import Document, index_id
 from .reader import PAGE_SIZE, LedgerReader
 from .records import Claim
-from .store import T
-from .transaction import Transaction
+from .store import Document, T, Transaction, index_id
 
 
 class DocumentUpdate(NamedTuple):

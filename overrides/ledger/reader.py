@@ -1,16 +1,22 @@
 """Finding claims and totals. What each method reads is bounded, whatever the ledger's size."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Generic, NamedTuple, TypeVar
 
-from .accounts import budget_account, business_account
-from .budgets import Budget
-from .keys import first_key
-from .layout import END, Document, accounts_of, index_id, scope_of, time_prefix
-from .records import Claim, ClaimState, FullBudget, Spend, claim_from
-from .store import Store
+from .budgets import Budget, budget_account
+from .records import (
+    Account,
+    Claim,
+    ClaimState,
+    Spend,
+    budget_name,
+    business_account,
+    claim_from,
+    first_key,
+)
+from .store import END, Document, Store, accounts_of, index_id, time_prefix
 
 #: How many records one page holds.
 PAGE_SIZE = 500
@@ -56,13 +62,11 @@ class ClaimFilter(NamedTuple):
 
 
 class LedgerReader:
-    """Reads the records of one base URL and one namespace."""
+    """Reads the records of one scope: one base URL, and one workspace or namespace."""
 
-    def __init__(
-        self, store: Store, *, base_url: str, namespace: str, budget_micros: int | None
-    ) -> None:
+    def __init__(self, store: Store, scope: str, budget_micros: int | None) -> None:
         self.store = store
-        self.scope = scope_of(base_url, namespace)
+        self.scope = scope
         #: The budget of each business id that has none of its own.
         self.budget_micros = budget_micros
 
@@ -79,16 +83,22 @@ class LedgerReader:
 
     def find_by_job(self, job_id: str) -> Claim | None:
         """Return the oldest claim that names this job."""
-        return next((c for c in self._listed(10, "job", job_id) if c.job_id == job_id), None)
+        return next(iter(self.claims_of_job(job_id)), None)
 
-    def unsettled(self, budget: FullBudget, limit: int = 200) -> list[Claim]:
-        """Return the oldest claims that still hold money in a budget."""
-        name = budget.account
+    def claims_of_job(self, job_id: str) -> list[Claim]:
+        """A job has several claims if it was adopted under other keys. One of them counts it."""
+        return [claim for claim in self._listed(10, "job", job_id) if claim.job_id == job_id]
+
+    def unsettled(self, account: str, limit: int) -> list[Claim]:
+        """Return the oldest claims that still hold money in an account."""
         return [
             claim
-            for claim in self._listed(limit, "unsettled", name)
-            if name in accounts_of(self.scope, claim.business_id, claim.budget_periods)
+            for claim in self._listed(limit, "unsettled", account)
+            if account in accounts_of(self.scope, claim.business_id, claim.budget_periods)
         ]
+
+    def latest_claims(self, size: int) -> list[Claim]:
+        return self._listed(size, "claims", newest_first=True)
 
     def page_of_claims(
         self, wanted: ClaimFilter, cursor: str, size: int = PAGE_SIZE
@@ -118,10 +128,21 @@ class LedgerReader:
         if isinstance(of, Budget):
             account = budget_account(self.scope, of, self.now() if at is None else at)
         else:
-            name = f"{self.scope}/account/{of}"
-            record = self.store.get([name]).get(name)
-            account = business_account(self.scope, of, record, self.budget_micros)
-        return account.spend(self.store.totals([account.name])[account.name])
+            account = self._business_account(of)
+        return self._spends([account])[0]
+
+    def spends_of(self, claim: Claim, budgets: Sequence[Budget]) -> list[Spend]:
+        """Return the totals that a claim counts in. Only `budgets` have a known limit."""
+        known = [budget_account(self.scope, budget, claim.created_at) for budget in budgets]
+        limits = {account.name: account.limit_micros for account in known}
+        accounts = [self._business_account(claim.business_id)] if claim.business_id else []
+        if not claim.created_at:  # it was refused, so it has no periods
+            now = self.now()
+            accounts += [budget_account(self.scope, budget, now) for budget in budgets]
+        for period in claim.budget_periods:
+            name = f"{self.scope}/budget/{period}"
+            accounts.append(Account(name, limits.get(name), budget=budget_name(period)))
+        return self._spends(accounts)
 
     def page_of_spends(self, cursor: str) -> Page[Spend]:
         """Return the totals of the next business ids, in the order of their ids."""
@@ -131,17 +152,24 @@ class LedgerReader:
             for row in rows
             if self._is_own(row.name, "account")
         ]
-        totals = self.store.totals([account.name for account in accounts])
-        spends = [account.spend(totals[account.name]) for account in accounts]
-        return Page(spends, rows[-1].entry if len(rows) == PAGE_SIZE else None)
+        return Page(self._spends(accounts), rows[-1].entry if len(rows) == PAGE_SIZE else None)
 
     def get_upload(self, digest: str) -> Document | None:
         """Return the record of the uploads of the content that has this SHA-256 digest."""
         name = f"{self.scope}/upload/{digest}"
         return self.store.get([name]).get(name)
 
-    def _listed(self, size: int, *words: str) -> list[Claim]:
-        rows = self.store.page(index_id(self.scope, *words), size)
+    def _business_account(self, business_id: str) -> Account:
+        name = f"{self.scope}/account/{business_id}"
+        record = self.store.get([name]).get(name)
+        return business_account(self.scope, business_id, record, self.budget_micros)
+
+    def _spends(self, accounts: list[Account]) -> list[Spend]:
+        totals = self.store.totals([account.name for account in accounts])
+        return [account.spend(totals[account.name]) for account in accounts]
+
+    def _listed(self, size: int, *words: str, newest_first: bool = False) -> list[Claim]:
+        rows = self.store.page(index_id(self.scope, *words), size, newest_first=newest_first)
         return [claim_from(row.record) for row in rows if self._is_own(row.name, "claim")]
 
     def _is_own(self, name: str, kind: str) -> bool:

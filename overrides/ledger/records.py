@@ -1,5 +1,13 @@
-"""What the ledger remembers. The fields of `Claim` are a stored format."""
+"""
+What the ledger remembers. The fields of `Claim` and `PrunedClaim`, and the shape of a key, are
+stored formats.
 
+A key is a prefix, a colon and the request's digest. If Sume keeps replaying a refusal for it, the
+call's later keys end in `.1`, `.2` and so on.
+"""
+
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -8,6 +16,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from ..errors import LedgerError
 from ..money import to_usd
 from ..runtime.public import public
+from .store import Totals
 
 ClaimState: TypeAlias = Literal["open", "accepted", "refused"]
 
@@ -54,6 +63,11 @@ class Claim:
     settled_at: float | None = None
     #: The period of each `Budget` that it counts in, fixed when it was claimed.
     budget_periods: list[str] = field(default_factory=list, repr=False)
+    #: A short hash of each field that its key leaves out, wholly or in part, by the field's name.
+    #: `None` if an earlier release made the claim.
+    details: dict[str, str] | None = field(default=None, repr=False)
+    #: How many of the call's keys lead to jobs that Sume has lost, and must not be sent again.
+    dead_keys: int = field(default=0, repr=False)
     #: Stored fields that this release does not know. They are written back unchanged.
     unknown_fields: dict[str, Any] = field(default_factory=dict, repr=False)
 
@@ -84,9 +98,26 @@ class Claim:
     def cost_usd(self) -> Decimal | None:
         return None if self.cost_micros is None else to_usd(self.cost_micros)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A claim that an earlier release pickled lacks the newer fields."""
-        vars(self).update({"tags": {}, "budget_periods": [], "unknown_fields": {}, **state})
+
+class PrunedClaim(NamedTuple):
+    """What stays of a pruned purchase, because Sume may still answer its key with its job."""
+
+    job_status: str | None
+    details: dict[str, str] | None
+    budget_periods: list[str]
+    tags: dict[str, str]
+    version: int = 1
+
+
+class Records(NamedTuple):
+    """What the ledger holds for some keys, at one moment."""
+
+    #: The store's clock.
+    now: float
+    claims: Mapping[str, Claim]
+    pruned: Mapping[str, PrunedClaim]
+    #: The keys that a live worker is sending.
+    being_sent: frozenset[str]
 
 
 _STORED_FIELDS = Claim.__dataclass_fields__.keys() - {"unknown_fields"}
@@ -140,16 +171,67 @@ class Spend:
     resets_at: datetime | None = None
 
 
-class FullBudget(NamedTuple):
-    """The budget that had no room for a claim."""
+class Account(NamedTuple):
+    """The running totals of a business id, or of one period of a `Budget`."""
 
-    #: The name of the `Budget`, or the business id.
-    name: str
-    is_business_id: bool
-    limit_usd: Decimal
-    settled_usd: Decimal
-    reserved_usd: Decimal
-    remaining_usd: Decimal
-    resets_at: datetime | None
     #: The name under which the store keeps its totals.
-    account: str
+    name: str
+    limit_micros: int | None
+    business_id: str = ""
+    budget: str | None = None
+    resets_at: datetime | None = None
+
+    def spend(self, totals: Totals) -> Spend:
+        limit = self.limit_micros
+        return Spend(
+            business_id=self.business_id,
+            budget_usd=None if limit is None else to_usd(limit),
+            settled_usd=to_usd(totals.settled),
+            reserved_usd=to_usd(totals.reserved),
+            total_usd=to_usd(sum(totals)),
+            remaining_usd=None if limit is None else to_usd(max(limit - sum(totals), 0)),
+            budget=self.budget,
+            resets_at=self.resets_at,
+        )
+
+
+def business_account(
+    scope: str, business_id: str, record: Mapping[str, Any] | None, default_micros: int | None
+) -> Account:
+    """Return a business id's account. Its limit is the budget in `record`, or else the default."""
+    own = record.get("budget_micros") if record else None
+    limit = default_micros if own is None else own
+    return Account(f"{scope}/account/{business_id}", limit, business_id)
+
+
+def budget_name(period: str) -> str:
+    """Return the `Budget`'s name in one of a claim's `budget_periods`."""
+    return period.split("/", 1 if period.startswith("all/") else 2)[-1]
+
+
+def tenant_of(tags: Mapping[str, str]) -> str | None:
+    return next((value for name, value in tags.items() if name.lower() == "tenant"), None)
+
+
+def make_key(business_id: str | None, digest: str) -> str:
+    prefix = re.sub(r"[^A-Za-z0-9._-]", "_", business_id[:64]) if business_id else "sume"
+    return f"{prefix}:{digest}"
+
+
+def has_own_key(claim: Claim) -> bool:
+    """Whether the caller chose the key. Such a key does not identify the request."""
+    return claim.key != make_key(claim.business_id, claim.digest)
+
+
+def later_key(key: str, step: int) -> str:
+    return f"{key}.{step}" if step else key
+
+
+def key_step(claim: Claim) -> int:
+    """Return which of its keys the claim was sent with, from 0."""
+    return int(claim.sent_key[len(claim.key) + 1 :] or 0)
+
+
+def first_key(key: str) -> str:
+    later = re.fullmatch(r"([\w.-]+:[0-9a-f]{64})\.\d+", key)
+    return later[1] if later else key

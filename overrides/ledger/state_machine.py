@@ -1,113 +1,123 @@
 """
 Every change to a claim. Each method is one atomic step that is safe to repeat.
 
-    (none), refused --claim--> open --accept--> accepted --settle--> accepted, with its cost
-                               open --leave---> refused, if no send had an effect
+    (none), refused --claim-----> open
+    open            --end_send--> refused, if no send had an effect
+    open            --accept----> accepted
+    (none), refused --adopt-----> accepted
+    accepted        --settle----> accepted, with its cost
+    open, accepted  --abandon---> refused, on an operator's word
+    refused, ended  --prune-----> (none)
+
+Which of these a call may take is decided in `paid/rules.py`.
 """
 
-import enum
 import hashlib
-from collections.abc import Callable, Sequence
+import itertools
+import os
+import socket
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from .accounts import Account, budget_account, business_account, period_name, recount
-from .budgets import Budget
+from .budgets import Budget, budget_account
 from .documents import LedgerDocuments
-from .layout import Document
-from .records import Claim, FullBudget, changed, claim_from, record_of
-from .senders import is_working
-from .store import Store, T
-from .transaction import NoRoomError, Transaction
+from .records import (
+    Account,
+    Claim,
+    PrunedClaim,
+    Records,
+    Spend,
+    business_account,
+    changed,
+    claim_from,
+    has_own_key,
+    key_step,
+    record_of,
+    tenant_of,
+)
+from .store import Document, NoRoomError, T, Transaction, accounts_of
+
+#: How many seconds to wait for another worker's send. A submit can take ten.
+MAX_WAIT_FOR_SENDER = 12.0
+
+_HOST = socket.gethostname()
+# It starts at random, because containers can share a host name and a process id.
+_sender_numbers = itertools.count(int.from_bytes(os.urandom(8)))
 
 
-class ClaimDecision(enum.Enum):
-    SEND = "the caller may send it, and must record the outcome"
-    RECORDED = "it has been bought"
-    CONFLICT = "the key belongs to another request"
-    BUSY = "another worker is sending it"
-    UNKNOWN = "it may have been bought, and a resend could buy it again"
-    UNPRICED = "it is new, so it needs a price"
-    OVER_BUDGET = "it is new, and a budget has no room for it"
+class BudgetFullError(Exception):
+    """A claim was not written, because one of its budgets has no room."""
+
+    def __init__(self, account: str, spend: Spend, needed_micros: int) -> None:
+        self.account = account
+        self.spend = spend
+        self.needed_micros = needed_micros
 
 
-class ClaimResult(NamedTuple):
-    decision: ClaimDecision
+class Changed(NamedTuple):
     claim: Claim
-    #: The store's clock, read at some moment during the call to `claim`.
-    now: float
-    #: With `OVER_BUDGET`, the budget that has no room.
-    full: FullBudget | None = None
+    #: This step made the change, so it is this process that reports it.
+    is_first: bool
 
 
 class LedgerStateMachine(LedgerDocuments):
-    """Reads and changes the records of one base URL and one namespace."""
+    """Reads and changes the records of one scope."""
 
-    def __init__(
-        self,
-        store: Store,
-        *,
-        base_url: str,
-        namespace: str,
-        key_retention: float,
-        budget_micros: int | None,
-    ) -> None:
-        super().__init__(store, base_url=base_url, namespace=namespace, budget_micros=budget_micros)
-        self.key_retention = key_retention
+    #: Whether the store is known to list this scope. Its first write adds it to the list.
+    is_listed = False
+    #: False until the client has checked whether its API key has joined another key's scope.
+    is_scope_known = False
+
+    def look_up(self, keys: Sequence[str]) -> Records:
+        names = self._record_names(keys)
+        return self.store.update(names, lambda transaction: self._records(transaction, keys))
 
     def claim(
         self,
-        wanted: Claim,
+        keys: Sequence[str],
+        business_id: str | None,
+        budgets: Sequence[Budget],
         sender: str,
-        *,
-        hold_micros: int | None,
-        resendable: bool,
-        budgets: Sequence[Budget] = (),
-    ) -> ClaimResult:
+        decide: Callable[[Records], tuple[T, Claim | None]],
+    ) -> T:
         """
-        Decide whether one send may go out. If the call is new, reserve `hold_micros` in all its
-        budgets, or in none. Without `hold_micros`, a new call is only looked up.
+        Let `decide` see the records of one call's keys. If it returns a claim, store that with
+        `sender` as one of its senders, and reserve its money in all its budgets or in none.
         """
+        result: T
         accounts: list[Account] = []
-        now = 0.0
+        needed = 0
 
-        def change(transaction: Transaction, found: Claim | None) -> tuple[ClaimDecision, Claim]:
-            nonlocal now, accounts
-            now = transaction.now
-            if found is None or found.state == "refused":
-                if hold_micros is None:
-                    return ClaimDecision.UNPRICED, wanted
-                accounts = self._accounts(transaction, wanted, budgets)
-                for account in accounts:
-                    if account.limit_micros is not None:
-                        transaction.limits[account.name] = account.limit_micros
-                new = _new_claim(wanted, found, now, hold_micros, budgets)
-                new.senders = {sender: now}
-                return ClaimDecision.SEND, self._save(transaction, found, new)
-            if found.digest != wanted.digest:
-                return ClaimDecision.CONFLICT, found
-            if found.state == "accepted":
-                return ClaimDecision.RECORDED, found
-            if sender in found.senders:
-                return ClaimDecision.SEND, found
-            if is_being_sent(found, now):
-                return ClaimDecision.BUSY, found
-            # Sume may keep idempotency keys apart by API key, so a new API key must not resend.
-            if not resendable or self.is_old(found, now) or found.fingerprint != wanted.fingerprint:
-                return ClaimDecision.UNKNOWN, found
-            resent = changed(found, senders={**found.senders, sender: now})
-            return ClaimDecision.SEND, self._save(transaction, found, resent)
+        def change(transaction: Transaction) -> T:
+            nonlocal result, accounts, needed
+            records = self._records(transaction, keys)
+            if any(sender in claim.senders for claim in records.claims.values()):
+                return result  # the commit took effect, and only its answer was lost
+            result, claim = decide(records)
+            if claim is None:
+                return result
+            found = records.claims.get(claim.key)
+            claim.senders = {**claim.senders, sender: records.now}
+            self._save(transaction, found, claim)
+            needed = claim.reserved_micros - (found.reserved_micros if found else 0)
+            if needed or not (found and found.state == "open"):
+                accounts = self._accounts(transaction, claim, budgets)
+            for account in accounts:
+                if account.limit_micros is not None and account.name in transaction.additions:
+                    transaction.limits[account.name] = account.limit_micros
+            return result
 
         try:
-            return ClaimResult(*self._change(wanted, change, expires=True), now)
+            return self._update(self._record_names(keys), change, business_id, expires=True)
         except NoRoomError as error:
             totals = error.totals
         full = next(
-            account.as_full(totals[account.name])
+            account
             for account in accounts
             if account.name in totals
-            and not totals[account.name].has_room(hold_micros or 0, account.limit_micros)
+            and not totals[account.name].has_room(needed, account.limit_micros)
         )
-        return ClaimResult(ClaimDecision.OVER_BUDGET, wanted, now, full)
+        raise BudgetFullError(full.name, full.spend(totals[full.name]), needed)
 
     def end_send(self, claim: Claim, sender: str, *, had_no_effect: bool) -> Claim:
         """Record a send that brought no receipt."""
@@ -127,51 +137,45 @@ class LedgerStateMachine(LedgerDocuments):
 
         return self._change(claim, change)
 
-    def accept(self, claim: Claim, job_id: str, reply: str) -> Claim:
+    def accept(self, claim: Claim, job_id: str, reply: str) -> Changed:
         """Record a receipt, even if the claim was closed or pruned. The first job id is kept."""
+        counted = self._counted_name(job_id)
 
-        def change(transaction: Transaction, found: Claim | None) -> Claim:
-            if found is None:
-                return self._save(transaction, None, _accepted(claim, job_id, reply))
-            if found.job_id or found.digest != claim.digest or (found.is_nameless and not job_id):
-                return found
-            accepted = changed(_accepted(found, job_id, reply), sent_key=claim.sent_key)
-            return self._save(transaction, found, accepted)
+        def change(transaction: Transaction, found: Claim | None) -> Changed:
+            if found and (
+                found.job_id or found.digest != claim.digest or (found.is_nameless and not job_id)
+            ):
+                return Changed(found, False)
+            accepted = changed(_accepted(found or claim, job_id, reply), sent_key=claim.sent_key)
+            if counted in transaction.found:
+                accepted = _free(accepted, transaction.now)
+            return Changed(self._save(transaction, found, accepted), True)
 
-        return self._change(claim, change)
+        return self._change(claim, change, counted)
 
-    def adopt(
-        self,
-        wanted: Claim,
-        job_id: str,
-        reply: str,
-        *,
-        hold_micros: int,
-        budgets: Sequence[Budget] = (),
-    ) -> Claim:
+    def adopt(self, new: Claim, job_id: str, reply: str) -> Claim:
         """
         Record an earlier purchase, and count it in its budgets even past their limits. A claim
         that names a job, or is another request's, is returned unchanged.
         """
         is_known_job = self.find_by_job(job_id) is not None
         # The index cannot stop two workers that adopt one job at once. This record can.
-        digest = hashlib.sha256(job_id.encode(errors="surrogatepass")).hexdigest()
-        marker = f"{self.scope}/adopted/{digest}"
+        counted = self._counted_name(job_id)
 
         def change(transaction: Transaction, found: Claim | None) -> Claim:
             if found is None or found.state == "refused":
-                claim = _new_claim(wanted, found, transaction.now, hold_micros, budgets)
-            elif found.job_id or found.digest != wanted.digest:
+                claim = new
+            elif found.job_id or found.digest != new.digest:
                 return found
             else:
                 claim = found
-            if is_known_job or marker in transaction.found:  # its cost is counted already
-                claim = changed(claim, hold_micros=0, cost_micros=0, settled_at=transaction.now)
+            if is_known_job or counted in transaction.found:
+                claim = _free(claim, transaction.now)
             else:
-                transaction.written[marker] = {"key": claim.key}
+                transaction.written[counted] = {"key": claim.key}
             return self._save(transaction, found, _accepted(claim, job_id, reply))
 
-        return self._change(wanted, change, marker)
+        return self._change(new, change, counted)
 
     def abandon(self, claim: Claim) -> Claim:
         """Record that an operator says nothing was bought, unless the claim has changed since."""
@@ -180,50 +184,61 @@ class LedgerStateMachine(LedgerDocuments):
             if found != claim or is_being_sent(claim, transaction.now):
                 return found or claim
             refused = changed(claim, state="refused", senders={}, unknown_since=None, reply=None)
-            refused.job_id = refused.cost_micros = refused.settled_at = None
+            refused.job_id = refused.job_status = refused.cost_micros = refused.settled_at = None
+            if claim.job_id and not has_own_key(claim):  # Sume would answer with the lost job
+                refused.dead_keys = key_step(claim) + 1
             return self._save(transaction, found, refused)
 
         return self._change(claim, change)
 
-    def settle(self, key: str, job_id: str, status: str, cost_micros: int | None) -> None:
-        """Record how a job ended and, once Sume knows it, what it cost."""
+    def settle(self, key: str, job_id: str, status: str, cost_micros: int | None) -> Claim | None:
+        """
+        Record how a job ended and, once Sume knows it, what it cost. Return the claim if this step
+        recorded its cost.
+        """
 
-        def change(transaction: Transaction) -> Claim | None:
+        def change(transaction: Transaction) -> Changed | None:
             found = self._claims(transaction, [key]).get(key)
             if found is None or found.job_id != job_id:
                 return None
             ended = changed(found, job_status=(found.is_settled and found.job_status) or status)
             if not found.is_settled and cost_micros is not None:
                 ended.cost_micros, ended.settled_at = cost_micros, transaction.now
-            return self._save(transaction, found, ended) if ended != found else found
+            if ended != found:
+                self._save(transaction, found, ended)
+            return Changed(ended, ended.is_settled and not found.is_settled)
 
-        found = self.store.update(self._claim_names([key]), change)
-        if found and found.hold_micros == found.cost_micros == 0:
-            # `adopt` recorded the job under a second key. Its first key holds the money.
-            first = self.find_by_job(job_id)
-            if first and not first.is_settled:
-                self.settle(first.key, job_id, status, cost_micros)
+        result = self.store.update(self._claim_names([key]), change)
+        if result and result.is_first:
+            return result.claim
+        if result and (paying := self._paying_claim(result.claim)):
+            return self.settle(paying.key, job_id, status, cost_micros)
+        return None
 
-    def forget(self, claims: Sequence[Claim]) -> list[Claim]:
+    def may_prune(self, claim: Claim) -> bool:
+        """Whether nothing that it bought can still be running."""
+        if claim.state == "open" or self._paying_claim(claim):
+            return False
+        return claim.is_settled or claim.is_nameless or claim.job_status is not None
+
+    def prune(self, claims: Sequence[Claim]) -> list[Claim]:
         """Delete the claims that have not changed, and return them. Their money stays counted."""
         named = {self._claim_name(claim.key): claim for claim in claims}
+        left_behind = {name: self._left_behind(claim) for name, claim in named.items()}
 
         def change(transaction: Transaction) -> list[Claim]:
-            for name, record in transaction.found.items():
-                claim = named[name]
-                if claim_from(record) == claim:
-                    transaction.written[name] = None
+            pruned = []
+            for name, claim in named.items():
+                if name in transaction.found and claim_from(transaction.found[name]) == claim:
+                    pruned.append(claim)
+                    transaction.written |= {name: None, **left_behind[name]}
                     if not claim.is_settled:  # the cost will never be known; count the reservation
                         spent = changed(claim, cost_micros=claim.hold_micros)
-                        recount(transaction, self.scope, claim, spent)
-            return [named[name] for name in transaction.written]
+                        self._recount(transaction, claim, spent)
+            return pruned
 
-        return self.store.update(list(named), change) if named else []
-
-    def is_old(self, claim: Claim, now: float) -> bool:
-        """Whether Sume may have forgotten the key of an open claim."""
-        since = claim.open_since
-        return since is not None and now - since >= self.key_retention
+        names = list({*named, *itertools.chain(*left_behind.values())})
+        return self.store.update(names, change) if names else []
 
     def set_budget(self, business_id: str, micros: int | None) -> None:
         name = f"{self.scope}/account/{business_id}"
@@ -232,7 +247,7 @@ class LedgerStateMachine(LedgerDocuments):
             record = transaction.found.get(name, {"business_id": business_id})
             transaction.written[name] = {**record, "budget_micros": micros}
 
-        self.store.update([name], change)
+        self._update([name], change)
 
     def update_upload(self, digest: str, change: Callable[[Document | None], Document]) -> Document:
         """Atomically merge the result of `change` into an upload's record. It may run again."""
@@ -244,53 +259,102 @@ class LedgerStateMachine(LedgerDocuments):
             transaction.written[name] = record
             return record
 
-        return self.store.update([name], run)
+        return self._update([name], run)
 
-    def _change(
+    def _update(
         self,
-        claim: Claim,
-        change: Callable[[Transaction, Claim | None], T],
-        *other_names: str,
+        names: list[str],
+        change: Callable[[Transaction], T],
+        business_id: str | None = None,
+        *,
         expires: bool = False,
     ) -> T:
-        name = self._claim_name(claim.key)
-        account = [f"{self.scope}/account/{claim.business_id}"] if claim.business_id else []
+        """Run `change`. If it writes, make sure that the scope and the business id are listed."""
+        listings: dict[str, Document] = {}
+        if not self.is_listed:
+            listings[f"{self.scope}/scope/"] = {}
+        if business_id:
+            listings[f"{self.scope}/account/{business_id}"] = {"business_id": business_id}
+
+        def run(transaction: Transaction) -> T:
+            result = change(transaction)
+            self.is_listed |= f"{self.scope}/scope/" in transaction.found
+            if transaction.written:
+                for name in listings.keys() - transaction.found.keys():
+                    transaction.written[name] = listings[name]
+            return result
+
+        return self.store.update([*names, *listings], run, expires=expires)
+
+    def _change(
+        self, claim: Claim, change: Callable[[Transaction, Claim | None], T], *other_names: str
+    ) -> T:
+        name = f"{self.scope}/claim/{claim.key}"
 
         def run(transaction: Transaction) -> T:
             record = transaction.found.get(name)
-            result = change(transaction, claim_from(record) if record else None)
-            if transaction.written and account and account[0] not in transaction.found:
-                transaction.written[account[0]] = {"business_id": claim.business_id}
-            return result
+            return change(transaction, claim_from(record) if record else None)
 
-        return self.store.update([name, *account, *other_names], run, expires=expires)
+        return self._update([name, *other_names], run, claim.business_id)
 
     def _save(self, transaction: Transaction, old: Claim | None, new: Claim) -> Claim:
-        recount(transaction, self.scope, old, new)
-        transaction.written[self._claim_name(new.key)] = record_of(new)
+        self._recount(transaction, old, new)
+        transaction.written[f"{self.scope}/claim/{new.key}"] = record_of(new)
         return new
+
+    def _recount(self, transaction: Transaction, old: Claim | None, new: Claim) -> None:
+        """Take the old state of a claim out of its totals, and put the new state in."""
+        for sign, claim in (-1, old), (1, new):
+            if claim is not None:
+                reserved, cost = claim.reserved_micros, claim.cost_micros or 0
+                for account in accounts_of(self.scope, claim.business_id, claim.budget_periods):
+                    transaction.add(account, sign * reserved, sign * cost)
 
     def _accounts(
         self, transaction: Transaction, claim: Claim, budgets: Sequence[Budget]
     ) -> list[Account]:
-        accounts = [budget_account(self.scope, budget, transaction.now) for budget in budgets]
+        accounts = [budget_account(self.scope, budget, claim.created_at) for budget in budgets]
         if not claim.business_id:
             return accounts
         record = transaction.found.get(f"{self.scope}/account/{claim.business_id}")
         own = business_account(self.scope, claim.business_id, record, self.budget_micros)
         return [own, *accounts]
 
+    def _record_names(self, keys: Iterable[str]) -> list[str]:
+        return [f"{self.scope}/{kind}/{key}" for key in keys for kind in ("claim", "pruned")]
 
-def _new_claim(
-    wanted: Claim, refused: Claim | None, now: float, hold_micros: int, budgets: Sequence[Budget]
-) -> Claim:
-    return changed(
-        wanted,
-        created_at=now,
-        hold_micros=hold_micros,
-        budget_periods=[period_name(budget, now) for budget in budgets],
-        unknown_fields=refused.unknown_fields if refused else {},
-    )
+    def _records(self, transaction: Transaction, keys: Iterable[str]) -> Records:
+        claims, pruned, now = {}, {}, transaction.now
+        for key in keys:
+            if record := transaction.found.get(f"{self.scope}/claim/{key}"):
+                claims[key] = claim_from(record)
+            if record := transaction.found.get(f"{self.scope}/pruned/{key}"):
+                pruned[key] = PrunedClaim(*(record[name] for name in PrunedClaim._fields))
+        being_sent = frozenset(key for key in claims if is_being_sent(claims[key], now))
+        return Records(now, claims, pruned, being_sent)
+
+    def _counted_name(self, job_id: str) -> str:
+        """Name the record which says that an adopted or pruned job is in the totals already."""
+        digest = hashlib.sha256(job_id.encode(errors="surrogatepass")).hexdigest()
+        return f"{self.scope}/adopted/{digest}"
+
+    def _left_behind(self, claim: Claim) -> dict[str, Document]:
+        """Return the records that keep a replay of a pruned claim's job from doing harm."""
+        if claim.state != "accepted":
+            return {}
+        tenant = tenant_of(claim.tags)
+        tags = {} if tenant is None else {"tenant": tenant}
+        pruned = PrunedClaim(claim.job_status, claim.details, claim.budget_periods, tags)
+        counted: dict[str, Document] = (
+            {self._counted_name(claim.job_id): {}} if claim.job_id else {}
+        )
+        return {f"{self.scope}/pruned/{claim.key}": pruned._asdict(), **counted}
+
+    def _paying_claim(self, claim: Claim) -> Claim | None:
+        """If `claim` is a job's second, free claim, return the one that still holds its money."""
+        if not (claim.job_id and claim.hold_micros == claim.cost_micros == 0):
+            return None
+        return next((c for c in self.claims_of_job(claim.job_id) if not c.is_settled), None)
 
 
 def _accepted(claim: Claim, job_id: str, reply: str) -> Claim:
@@ -299,5 +363,31 @@ def _accepted(claim: Claim, job_id: str, reply: str) -> Claim:
     )
 
 
+def _free(claim: Claim, now: float) -> Claim:
+    """Return a claim that adds nothing to the totals, because its job is counted already."""
+    return changed(claim, hold_micros=0, cost_micros=0, settled_at=now)
+
+
+def new_sender() -> str:
+    """Name one send, so that other workers can tell whether its process is alive."""
+    return f"{_HOST} {os.getpid()} {next(_sender_numbers):x}"
+
+
 def is_being_sent(claim: Claim, now: float) -> bool:
-    return any(is_working(sender, now - began) for sender, began in claim.senders.items())
+    """
+    Guess whether a worker is still sending. A wrong guess costs only time, because a resend uses
+    the same idempotency key.
+    """
+    # The age is negative if the clock was set back.
+    recent = (name for name, at in claim.senders.items() if abs(now - at) < MAX_WAIT_FOR_SENDER)
+    return any(map(_may_be_alive, recent))
+
+
+def _may_be_alive(sender: str) -> bool:
+    host, pid, _ = sender.rsplit(" ", 2)
+    if host == _HOST and os.name == "posix":
+        try:
+            os.kill(int(pid), 0)
+        except OSError as error:
+            return not isinstance(error, ProcessLookupError)
+    return True

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import time
 from typing import Any, TypeAlias
-from weakref import WeakKeyDictionary
 
 import httpx
 
@@ -16,8 +15,8 @@ from ..jobs import routes
 from ..runtime.call import Call, Operation, dig
 from ..runtime.encoding import PLACEHOLDER
 from ..session import Session
-from ..transport.failures import as_text, read_json
 from ..transport.flow import Flow
+from ..transport.settings import as_text, read_json
 
 #: How many seconds a client keeps the catalog before it reads it again.
 MAX_AGE = 600
@@ -42,13 +41,14 @@ class Catalog:
         return [row for row in self.rows if wanted in map(_comparable, _routes(row))]
 
 
-#: One for each client. The key is its ledger, which its `with_options` views share.
-_cache: WeakKeyDictionary[object, Catalog] = WeakKeyDictionary()
+class _Cache:
+    catalog: Catalog | None = None
 
 
 def read_catalog(session: Session) -> Flow[Catalog]:
     """Give the catalog. If Sume cannot be asked, give an older copy, or raise if there is none."""
-    cached = _cache.get(session.ledger)
+    cache = session.shared(_Cache)
+    cached = cache.catalog
     if cached and time.monotonic() < cached.expires_at:
         return cached
     try:
@@ -60,7 +60,7 @@ def read_catalog(session: Session) -> Flow[Catalog]:
         return cached
     if not catalog.rows:  # not worth keeping: the next call may get a real one
         return cached or catalog
-    _cache[session.ledger] = catalog
+    cache.catalog = catalog
     return catalog
 
 

@@ -1,6 +1,6 @@
 """
-Sume can store a refusal for lack of money under the idempotency key, and repeat it after a top-up.
-This module checks whether such a refusal is still true.
+Sume can store a refusal under the idempotency key, and repeat it after a top-up. This module
+remembers such refusals, and checks whether one for lack of money is still true.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ _KIND, _VERSION = "refusals", 1
 
 def remember_refusal(session: Session, claim: Claim) -> Flow[None]:
     """
-    Record that Sume refused this key. With `ignore_in_key`, a later call can have the same key and
-    a different body. Sume answers it with a 409, and this record explains that 409.
+    Record that Sume refused this key. A later call can have the same key and a different body, such
+    as another `webhook_url`. Sume answers it with a 409, and this record explains that 409.
     """
     document = {"version": _VERSION, "claim_keys": [claim.key]}
 

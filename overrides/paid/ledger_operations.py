@@ -6,20 +6,21 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, timedelta, tzinfo
-from typing import Any, Generic, get_args
+from typing import Generic, get_args
 
-from ..errors import InputError
-from ..jobs import routes
+from ..errors import InputError, JobFailedError, NotFoundError, shown
+from ..jobs.handle import from_claim
+from ..jobs.polling import JobPoller
 from ..ledger.budgets import Budget, load_time_zones, read_tags, time_zone
 from ..ledger.reader import ClaimFilter, Page
 from ..ledger.records import Claim, ClaimState, Spend
 from ..ledger.state_machine import LedgerStateMachine
 from ..money import read_budget
-from ..runtime.call import Call, Usd, dig
+from ..runtime.call import Usd, dig
 from ..session import Session
 from ..transport.flow import Flow, Sleep, Source, T
 from ..transport.settings import read_name, read_seconds
-from .recovery import ReconcileReport, reconcile, record_found_job
+from .recovery import ReconcileReport, read_receipt_data, reconcile, record_found_job
 
 #: How many records `prune` deletes at once. Paid calls on SQLite wait while it does.
 PRUNE_BATCH = 25
@@ -29,22 +30,15 @@ class LedgerPages(Generic[T]):
     """Reads a listing one page at a time. No lock or connection is held between pages."""
 
     def __init__(
-        self,
-        session: Session,
-        read: Callable[[LedgerStateMachine, str], Page[T]],
-        *,
-        is_lookup: bool = False,
+        self, session: Session, read: Callable[[LedgerStateMachine, str], Page[T]]
     ) -> None:
         self._session = session
         self._read = read
-        self._is_lookup = is_lookup
         self._cursor: str | None = ""
 
     def more(self) -> Flow[list[T] | None]:
         if (cursor := self._cursor) is None:
             return None
-        if not cursor:
-            yield from _index_old_format(self._session, thorough=not self._is_lookup)
         page = yield from self._session.use_ledger(lambda ledger: self._read(ledger, cursor))
         self._cursor = page.cursor
         return page.items
@@ -74,8 +68,8 @@ class Pruning:
         if self._until is None:
             self._until = math.nextafter(ledger.now() - self._age, math.inf)
         page = ledger.page_of_claims(ClaimFilter(until=self._until), cursor, PRUNE_BATCH)
-        closed = [claim for claim in page.items if claim.state != "open"]
-        return Page(closed if self._dry_run else ledger.forget(closed), page.cursor)
+        closed = list(filter(ledger.may_prune, page.items))
+        return Page(closed if self._dry_run else ledger.prune(closed), page.cursor)
 
     def _prune_documents(self, ledger: LedgerStateMachine, cursor: str) -> Page[None]:
         return Page([], ledger.prune_documents(self._until or 0, cursor, PRUNE_BATCH))
@@ -116,7 +110,9 @@ def read_filter(
     until: date | float | None = None,
 ) -> ClaimFilter:
     if state not in (None, *get_args(ClaimState)):
-        raise InputError(f"state must be one of {', '.join(get_args(ClaimState))}, not {state!r}.")
+        raise InputError(
+            f"state must be one of {', '.join(get_args(ClaimState))}, not {shown(state)}."
+        )
     return ClaimFilter(
         state=state,
         business_id=None if business_id is None else read_name(business_id, "business_id"),
@@ -127,11 +123,7 @@ def read_filter(
 
 
 def claims(session: Session, wanted: ClaimFilter) -> LedgerPages[Claim]:
-    return LedgerPages(
-        session,
-        lambda ledger, cursor: ledger.page_of_claims(wanted, cursor),
-        is_lookup=wanted not in (ClaimFilter(), ClaimFilter(only_unsettled=True)),
-    )
+    return LedgerPages(session, lambda ledger, cursor: ledger.page_of_claims(wanted, cursor))
 
 
 def unsettled_claims(session: Session, business_id: str | None) -> LedgerPages[Claim]:
@@ -140,13 +132,7 @@ def unsettled_claims(session: Session, business_id: str | None) -> LedgerPages[C
 
 def find(session: Session, key: str) -> Flow[Claim | None]:
     name = read_name(key, "key")
-    claim = yield from session.use_ledger(
-        lambda ledger: ledger.find(name) or ledger.find_by_job(name)
-    )
-    if claim is None:
-        yield from _index_old_format(session, thorough=False)
-        claim = yield from session.use_ledger(lambda ledger: ledger.find_by_job(name))
-    return claim
+    return session.use_ledger(lambda ledger: ledger.find(name) or ledger.find_by_job(name))
 
 
 def reconcile_all(session: Session, business_id: str | None) -> Flow[ReconcileReport]:
@@ -170,10 +156,14 @@ def resolve(
             f"The ledger has no claim {key!r}. Use the ledger, base URL, API key and namespace of "
             "the program that made the call."
         )
-    if claim.state != "open" and not claim.is_nameless:
+    if claim.job_id and nothing_bought and not claim.is_settled:
+        yield from _check_that_job_is_lost(session, claim)
+    elif claim.state != "open" and not claim.is_nameless:
         raise InputError(f"The claim is already {claim.state}, so there is nothing to resolve.")
     if job_id is not None:
-        data = yield from _receipt_data(session, claim, read_name(job_id, "job_id"), status_url)
+        data = yield from read_receipt_data(session, read_name(job_id, "job_id"), status_url)
+        if (sent := dig(data, "job", "idempotency_key")) not in (None, claim.sent_key):
+            raise InputError(f"{data['id']} was bought under another key, {sent}. Check the id.")
         return (yield from record_found_job(session, claim, data))
     resolved = yield from session.use_ledger(lambda ledger: ledger.abandon(claim))
     if resolved.state != "refused":
@@ -181,22 +171,17 @@ def resolve(
     return resolved
 
 
-def _receipt_data(
-    session: Session, claim: Claim, job_id: str, status_url: str | None
-) -> Flow[dict[str, Any]]:
-    """Check the job and give the `data` of a receipt. The call will always return this job."""
-    if status_url is not None:
-        if session.api.resolve_link(status_url.strip()) is None:
-            raise InputError("The status_url must be https. Copy it from the run.")
-        return {"id": job_id, "status_url": status_url.strip()}
-    job = dig((yield from session.api.json(Call(routes.JOB, [job_id]))), "data", "job")
-    if (key := dig(job, "idempotency_key")) not in (None, claim.sent_key):
-        raise InputError(f"{job_id} was bought under another key, {key}. Check the id.")
-    return {"job": job or {"id": job_id}}
-
-
-def _index_old_format(session: Session, *, thorough: bool) -> Flow[None]:
-    return session.use_ledger(lambda ledger: ledger.store.index_old_format(thorough=thorough))
+def _check_that_job_is_lost(session: Session, claim: Claim) -> Flow[None]:
+    try:
+        yield from JobPoller(session, from_claim(claim), None).look()
+    except NotFoundError:
+        return
+    except JobFailedError:
+        pass
+    raise InputError(
+        f"The claim is already accepted, and Sume still has its job, {claim.job_id}. Run reconcile "
+        "to record its cost."
+    )
 
 
 def _read_time(given: object, name: str, zone: tzinfo) -> float:
@@ -206,6 +191,6 @@ def _read_time(given: object, name: str, zone: tzinfo) -> float:
         seconds = given.replace(tzinfo=given.tzinfo or zone).timestamp()
     elif isinstance(given, date):
         seconds = datetime(given.year, given.month, given.day, tzinfo=zone).timestamp()
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or math.isnan(seconds):
-        raise InputError(f"{name} must be a datetime, a date or Unix seconds, not {given!r:.80}.")
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or seconds != seconds:
+        raise InputError(f"{name} must be a datetime, a date or Unix seconds, not {shown(given)}.")
     return min(max(seconds, 0), 10**10)  # datetime.min and datetime.max mean "no limit"

@@ -1,43 +1,27 @@
-"""Finds the price of a call. If Sume does not enforce the cap, it checks the price against it."""
+"""Finds the price of a call, from Sume's free estimate."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from ..errors import APIConnectionError, APIError, AuthenticationError, SpendCapError
 from ..jobs import routes
-from ..money import MAX_USD, MICROS, to_micros, to_usd
+from ..money import MAX_USD, MICROS, round_up_to_cent, to_micros
 from ..runtime.call import Call, dig
 from ..session import Session
 from ..transport.flow import Flow
-from .catalog import read_catalog
+from .catalog import Catalog, read_catalog
 from .prepare import Intent
+from .rules import Price as Price
+from .rules import cap_error as cap_error
 
 Fetch: TypeAlias = Callable[[Call], Flow[Any]]
 
 
-class Price(NamedTuple):
-    #: What to reserve: the estimate, or else the cap.
-    micros: int
-    #: Where `micros` comes from: a cap that Sume enforces, or Sume's estimate. For `unpriced` it is
-    #: a cap that nobody enforces, so the call can cost more.
-    basis: Literal["cap", "estimate", "unpriced"]
-    #: Why there is no price, if the basis is `unpriced`.
-    reason: str = ""
-
-
 class _NoPriceError(Exception):
     """Sume has no price for the call. The message says why."""
-
-
-def check_price(session: Session, intent: Intent) -> Flow[Price]:
-    """Give the price, or raise `SpendCapError` if the call may cost more than its cap."""
-    price = yield from find_price(session, intent)
-    if error := cap_error(intent, price):
-        raise error
-    return price
 
 
 def find_price(session: Session, intent: Intent, *, fetch: Fetch | None = None) -> Flow[Price]:
@@ -50,57 +34,32 @@ def find_price(session: Session, intent: Intent, *, fetch: Fetch | None = None) 
         return Price(intent.cap_micros, "cap")
     fields = dict(intent.body) if isinstance(intent.body, Mapping) else {}
     model = fields.pop("model", None)
+    if "Content-Type" in intent.request.headers and not intent.request.is_json:
+        return Price(intent.cap_micros, "unpriced", "Sume estimates only JSON requests.")
+    # The catalog maps a slug, or a route with no model, to an id. But an id can have a slash too.
+    catalog, catalog_error = Catalog([]), None
+    if not model or "/" in str(model):
+        try:
+            catalog = yield from read_catalog(session)
+        except (APIError, APIConnectionError) as error:
+            catalog_error = error
+    if model:
+        model_ids = [dig(catalog.find(str(model)), "id") or model]
+    else:
+        model_ids = [row["id"] for row in catalog.for_route(intent.request.operation)]
     try:
-        if "Content-Type" in intent.request.headers and not intent.request.is_json:
-            raise _NoPriceError("Sume estimates only JSON requests.")
+        if not model_ids:
+            raise _NoPriceError("It names no model, and Sume's catalog does not list its route.")
         estimates = []
-        for model_id in (yield from _model_ids(session, intent, model)):
+        for model_id in model_ids:
             body = {"model": model_id, "input": fields}
             estimates.append((yield from _estimate(fetch or session.api.json, intent, body)))
     except _NoPriceError as reason:
-        return Price(intent.cap_micros, "unpriced", str(reason))
-    return Price(max(estimates), "estimate")
-
-
-def cap_error(intent: Intent, price: Price) -> SpendCapError | None:
-    """Return the error that stops a call at this price, if there is one."""
-    operation = intent.request.operation
-    if price.basis == "unpriced" and not intent.allow_unpriced:
-        return SpendCapError(
-            f"{operation} was not sent, because there is no price to check against the cap of "
-            f"${to_usd(intent.cap_micros)}: {price.reason} allow_unpriced=True buys it at any "
-            "price, even one above the cap.",
-            idempotency_key=intent.key,
-        )
-    if price.micros <= intent.cap_micros:
-        return None
-    error = SpendCapError(
-        f"{operation} was not sent, because its estimate of ${to_usd(price.micros)} is over the "
-        f"cap of ${to_usd(intent.cap_micros)}. Ask for something cheaper, or raise the cap.",
-        idempotency_key=intent.key,
-    )
-    error.estimate_usd = to_usd(price.micros)
-    return error
-
-
-def _model_ids(session: Session, intent: Intent, model: object) -> Flow[list[object]]:
-    """Give the ids to estimate. The catalog maps a slug, or a route with no model, to an id."""
-    if model and "/" not in str(model):
-        return [model]
-    try:
-        catalog = yield from read_catalog(session)
-    except (APIError, APIConnectionError) as error:
-        if model:  # an id can have a slash too
-            return [model]
-        raise _NoPriceError(
-            "It names no model, and the catalog that prices such routes cannot be read. Try again "
-            f"later. The cause: {error}"
-        ) from error
-    if model:
-        return [dig(catalog.find(str(model)), "id") or model]
-    if rows := catalog.for_route(intent.request.operation):
-        return [row["id"] for row in rows]
-    raise _NoPriceError("It names no model, and Sume's catalog does not list its route.")
+        if catalog_error is None:
+            return Price(intent.cap_micros, "unpriced", str(reason))
+        _raise_if_temporary(intent, catalog_error)
+        return Price(intent.cap_micros, "unpriced", f"The catalog cannot be read: {catalog_error}")
+    return Price(round_up_to_cent(max(estimates)), "estimate")
 
 
 def _estimate(fetch: Fetch, intent: Intent, body: dict[str, object]) -> Flow[int]:
@@ -110,19 +69,33 @@ def _estimate(fetch: Fetch, intent: Intent, body: dict[str, object]) -> Flow[int
         # These two would stop the paid call too, and their messages say what to do.
         if isinstance(error, AuthenticationError) or error.code == "media_unreadable":
             raise
-        if error.retryable:  # a price exists, so `allow_unpriced` does not apply
-            raise SpendCapError(
-                f"{intent.request.operation} was not sent, because its price cannot be checked "
-                f"just now: {error}",
-                idempotency_key=intent.key,
-            ) from error
+        _raise_if_temporary(intent, error)
         raise _NoPriceError(error) from error
     data = dig(reply, "data")
     amounts = [_read_amount(dig(data, "usd_micros"), MICROS), _read_amount(dig(data, "usd"), 1)]
     micros = max((amount for amount in amounts if amount is not None), default=None)
     if micros is None or str(dig(data, "currency") or "USD").strip().upper() != "USD":
         raise _NoPriceError("Sume's estimate has no amount in dollars.")
+    asked = _read_amount(dig(body, "input", "duration"), 1)
+    priced = _read_amount(dig(data, "billing", "duration_seconds"), 1)
+    if asked and priced and priced <= asked - MICROS:  # both are in millionths of a second
+        raise _NoPriceError(
+            f"Sume priced {priced / MICROS:g} s, and not the {asked / MICROS:g} s that were asked "
+            "for. Ask for a duration that the model supports."
+        )
     return micros
+
+
+def _raise_if_temporary(intent: Intent, error: APIError | APIConnectionError) -> None:
+    """A price may well exist, so `allow_unpriced` does not apply."""
+    if error.retryable or (isinstance(error, APIError) and (error.status_code or 0) >= 500):
+        raise SpendCapError(
+            f"{intent.request.operation} was not sent, because its price cannot be checked just "
+            f"now. Try again later. The cause: {error}",
+            idempotency_key=intent.key,
+            retryable=True,
+            retry_after=error.retry_after,
+        ) from error
 
 
 def _read_amount(amount: object, units_per_dollar: int) -> int | None:

@@ -5,22 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import APIConnectionError, APIError, OutcomeUnknownError, SumeError
+from ..errors import APIConnectionError, APIError, InputError, OutcomeUnknownError, SumeError
 from ..jobs import routes
 from ..jobs.handle import JobHandle, from_claim, from_reply
-from ..jobs.polling import JobPoller
+from ..jobs.polling import JobPoller, settle_if_ended
 from ..jobs.reading import read_status
-from ..ledger.keys import has_own_key
-from ..ledger.records import Claim
-from ..ledger.state_machine import is_being_sent
+from ..ledger.budgets import load_time_zones
+from ..ledger.records import Claim, has_own_key
+from ..ledger.state_machine import LedgerStateMachine, is_being_sent
 from ..runtime.call import Call, dig
 from ..runtime.public import public
 from ..session import Session
-from ..transport.failures import as_text
 from ..transport.flow import Flow, gather
+from ..transport.settings import as_text, read_name
 from ..transport.sources import Pages
 from .prepare import Intent
-from .send_errors import how_to_resolve
+from .pricing import find_price
+from .rules import Action, decide, how_to_resolve, new_claim
 
 #: How many pages of 100 jobs a search reads.
 MAX_PAGES = 200
@@ -40,24 +41,8 @@ class ReconcileReport:
 
 
 def find_claim(session: Session, intent: Intent) -> Flow[Claim | None]:
-    """Give the intent's claim. It may have been made before `ignore_in_key` was turned on."""
-    keys = [claim.key for claim in (intent.claim_with_all_fields, intent.claim) if claim]
-    found = yield from session.use_ledger(lambda ledger: ledger.find_many(keys))
-    claims = (found[key] for key in keys if key in found and found[key].state != "refused")
-    return next(claims, found.get(intent.key))
-
-
-def adopt_earlier_key(session: Session, intent: Intent, handle: JobHandle) -> Flow[None]:
-    """
-    Also record the job under the key that `ignore_in_key` makes. A call that differs only in the
-    ignored fields then finds it.
-    """
-    if handle.id and handle.idempotency_key != intent.key:
-        reply = json.dumps(handle.raw)
-        yield from session.try_record(
-            lambda ledger: ledger.adopt(intent.claim, handle.id, reply, hold_micros=0, budgets=()),
-            f"that {intent.key} is {handle.id} too",
-        )
+    records = yield from session.use_ledger(lambda ledger: ledger.look_up(intent.keys))
+    return decide(intent, records, None).found
 
 
 def recover(session: Session, claim: Claim) -> Flow[Claim]:
@@ -121,7 +106,83 @@ def record_found_job(session: Session, claim: Claim, data: dict[str, Any]) -> Fl
     """Record a receipt whose `data` came from a read of the job, or from an operator."""
     reply = {"data": data}
     job_id = from_reply(reply, claim.key).id
-    return session.use_ledger(lambda ledger: ledger.accept(claim, job_id, json.dumps(reply)))
+    accepted = yield from session.use_ledger(
+        lambda ledger: ledger.accept(claim, job_id, json.dumps(reply))
+    )
+    if accepted.is_first:
+        yield from session.report("bought", accepted.claim)
+    return accepted.claim
+
+
+def claim_by_key(session: Session, job: Any) -> Flow[Claim | None]:
+    """Give the claim that has a job's key. Record the job in it, if the reply was lost."""
+    if (key := as_text(dig(job, "idempotency_key"))) is None:
+        return None
+    claim = yield from session.use_ledger(lambda ledger: ledger.find(key))
+    if claim and not claim.job_id and claim.sent_key == key and is_claims_job(claim, job):
+        return (yield from record_found_job(session, claim, {"job": job}))
+    return claim
+
+
+def read_receipt_data(
+    session: Session, job_id: str, status_url: str | None
+) -> Flow[dict[str, Any]]:
+    """Check a job that a person has named, because a call will always return it from now on."""
+    data: dict[str, Any] = {"id": job_id}
+    if status_url is not None:
+        data["status_url"] = status_url = str(status_url).strip()
+        if session.api.resolve_link(status_url) is None:
+            raise InputError("The status_url must be https. Pass the one that Sume gave.")
+    if JobHandle(id=job_id, status_url=status_url).is_job:
+        data["job"] = dig((yield from session.api.json(Call(routes.JOB, [job_id]))), "data", "job")
+    return data
+
+
+def adopt_purchase(
+    session: Session, intent: Intent, job_id: str, status_url: str | None
+) -> Flow[JobHandle]:
+    """Record a purchase that was made without this client, so that it is not bought again."""
+    job_id = read_name(job_id, "id")
+    records = yield from session.use_ledger(lambda ledger: ledger.look_up(intent.keys))
+    decision = decide(intent, records, None)
+    if decision.action is Action.REFUSE:
+        raise InputError(f"{job_id} was not adopted. {decision.error}") from decision.error
+    claim = decision.found
+    if not (claim and claim.job_id):
+        data = yield from read_receipt_data(session, job_id, status_url)
+        # If this ledger bought it under other arguments, it must be counted there and not twice.
+        yield from claim_by_key(session, data.get("job"))
+        try:
+            micros = (yield from find_price(session, intent)).micros
+        except SumeError:  # its media may have expired since, and it is paid for either way
+            micros = intent.cap_micros
+        yield from load_time_zones(intent.budgets)
+        new, reply = claim or new_claim(intent, records, micros), json.dumps({"data": data})
+        claim = yield from session.use_ledger(lambda ledger: ledger.adopt(new, job_id, reply))
+        if claim.job_id == job_id:
+            yield from settle_if_ended(session, from_claim(claim), {"data": data})
+    if claim.job_id != job_id:
+        raise InputError(
+            f"{job_id} was not adopted. This request is already recorded as {claim.job_id}. If "
+            f"both were bought, adopt {job_id} with another take=.",
+            idempotency_key=claim.key,
+            job_id=claim.job_id,
+        )
+    return from_claim(claim)
+
+
+def add_current_key(session: Session, intent: Intent, handle: JobHandle) -> Flow[None]:
+    """
+    Record a job that was bought under an earlier key under today's key too. A call that differs
+    only in what today's key leaves out then finds it.
+    """
+
+    def adopt(ledger: LedgerStateMachine) -> None:
+        claim = new_claim(intent, ledger.look_up([intent.key]), 0)
+        ledger.adopt(claim, handle.id, json.dumps(handle.raw))
+
+    yield from load_time_zones(intent.budgets)
+    yield from session.try_record(adopt, f"that {intent.key} is {handle.id} too")
 
 
 def reconcile(
@@ -154,7 +215,7 @@ def _lost_claims(session: Session, claims: Sequence[Claim]) -> Flow[list[Claim]]
     if not jobless:
         return []
     now = yield from session.use_ledger(lambda ledger: ledger.now())
-    return [c for c in jobless if session.ledger.is_old(c, now) or not is_being_sent(c, now)]
+    return [c for c in jobless if session.is_old(c, now) or not is_being_sent(c, now)]
 
 
 def _poll(session: Session, claim: Claim, report: ReconcileReport) -> Flow[None]:

@@ -12,9 +12,9 @@ from ..ledger.records import Claim
 from ..runtime.call import Call, dig
 from ..runtime.public import public
 from ..session import Session
-from ..transport.failures import as_text, read_json
 from ..transport.flow import Flow
-from .recovery import is_claims_job, record_found_job
+from ..transport.settings import read_json
+from .recovery import claim_by_key
 
 #: Sume is waiting for our answer, so the job is read once, with this timeout in seconds at most.
 READ_TIMEOUT = 5.0
@@ -54,7 +54,7 @@ def apply_event(session: Session, event: WebhookEvent) -> Flow[WebhookDelivery]:
             claim = yield from session.use_ledger(lambda ledger: ledger.find_by_job(job_id))
         return WebhookDelivery(event, claim)
 
-    claim = claim or (yield from _claim_by_key(session, dig(reply, "data", "job")))
+    claim = claim or (yield from claim_by_key(session, dig(reply, "data", "job")))
     if claim is None or claim.job_id != job_id:
         return WebhookDelivery(event, None)
     key = claim.key
@@ -66,13 +66,3 @@ def _read_job(session: Session, job_id: str) -> Flow[Any]:
     call = Call(routes.JOB, [job_id], timeout=min(session.api.timeout, READ_TIMEOUT))
     session.poll_allowance.take_ticket()
     return session.api.fetch(call, lambda response: read_json(response.content), retry=False)
-
-
-def _claim_by_key(session: Session, job: Any) -> Flow[Claim | None]:
-    """Find the claim by the job's key, when the submit's reply was lost or is not recorded yet."""
-    if (key := as_text(dig(job, "idempotency_key"))) is None:
-        return None
-    claim = yield from session.use_ledger(lambda ledger: ledger.find(key))
-    if claim and not claim.job_id and claim.sent_key == key and is_claims_job(claim, job):
-        return (yield from record_found_job(session, claim, {"job": job}))
-    return claim

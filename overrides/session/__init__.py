@@ -7,27 +7,28 @@ import os
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import httpx
 
-from ..errors import InputError, LedgerError, LedgerWarning
-from ..ledger.budgets import Budget, read_budgets, read_tags
+from ..errors import InputError, LedgerError, LedgerWarning, SumeError, shown
+from ..ledger.budgets import Budget, load_time_zones, read_budgets, read_tags
+from ..ledger.records import Claim
 from ..ledger.state_machine import LedgerStateMachine
 from ..runtime.call import CAP_FIELD
 from ..transport.api import Api, logger
-from ..transport.flow import Flow, InThread, T
+from ..transport.flow import Await, Flow, InThread, Sleep, T
 from ..transport.poll_allowance import PollAllowance
-from ..transport.runner import Runner
+from ..transport.runner import Runner, Runners
 from ..transport.settings import read_name
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
     from ..transport.async_runner import AsyncRunner
+    from .events import EventType, Listener
 
 #: How many ledger operations an async client runs at once.
 THREADS = 64
@@ -37,34 +38,54 @@ _GRACE = 0.1
 Work: TypeAlias = Callable[[LedgerStateMachine], T]
 
 
+class _Opening:
+    """One attempt to find the API key's records. Other calls wait for its outcome."""
+
+    is_done = False
+    error: SumeError | None = None
+
+
 class Session:
     def __init__(
         self,
         api: Api,
         ledger: LedgerStateMachine,
         *,
+        key_retention: float,
+        has_namespace: bool,
         transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None,
-        budgets: Iterable[Budget],
-        tags: Mapping[str, str],
-        ignore_in_key: Iterable[str],
+        ignore_in_key: Iterable[str] | None,
+        on_event: Listener | None,
     ) -> None:
-        if not isinstance(transport, httpx.BaseTransport | httpx.AsyncBaseTransport | None):
-            raise InputError(f"transport must be an httpx transport, not {type(transport)}.")
+        if on_event is not None and not callable(on_event):
+            raise InputError(f"on_event must be a function of one event, not {shown(on_event)}.")
+        # `with_options` changes these.
         self.api = api
-        self.budgets = read_budgets(budgets)
-        self.tags = read_tags(tags)
-        self.ignore_in_key = _read_field_names(ignore_in_key)
+        self.business_id: str | None = None
+        self.budgets: tuple[Budget, ...] = ()
+        self.tags: dict[str, str] = {}
         #: The session that `with_options` was called on to make this one.
         self.parent: Session | None = None
+
         # The rest is shared with every session that `with_options` makes.
         self.ledger = ledger
-        self.ledger_access = LedgerAccess(ledger)
+        self.key_retention = key_retention
+        self.ignore_in_key = _read_field_names(ignore_in_key)
         self.poll_allowance = PollAllowance()
-        self._transport = transport
+        self.runners = Runners(transport)
+        self._on_event = on_event
+        self._shared: dict[type, Any] = {}
+        self._postponed: deque[Work[object]] = deque(maxlen=10_000)
+        # These two are kept by process id, because threads do not survive a fork.
+        self._threads: dict[int, ThreadPoolExecutor] = {}
+        self._openings: dict[int, _Opening] = {}
+        # Only this client can have written to a ledger in memory.
+        ledger.is_scope_known = has_namespace or not ledger.store.blocks
 
     def with_options(
         self,
         *,
+        business_id: str | None = None,
         budgets: Iterable[Budget] | None = None,
         tags: Mapping[str, str] | None = None,
         default_headers: Mapping[str, str] | None = None,
@@ -76,6 +97,8 @@ class Session:
         view.api = self.api.with_options(
             default_headers=default_headers, timeout=timeout, max_retries=max_retries
         )
+        if business_id is not None:
+            view.business_id = read_name(business_id, "business_id")
         if budgets is not None:
             view.budgets = read_budgets([*self.budgets, *read_budgets(budgets)])
         if tags is not None:
@@ -98,98 +121,100 @@ class Session:
             "of the client that you are calling."
         )
 
+    def shared(self, kind: type[T]) -> T:
+        """Return the client's one object of this class, such as a cache. Its views share it."""
+        found: T = self._shared[kind] if kind in self._shared else kind()
+        return self._shared.setdefault(kind, found)  # type: ignore[no-any-return]
+
     def __deepcopy__(self, memo: object) -> Self:
         return self  # copies of a tool or a receipt share the connections and the ledger
 
-    @cached_property
+    @property
     def runner(self) -> Runner:
-        if self.parent:
-            return self.parent.runner
-        if self._transport is None or isinstance(self._transport, httpx.BaseTransport):
-            return Runner(self._transport)
-        from ..transport.bridges import Blocking
+        return self.runners.sync
 
-        return Runner(Blocking(self._transport))
-
-    @cached_property
+    @property
     def async_runner(self) -> AsyncRunner:
-        if self.parent:
-            return self.parent.async_runner
-        from ..transport.async_runner import AsyncRunner  # a sync program never imports asyncio
-        from ..transport.bridges import Awaited
+        return self.runners.aio
 
-        if self._transport is None or isinstance(self._transport, httpx.AsyncBaseTransport):
-            return AsyncRunner(self._transport)
-        return AsyncRunner(Awaited(self._transport))
+    def is_old(self, claim: Claim, now: float) -> bool:
+        """Whether Sume may have forgotten the key of an open claim."""
+        since = claim.open_since
+        return since is not None and now - since >= self.key_retention
 
-    def use_ledger(self, work: Work[T]) -> Flow[T]:
-        """Give what `work` returns, or raise `LedgerError`."""
-        return self.ledger_access.use(work)
+    def settle(self, key: str | None, job_id: str, status: str, cost: int | None) -> Flow[bool]:
+        """Record how a job ended and what it cost. Gives whether the ledger was reached."""
 
-    def try_record(self, work: Work[T], what: str) -> Flow[T | None]:
-        """Like `use_ledger`, but a failure gives a `LedgerWarning` and `None`."""
-        return self.ledger_access.try_record(work, what)
+        def record(ledger: LedgerStateMachine) -> list[Claim]:
+            claim_key = key or getattr(ledger.find_by_job(job_id), "key", None)
+            settled = ledger.settle(claim_key, job_id, status, cost) if claim_key else None
+            return [settled] if settled else []
 
+        claims = yield from self.try_record(record, f"the end of {job_id}")
+        for claim in claims or ():
+            yield from self.report("settled", claim)
+        return claims is not None
 
-def _read_field_names(given: Iterable[str]) -> frozenset[str]:
-    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
-        raise InputError(
-            f"ignore_in_key must be a set of field names, such as {{'webhook_url'}}, not {given!r}."
-        )
-    names = frozenset(read_name(name, "Each name in ignore_in_key") for name in given)
-    if CAP_FIELD in names:
-        raise InputError(
-            f"ignore_in_key cannot have {CAP_FIELD}: a retry with a higher cap could then spend "
-            "more than its budget has reserved. Leave it out."
-        )
-    return names
-
-
-class LedgerAccess:
-    """
-    Runs ledger work in its own threads, so a store that hangs does not fill asyncio's executor.
-    """
-
-    def __init__(self, ledger: LedgerStateMachine) -> None:
-        self._ledger = ledger
-        self._threads: dict[int, ThreadPoolExecutor] = {}
-        self._postponed: deque[Work[object]] = deque(maxlen=10_000)
-
-    def use(self, work: Work[T], *, must_run: bool = False, wait: float | None = None) -> Flow[T]:
-        """
-        Give what `work` returns. An async caller waits for at most `wait` seconds, which is
-        `ledger_timeout` by default. Work that has not started then is dropped, unless `must_run`.
-        """
-        store = self._ledger.store
-        if not store.blocks:
-            return work(self._ledger)
-        is_wanted = True
-
-        def run() -> T | None:
-            if not (is_wanted or must_run):
-                return None
-            failed = self._run_postponed()
-            result = work(self._ledger)
-            if failed:  # the store works, so that work is at fault, e.g. its record is damaged
-                with suppress(ValueError):
-                    self._postponed.remove(failed)
-            return result
+    def report(self, kind: EventType, claim: Claim, error: SumeError | None = None) -> Flow[None]:
+        """Tell the listener, if there is one. Nothing that goes wrong here changes the call."""
+        if self._on_event is None:
+            return
+        from .events import make_event
 
         try:
-            result: T = yield InThread(run, self._submit, wait or store.timeout + _GRACE)
-        except TimeoutError:
-            raise LedgerError(
-                f"The ledger {store.label} did not answer in {wait or store.timeout:g} s. Check "
-                "its server, or raise ledger_timeout."
-            ) from None
-        finally:
-            is_wanted = False
-        return result
+            yield from load_time_zones(self.budgets)
+            spends = []
+            if not isinstance(error, LedgerError) and self.ledger.is_scope_known:
+                with suppress(LedgerError):
+                    spends = yield from self.in_thread(lambda it: it.spends_of(claim, self.budgets))
+            outcome = self._on_event(make_event(kind, claim, spends, error))
+            if isinstance(outcome, Awaitable):
+                yield Await(outcome)
+        except Exception:
+            logger.exception("The on_event listener failed on a %r event.", kind)
+
+    def open_ledger(self) -> Flow[None]:
+        """Find which records are this API key's. For a new key, that may take a few free reads."""
+        if self.ledger.is_scope_known:
+            return
+        from . import workspace
+
+        scopes = yield from self.in_thread(workspace.other_scopes)
+        while scopes and not self.ledger.is_scope_known:
+            pid, mine = os.getpid(), _Opening()
+            opening = self._openings.setdefault(pid, mine)
+            if opening is mine:
+                try:
+                    yield from workspace.join_workspace(self, scopes)
+                    self.ledger.is_scope_known = True
+                except SumeError as error:
+                    mine.error = error
+                    raise
+                finally:
+                    mine.is_done = True
+                    del self._openings[pid]
+            while not opening.is_done:
+                yield Sleep(0.02)
+            if opening.error:
+                raise copy.copy(opening.error)
+        self.ledger.is_scope_known = True
+
+    def use_ledger(
+        self, work: Work[T], *, must_run: bool = False, wait: float | None = None
+    ) -> Flow[T]:
+        """
+        Give what `work` returns, or raise `LedgerError`. An async caller waits for at most `wait`
+        seconds, which is `ledger_timeout` by default. Work that has not started then is dropped,
+        unless `must_run`.
+        """
+        if not self.ledger.is_scope_known:
+            yield from self.open_ledger()
+        return (yield from self.in_thread(work, must_run=must_run, wait=wait))
 
     def try_record(self, work: Work[T], what: str) -> Flow[T | None]:
         """Record what has already happened. A failure only warns, so the outcome is not hidden."""
         try:
-            return (yield from self.use(work, must_run=True))
+            return (yield from self.use_ledger(work, must_run=True))
         except LedgerError as error:
             message = f"Could not record {what}. {error}"
         logger.warning("%s", message)
@@ -201,15 +226,47 @@ class LedgerAccess:
         """Keep `work` for later, because the ledger is unreachable. It runs before the next use."""
         self._postponed.append(work)
 
-    def close(self) -> Flow[None]:
-        """Try the postponed work one last time, and close the store's connections."""
+    def in_thread(
+        self, work: Work[T], *, must_run: bool = False, wait: float | None = None
+    ) -> Flow[T]:
+        """
+        `use_ledger` for a scope that may not be known yet. An async client has its own threads for
+        this, so a store that hangs does not fill asyncio's executor.
+        """
+        store = self.ledger.store
+        if not store.blocks:
+            return work(self.ledger)
+        is_wanted = True
 
-        def run() -> None:
-            with suppress(LedgerError):
-                self._run_postponed()
-            self._ledger.store.close()
+        def run() -> T | None:
+            if not (is_wanted or must_run):
+                return None
+            failed = self._run_postponed()
+            result = work(self.ledger)
+            if failed:  # the store works, so that work is at fault, e.g. its record is damaged
+                with suppress(ValueError):
+                    self._postponed.remove(failed)
+            return result
 
-        yield InThread(run, self._submit, None)
+        try:
+            result: T = yield InThread(run, self._submit, wait or store.timeout + _GRACE)
+        except TimeoutError:
+            raise LedgerError(
+                f"The ledger {store.label} did not answer in {wait or store.timeout:g} s. Check "
+                "its server, or raise ledger_timeout.",
+                retryable=True,
+            ) from None
+        finally:
+            is_wanted = False
+        return result
+
+    def close_ledger(self) -> None:
+        """Let the ledger's threads finish, try the postponed work, and close the connections."""
+        if threads := self._threads.pop(os.getpid(), None):
+            threads.shutdown()
+        with suppress(LedgerError):
+            self._run_postponed()
+        self.ledger.store.close()
 
     def _run_postponed(self) -> Work[object] | None:
         """Run the postponed work. Stop at the first that fails, keep it, and return it."""
@@ -220,10 +277,10 @@ class LedgerAccess:
                 break
             began = time.monotonic()
             try:
-                work(self._ledger)
+                work(self.ledger)
             except LedgerError:
                 self._postponed.append(work)
-                if time.monotonic() - began > self._ledger.store.timeout / 2:
+                if time.monotonic() - began > self.ledger.store.timeout / 2:
                     raise  # the store hangs, and the caller must not wait for it twice
                 return work
         return None
@@ -231,7 +288,22 @@ class LedgerAccess:
     def _submit(self, work: Callable[[], Any]) -> Future[Any]:
         from concurrent.futures import ThreadPoolExecutor
 
-        pid = os.getpid()  # threads do not survive a fork
+        pid = os.getpid()
         if pid not in self._threads:
             self._threads.setdefault(pid, ThreadPoolExecutor(THREADS, "sume-ledger"))
         return self._threads[pid].submit(work)
+
+
+def _read_field_names(given: Iterable[str] | None) -> frozenset[str]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable | None):
+        raise InputError(
+            f"ignore_in_key must be a set of field names, such as {{'metadata'}}, not "
+            f"{shown(given)}."
+        )
+    names = frozenset(read_name(name, "Each name in ignore_in_key") for name in given or ())
+    if CAP_FIELD in names:
+        raise InputError(
+            f"ignore_in_key cannot have {CAP_FIELD}: a retry with a higher cap could then spend "
+            "more than its budget has reserved. Leave it out."
+        )
+    return names

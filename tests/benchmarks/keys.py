@@ -1,6 +1,6 @@
 """How the cost of a key grows with the body."""
 
-from sume_client.overrides.ledger.keys import request_digest
+from sume_client.overrides.paid.prepare import request_digest
 from sume_client.overrides.runtime.call import Call, Operation
 from sume_client.overrides.runtime.encoding import encode
 from tests.benchmarks.rounds import interleave, seconds_each, show

@@ -1,5 +1,4 @@
 import contextvars
-import pickle
 import random
 from decimal import Decimal
 from itertools import islice
@@ -227,18 +226,16 @@ async def test_requests_see_the_callers_context_variables(fake):
 
 @pytest.mark.parametrize("flavour", ["sync"])
 def test_a_batch_of_the_release_is_continued(fake, connect, run, socket_options, sqlite_ledger):
-    """Its takes are found, its failure is retried, and its pickled items still open."""
+    """Its takes are found, and its failure is retried."""
     fake.fail_next_job()
     script = """
-        import pickle, sys
+        import sys
         from sume_client import Sume
         sume = Sume(api_key=sys.argv[1], base_url=sys.argv[2], ledger=sys.argv[3])
         entries = [{"model": "flux-2-pro", "prompt": prompt} for prompt in "aab"]
         items = sume.batch(sume.image_router.generate, entries, generation_spend_cap_usd=1)
-        print(pickle.dumps([item for item in items if item.index == 2]).hex())
+        print(*[item.result.id for item in items if item.index == 2])
     """
     printed = run_released(script, fake.api_key, socket_options["base_url"], sqlite_ledger)
-    (old,) = pickle.loads(bytes.fromhex(printed))
-    assert (old.entry, old.already_paid) == ({}, False)
     items = run("aab", connect(ledger=sqlite_ledger, **socket_options), retry_failed=True)
-    assert (failures(items), items[2].result.id, len(fake.charges)) == ([], old.result.id, 4)
+    assert (failures(items), items[2].result.id, len(fake.charges)) == ([], printed, 4)

@@ -10,7 +10,7 @@ import pytest
 
 import sume_client
 from sume_client import UNSET, AuthenticationError, InputError, SpendCapError
-from sume_client.overrides.client import quote_prices
+from sume_client.overrides.client import quote as quoting
 from tests.support.environments import ROOT
 
 CAP = {"generation_spend_cap_usd": 3}
@@ -238,8 +238,8 @@ def test_estimates_follow_the_rate_limit_headers(fake, connect):
 
 def test_without_headers_estimates_keep_to_the_lowest_known_limit(fake, sume, monkeypatch):
     """Scaled down here, to 10 in a window of 0.2 seconds."""
-    monkeypatch.setattr(quote_prices, "DEFAULT_LIMIT", 10)
-    monkeypatch.setattr(quote_prices, "WINDOW_SECONDS", 0.2)
+    monkeypatch.setattr(quoting, "DEFAULT_LIMIT", 10)
+    monkeypatch.setattr(quoting, "WINDOW_SECONDS", 0.2)
     sume.quote(sume.video_router.generate, **VIDEO)
     times = []
     fake.faults.call(lambda _: times.append(time.monotonic()), on=ESTIMATE, times=99)
@@ -255,20 +255,20 @@ def test_a_429_is_waited_out(fake, sume):
     assert time.monotonic() - began >= 0.1
 
 
-def test_only_a_quote_imports_the_checker():
+def test_only_a_quote_imports_the_checker(fake, socket_options):
     """It needs pydantic, which a batch and the public names do not."""
     script = """
 import sys
-from sume_client import BatchQuote, Quote
-from sume_client.testing import FakeSume
-sume = FakeSume().client()
+from sume_client import BatchQuote, Quote, Sume
+sume = Sume(api_key=sys.argv[1], base_url=sys.argv[2])
 call = (sume.agent.completions.create, [{"instruction": "A"}])
 list(sume.batch(*call, generation_spend_cap_usd=1))
 print("pydantic" in sys.modules)
 sume.quote_batch(*call, generation_spend_cap_usd=1)
 print("pydantic" in sys.modules)
 """
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+    command = [sys.executable, "-c", script, fake.api_key, socket_options["base_url"]]
+    printed = subprocess.check_output(command, cwd=ROOT, text=True)
     assert printed.split() == ["False", "True"]
 
 

@@ -27,7 +27,11 @@ def ledger(sume):
 
 def wanted(key, **fields):
     facts = {"digest": key, "route": "POST /", "take": "0", "fingerprint": "", "business_id": None}
-    return Claim(key=key, sent_key=key, **{**facts, **fields})
+    return Claim(key=key, sent_key=key, **{**facts, "hold_micros": 1, **fields})
+
+
+def open_claim(ledger, claim):
+    return ledger.claim([claim.key], claim.business_id, (), "me", lambda _: (claim, claim))
 
 
 def test_filters(sume, set_clock):
@@ -61,7 +65,8 @@ def test_pages_lose_and_repeat_nothing(ledger, set_clock):
     set_clock(datetime(2100, 1, 1, tzinfo=UTC))
     for n in range(12):
         claim = wanted(f"key-{n:02}", tags={"a": str(n < 8), "b": str(n > 2)})
-        ledger.adopt(claim, f"job_{n}", "{}", hold_micros=1)
+        claim.created_at = ledger.now()
+        ledger.adopt(claim, f"job_{n}", "{}")
     cursor, keys = "", []
     while cursor is not None:
         page = ledger.page_of_claims(reader.ClaimFilter(tags={"a": "True", "b": "True"}), cursor, 2)
@@ -73,7 +78,7 @@ async def test_async_iteration_reads_as_it_goes(fake):
     """A claim that is made during the loop is found in a later page."""
     async with fake.async_client() as sume:
         for n in range(reader.PAGE_SIZE):
-            sume._session.ledger.adopt(wanted(str(n)), f"job_{n}", "{}", hold_micros=1)
+            sume._session.ledger.adopt(wanted(str(n)), f"job_{n}", "{}")
         claims = sume.ledger.iter_claims()
         await anext(claims)
         receipt = await teaser(sume)
@@ -85,18 +90,19 @@ def test_an_adopted_job_counts_once_even_past_the_limit(ledger):
     budget = Budget("small", 1)
 
     def adopt(number):
-        claim = wanted(f"key-{number % 8}", business_id="a")
-        return ledger.adopt(claim, "job_1", "{}", hold_micros=2_000_000, budgets=[budget]).job_id
+        claim = wanted(f"key-{number % 8}", business_id="a", budget_periods=["all/small"])
+        claim.hold_micros = 2_000_000
+        return ledger.adopt(claim, "job_1", "{}").job_id
 
     with ThreadPoolExecutor(8) as threads:
         assert set(threads.map(adopt, range(16))) == {"job_1"}
     assert ledger.spend(budget).total_usd == ledger.spend("a").total_usd == 2
-    assert ledger.adopt(wanted("key-0"), "job_2", "{}", hold_micros=1).job_id == "job_1"
+    assert ledger.adopt(wanted("key-0"), "job_2", "{}").job_id == "job_1"
 
 
 def test_a_late_receipt_does_not_undo_a_settlement(ledger):
     """A webhook can adopt and settle the claim before the submit returns."""
-    claim = ledger.claim(wanted("k", business_id="a"), "me", hold_micros=9, resendable=True).claim
+    claim = open_claim(ledger, wanted("k", business_id="a"))
     ledger.accept(claim, "job_1", "{}")
     ledger.settle("k", "job_1", "completed", 1_000_000)
     ledger.accept(claim, "job_1", "{}")
@@ -123,8 +129,8 @@ def test_documents_change_atomically(ledger, monkeypatch):
 
 def test_prune_takes_documents_with_their_claims(sume, ledger):
     """A document stays while one of its claims does, or if it names no claims."""
-    gone = [teaser(sume, take=take).idempotency_key for take in range(30)]
-    ledger.claim(wanted("open"), "me", hold_micros=1, resendable=True)
+    gone = [teaser(sume, take=take).wait().idempotency_key for take in range(30)]
+    open_claim(ledger, wanted("open"))
     written = {"a": {"claim_keys": gone}, "b": {"claim_keys": [*gone, "open"]}, "c": {}}
     ledger.update_documents("list", written, lambda update: update.written.update(written))
     assert [claim.key for claim in sume.ledger.prune(timedelta(0))] == gone
@@ -151,7 +157,7 @@ def test_unknown_fields_survive_a_rewrite(fake, connect, durable_ledger):
     sume.upload(b"cup", filename="cup.png")
     for name, text in raw.records(durable_ledger).items():
         raw.overwrite(durable_ledger, name, json.dumps({**json.loads(text), "later": [1]}))
-    before = raw.records(durable_ledger)
+    before = {n: text for n, text in raw.records(durable_ledger).items() if "/scope/" not in n}
     assert video(sume, business_id="a").wait().id == receipt.id
     sume.ledger.set_budget("a", 5)
     sume.upload(b"cup", filename="cup.png", refresh=True)
@@ -166,7 +172,8 @@ def test_a_damaged_record_stops_its_call(fake, sqlite_ledger, text):
     """It is not taken for a missing one."""
     with fake.client(ledger=sqlite_ledger) as sume:
         teaser(sume)
-        raw.overwrite(sqlite_ledger, *raw.records(sqlite_ledger), text)
+        [name] = [name for name in raw.records(sqlite_ledger) if "/claim/" in name]
+        raw.overwrite(sqlite_ledger, name, text)
         with pytest.raises(LedgerError, match="damaged"):
             teaser(sume)
     assert len(fake.submits) == 1

@@ -43,7 +43,7 @@ def test_c31_from_several_processes(fake, socket_options, durable_ledger):
 
 
 def test_c32_a_retry_after_midnight_counts_on_the_first_day(fake, connect, any_ledger, set_clock):
-    """Its resend, its settlement and a repeat under other budgets all leave the new day empty."""
+    """Its resend, its settlement and a repeat under more budgets all leave the new day empty."""
     sume = connect(ledger=any_ledger, budgets=[DAILY], max_retries=0)
     set_clock(MIDNIGHT - SECOND)
     fake.faults.drop()
@@ -52,7 +52,7 @@ def test_c32_a_retry_after_midnight_counts_on_the_first_day(fake, connect, any_l
     set_clock(MIDNIGHT + SECOND)
     teaser(sume).wait()
     if any_ledger != "memory://":
-        teaser(connect(ledger=any_ledger, budgets=[TENANT]))
+        teaser(connect(ledger=any_ledger, budgets=[DAILY, TENANT]))
     first_day = sume.ledger.spend(DAILY, at=date(2100, 2, 28))
     assert (len(fake.charges), first_day.settled_usd, first_day.resets_at) == (1, 2, MIDNIGHT)
     assert sume.ledger.spend(DAILY).total_usd == sume.ledger.spend(TENANT).total_usd == 0

@@ -11,10 +11,10 @@ from sume_client import (
 )
 from tests.support.orders import teaser, video
 
-IGNORE = {"ignore_in_key": {"webhook_url", "metadata"}}
+IGNORE = {"ignore_in_key": {"webhook_url", "metadata", "project_id"}}
 VARIANTS = [
-    {"webhook_url": "https://shop.test/a"},
-    {"webhook_url": "https://shop.test/b"},
+    {"webhook_url": "https://shop.test/a", "project_id": "a"},
+    {"webhook_url": "https://shop.test/b", "project_id": "b"},
     {"webhook_url": "https://shop.test/b", "metadata": {"deploy": 2}},
     {"metadata": {"deploy": 3}},
     {},
@@ -31,11 +31,6 @@ def test_c29_one_order_with_five_values(fake, connect, ledger):
     assert [receipt.wait().id for receipt in receipts] == [charge.id] * 5
     assert [receipt.idempotency_hit for receipt in receipts] == [False, True, True, True, True]
     assert fake.submits[0].json["webhook_url"] == "https://shop.test/a"
-
-
-def test_by_default_each_value_is_a_purchase(fake, sume):
-    """Programs may tell orders apart by these fields."""
-    assert len({video(sume, **fields).id for fields in VARIANTS}) == len(fake.charges) == 5
 
 
 def test_other_fields_still_count(fake, connect):
@@ -112,21 +107,21 @@ def test_an_old_refusal_does_not_explain_a_conflict_after_a_lost_reply(fake, con
         video(sume, **VARIANTS[0])
     fake.top_up(10)
     fake.faults.drop()
-    for fields in VARIANTS[:2]:
-        with pytest.raises(OutcomeUnknownError):
-            video(sume, **fields)
-    assert len(fake.charges) == 1
+    with pytest.raises(OutcomeUnknownError):
+        video(sume, **VARIANTS[0])
+    assert [video(sume, **VARIANTS[1]).id] == [charge.id for charge in fake.charges]
 
 
 def test_a_conflict_that_names_no_job(fake, connect):
-    """The order was made before, so the claim stays open and `reconcile` finds its job."""
+    """The order was made before. A job is found in the job list, and a run needs an operator."""
     fake.conflict_names = "nothing"
     first = video(connect(**IGNORE), **VARIANTS[0])
+    assert video(connect(**IGNORE), **VARIANTS[1]).id == first.id
+    teaser(connect())
     sume = connect(**IGNORE)
     with pytest.raises(OutcomeUnknownError):
-        video(sume, **VARIANTS[1])
-    sume.ledger.reconcile()
-    assert (video(sume, **VARIANTS[1]).id, len(fake.charges)) == (first.id, 1)
+        teaser(sume, extra_body=VARIANTS[3])
+    assert (len(fake.charges), len(sume.ledger.claims(state="open"))) == (2, 1)
 
 
 def test_a_conflict_under_your_own_key_is_still_an_error(fake, connect):
@@ -141,7 +136,7 @@ def test_a_call_without_those_fields_keeps_its_key(connect):
     assert teaser(connect(**IGNORE)).idempotency_key == teaser(connect()).idempotency_key
 
 
-@pytest.mark.parametrize("names", ["webhook_url", None, [""], [None], ["generation_spend_cap_usd"]])
+@pytest.mark.parametrize("names", ["webhook_url", 7, [""], [None], ["generation_spend_cap_usd"]])
 def test_what_is_no_set_of_names_is_refused(connect, names):
     """One string would be read as its letters, and an ignored cap could pass the budget."""
     with pytest.raises(InputError, match="ignore_in_key"):

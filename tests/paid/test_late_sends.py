@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from sume_client import LedgerError, OutcomeUnknownError, ReplyLostError, SumeError
-from sume_client.overrides.paid.sender import resend_window
+from sume_client.overrides.paid.prepare import resend_window
 from tests.support.orders import teaser, video
 
 SHORT = {"key_retention": timedelta(seconds=2), "max_retries": 0}

@@ -60,13 +60,24 @@ def test_without_a_catalog_price_allow_unpriced_decides(fake, connect, problem):
     if problem == "no row":
         fake.prices = {"sume-remix-restyle": None}
     elif problem == "error":
-        fake.faults.error("overloaded", on=CATALOG, times=2)
+        fake.faults.error("insufficient_scope", on=CATALOG, times=2)
     else:
         fake.faults.rewrite(lambda _: {"data": None}, on=CATALOG, times=2)
     with pytest.raises(SpendCapError, match=r"catalog.*even one above the cap"):
         remix(sume, generation_spend_cap_usd=3)
     remix(sume, generation_spend_cap_usd=3, allow_unpriced=True, business_id="order")
     assert sume.ledger.spend("order").reserved_usd == 3
+
+
+@pytest.mark.parametrize("model", [{}, {"model": "openai/gpt-image-2"}])
+def test_a_catalog_that_is_down_does_not_make_a_call_unpriced(fake, connect, model):
+    """The catalog would have led to a price, so `allow_unpriced` does not apply."""
+    fake.add_route("/v1/images")
+    fake.faults.error("overloaded", on=CATALOG)
+    order = {"json": model, "allow_unpriced": True, "generation_spend_cap_usd": 0.01}
+    with pytest.raises(SpendCapError, match="just now") as caught:
+        connect(max_retries=0).request("POST", "/v1/images", **order)
+    assert (caught.value.retryable, fake.submits) == (True, [])
 
 
 def test_an_old_catalog_is_used_while_sume_is_down(fake, sume, monkeypatch):

@@ -85,7 +85,7 @@ def test_workers_wait_for_a_live_owner(fake, connect, sqlite_ledger, answer):
 
 def test_a_stalled_owner_is_not_waited_for_long(fake, connect, sqlite_ledger, monkeypatch):
     """Its key is resent, and when it wakes to a fault it is given the receipt."""
-    monkeypatch.setattr("sume_client.overrides.ledger.senders.MAX_WAIT_FOR_SENDER", 0.1)
+    monkeypatch.setattr("sume_client.overrides.ledger.state_machine.MAX_WAIT_FOR_SENDER", 0.1)
     sending, overtaken = threading.Event(), threading.Event()
 
     def stall(request):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from sume_client import Budget, LedgerWarning, SumeError
-from sume_client.overrides.testing.runs import STATUS_PATHS
+from sume_client.overrides.testing.views import STATUS_PATHS
 from sume_client.testing import FakeSume
 from tests.stateful import strategies
 from tests.stateful.simulated_time import SimulatedTime
