@@ -81,7 +81,7 @@ def is_receipt(operation: Operation, handle: JobHandle) -> bool:
 
 def from_claim(claim: Claim) -> JobHandle:
     """Return the receipt that the ledger holds, as a repeat."""
-    # Release 0.1.0 stored the reply's text unchanged, so it can start with a byte order mark.
+    # An older record has the reply's text unchanged, so it can start with a byte order mark.
     handle = from_reply(read_json(tidy(claim.reply or "")), claim.sent_key)
     handle.id, handle.idempotency_hit = claim.job_id or handle.id, True
     return handle

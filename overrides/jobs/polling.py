@@ -11,10 +11,10 @@ import httpx
 
 from ..errors import (
     APIConnectionError,
-    APIError,
     ConflictError,
     JobFailedError,
     RateLimitError,
+    ServerError,
     SumeError,
     WaitTimeoutError,
 )
@@ -22,13 +22,12 @@ from ..ledger.state_machine import LedgerStateMachine
 from ..money import to_usd
 from ..runtime.call import Call, Operation, dig
 from ..session import Session
-from ..transport.api import backoff
-from ..transport.flow import Await, Flow, Sleep, T
+from ..transport.api import Api, backoff
+from ..transport.flow import Await, Flow, Sleep
 from ..transport.settings import as_seconds, as_text, read_json, read_seconds
 from . import routes
 from .handle import JobHandle
-from .reading import ENDINGS, find, read_artifacts, read_cost, read_status
-from .result import Progress, Result
+from .result import ENDINGS, Progress, Result, find, read_artifacts, read_cost, read_status
 
 #: Seconds between polls. Sume's hints are kept between the shortest and the longest.
 SHORTEST_PAUSE, USUAL_PAUSE, LONGEST_PAUSE = 0.05, 2.0, 30.0
@@ -42,7 +41,7 @@ class JobPoller:
         self._began = time.monotonic()
         self._deadline = math.inf if self._timeout is None else self._began + self._timeout
         self._has_polled = self._retry = False
-        self._failures = 0
+        self._failures, self._pause = 0, 0.0
         #: When the next poll is due, on the monotonic clock.
         self.due = self._began
         #: What the last poll saw, unless it failed.
@@ -55,77 +54,57 @@ class JobPoller:
 
     def poll(self) -> Flow[Result | None]:
         """Take one turn of a wait. Give the result, or `None` if there is none yet."""
-        self.progress = None
-        return self._naming_the_job(self._poll())
+        allowance, self.progress = self._session.poll_allowance, None
+        try:
+            # Even a wait that times out before its turn polls once.
+            if (yield from allowance.wait_for_turn(self._deadline)) or not self._has_polled:
+                self._has_polled = True
+                result = yield from self._read_status()
+                self._failures, self.last_error = 0, None
+                if result:
+                    return result
+        except SumeError as error:
+            if not _is_temporary(error):
+                raise
+            self._failures, self.last_error = self._failures + 1, error
+            asked = error.retry_after
+            self._pause = backoff(self._failures) if asked is None else _bounded(asked)
+            if isinstance(error, RateLimitError):
+                allowance.pause(max(self._pause, asked or 0))
+        if time.monotonic() >= self._deadline:
+            raise WaitTimeoutError(
+                f"{self._handle.id} has not ended after {self._timeout:g} s. It goes on and is "
+                "still billed, so do not submit it again: call wait() again, or keep "
+                "receipt.to_dict() and resume it later.",
+                idempotency_key=self._handle.idempotency_key,
+                job_id=self._handle.id,
+            ) from self.last_error
+        self.due = min(time.monotonic() + self._pause, self._deadline)
+        return None
 
     def look(self) -> Flow[Result | None]:
         """Read the job now, like any other read: an error is retried briefly, and then raised."""
         self._retry = True
         self._session.poll_allowance.take_ticket()
-        result, _ = yield from self._naming_the_job(self._read_status())
-        return result
+        return self._read_status()
 
-    def _naming_the_job(self, flow: Flow[T]) -> Flow[T]:
-        try:
-            return (yield from flow)
-        except SumeError as error:
-            error.job_id = self._handle.id
-            error.idempotency_key = error.idempotency_key or self._handle.idempotency_key
-            raise
-
-    def _poll(self) -> Flow[Result | None]:
-        allowance, pause = self._session.poll_allowance, 0.0
-        try:
-            # Even a wait that times out before its turn polls once.
-            if (yield from allowance.wait_for_turn(self._deadline)) or not self._has_polled:
-                self._has_polled = True
-                result, pause = yield from self._read_status()
-                self._failures, self.last_error = 0, None
-                if result:
-                    return result
-        except (APIError, APIConnectionError) as error:
-            if isinstance(error, APIError) and not _is_temporary(error):
-                raise
-            self._failures, self.last_error = self._failures + 1, error
-            asked = error.retry_after
-            pause = backoff(self._failures) if asked is None else _bounded(asked)
-            if isinstance(error, RateLimitError):
-                allowance.pause(max(pause, asked or 0))
-        if time.monotonic() >= self._deadline:
-            raise WaitTimeoutError(
-                f"{self._handle.id} has not ended after {self._timeout:g} s. It goes on and is "
-                "still billed, so do not submit it again: call wait() again, or keep "
-                "receipt.to_dict() and resume it later."
-            ) from self.last_error
-        self.due = min(time.monotonic() + pause, self._deadline)
-        return None
-
-    def _read_status(self) -> Flow[tuple[Result | None, float]]:
-        """Give the result if there is one, and the seconds until the next poll."""
+    def _read_status(self) -> Flow[Result | None]:
         handle = self._handle
-        if not handle.id and handle.is_job:
-            raise SumeError(
-                "Sume accepted the call and named no job, so there is nothing to wait for. "
-                "receipt.raw has its reply. If the route does make a job, run `sume-client ledger "
-                "reconcile` and make the same call again."
-            )
-        reply, header = yield from self._get(routes.STATUS if handle.is_job else routes.RUN)
-        status = read_status(reply)
-        position = find(reply, "queue_position")
+        reply = yield from self._get(routes.STATUS if handle.is_job else routes.RUN)
+        status, position = read_status(reply), find(reply, "queue_position")
         self.progress = Progress(
             id=handle.id,
             status=status,
             elapsed_seconds=time.monotonic() - self._began,
             queue_position=position if type(position) is int else None,
         )
-        pause = _pause(reply, header)
         if status not in ENDINGS and find(reply, "terminal") is not True:
-            return None, pause
+            return None
         if handle.is_job:
             if status == "completed" and find(reply, "result_ready") is False:
-                return None, pause
-            reply, _ = yield from self._get(routes.JOB)
-        return (yield from self._finish(status, reply)), pause
+                return None
+            reply = yield from self._get(routes.JOB)
+        return (yield from self._finish(status, reply))
 
     def _finish(self, status: str, reply: dict[str, Any]) -> Flow[Result]:
         handle = self._handle
@@ -134,10 +113,10 @@ class JobPoller:
         is_recorded = yield from settle(self._session, handle, status, cost)
         self.has_ended, self.is_settled = True, is_recorded and cost is not None
         if status in ("failed", "canceled") or (status != "completed" and find(reply, "error")):
-            raise _failure(handle.id, key, status, find(reply, "error"))
+            raise _failure(handle.id, key, status, reply)
         artifacts = read_artifacts(reply, is_job=handle.is_job)
         if handle.is_job and status == "completed" and find(reply, "result") is None:
-            artifacts = read_artifacts((yield from self._get(routes.RESULT))[0], is_job=True)
+            artifacts = read_artifacts((yield from self._get(routes.RESULT)), is_job=True)
         return Result(
             id=handle.id,
             status=status,
@@ -148,27 +127,33 @@ class JobPoller:
             raw=dig(reply, "data", "job") or reply,
         )
 
-    def _get(self, route: Operation) -> Flow[tuple[dict[str, Any], str | None]]:
+    def _get(self, route: Operation) -> Flow[dict[str, Any]]:
         api, handle = self._session.api, self._handle
         # A request that hangs must not carry the wait far past its deadline.
         timeout = min(api.timeout, max(self._deadline - time.monotonic(), 2))
         if route in (routes.JOB, routes.RESULT):
             self._session.poll_allowance.take_ticket()  # count this read, but do not wait
-        if route is not routes.RUN:
-            return api.fetch(
-                Call(route, [handle.id], timeout=timeout), self._parse, retry=self._retry
-            )
-        url = api.resolve_link(handle.status_url or "")
-        if url is None:
-            raise SumeError(f"The status_url of {handle.id} is not https, so it is not followed.")
-        return api.fetch(Call(route, timeout=timeout), self._parse, url=url, retry=self._retry)
+        try:
+            url = _status_url(api, handle)
+            call = Call(route, [] if url else [handle.id], timeout=timeout)
+            return (yield from api.fetch(call, self._parse, url=url, retry=self._retry))
+        except SumeError as error:
+            error.job_id, error.idempotency_key = handle.id, handle.idempotency_key
+            raise
 
-    def _parse(self, response: httpx.Response) -> tuple[dict[str, Any], str | None]:
+    def _parse(self, response: httpx.Response) -> dict[str, Any]:
         self._session.poll_allowance.follow(response.headers)
         reply = read_json(response.content)
         if not isinstance(reply, dict):
             raise ValueError("the reply is not a JSON object")
-        return reply, response.headers.get("x-sume-poll-after")
+        hints = (
+            find(reply, "next_poll_after_seconds"),
+            response.headers.get("x-sume-poll-after"),
+            find(reply, "recommended_poll_interval_seconds"),
+        )
+        usable = (hint for hint in map(as_seconds, hints) if hint is not None)
+        self._pause = _bounded(next(usable, USUAL_PAUSE))
+        return reply
 
 
 def wait(
@@ -222,25 +207,33 @@ def settle(session: Session, handle: JobHandle, status: str, cost: int | None) -
     return bool((yield from session.try_record(record, f"the end of {handle.id}")))
 
 
-def _pause(reply: dict[str, Any], header: str | None) -> float:
-    hints = (
-        find(reply, "next_poll_after_seconds"),
-        header,
-        find(reply, "recommended_poll_interval_seconds"),
-    )
-    hint = next((hint for hint in map(as_seconds, hints) if hint is not None), USUAL_PAUSE)
-    return _bounded(hint)
+def _status_url(api: Api, handle: JobHandle) -> httpx.URL | None:
+    """Return where a run is read, or `None` for a job, which has routes of its own."""
+    if not handle.id and handle.is_job:
+        raise SumeError(
+            "Sume accepted the call and named no job, so there is nothing to wait for. "
+            "receipt.raw has its reply. If the route does make a job, run `sume-client ledger "
+            "reconcile` and make the same call again."
+        )
+    url = None if handle.is_job else api.resolve_link(handle.status_url or "")
+    if url is None and not handle.is_job:
+        raise SumeError(f"The status_url of {handle.id} is not https, so it is not followed.")
+    return url
 
 
 def _bounded(pause: float) -> float:
     return min(max(pause, SHORTEST_PAUSE), LONGEST_PAUSE)
 
 
-def _is_temporary(error: APIError) -> bool:
-    return error.retryable or (error.status_code or 0) >= 500
+def _is_temporary(error: SumeError) -> bool:
+    """A job that was paid for is worth more patience than one call gets."""
+    return error.retryable or isinstance(error, APIConnectionError | ServerError)
 
 
-def _failure(job_id: str, key: str | None, status: str, error: Any) -> JobFailedError:
+def _failure(job_id: str, key: str | None, status: str, reply: Any) -> JobFailedError:
+    error = find(reply, "error")
+    if not error and find(reply, "sume_status", "status") == "expired":
+        error = "expired"
     code = as_text(dig(error, "code"))
     reason = as_text(dig(error, "public_reason")) or code or as_text(error)
     said = ": ".join(filter(None, [reason, as_text(dig(error, "message"))])) or "no reason given"

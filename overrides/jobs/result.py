@@ -1,15 +1,33 @@
-"""The progress and the result of a job."""
+"""
+The progress and the result of a job, and how they are read from raw JSON.
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+A run's shape is not known, so several are accepted.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Self
 
 from ..errors import InputError, shown
+from ..money import MICROS
+from ..runtime.call import dig
 from ..runtime.public import public
+from ..transport.settings import as_text
 
 #: The format of `Receipt.to_dict()` and `Result.to_dict()`. `resume` reads both.
 VERSION = 1
+ENDINGS = ("completed", "failed", "canceled")
+_STATUSES = {
+    **dict.fromkeys(["complete", "done", "finished", "success", "succeeded"], "completed"),
+    **dict.fromkeys(["error", "errored", "expired", "failure", "timed_out"], "failed"),
+    **dict.fromkeys(["aborted", "cancelled"], "canceled"),
+    "in_queue": "queued",
+    "in_progress": "processing",
+}
+_OUTPUTS = ("artifacts", "outputs", "output", "assets", "files")
+#: These fields repeat the request, so files in them are inputs.
+_REQUEST_FIELDS = ("input", "request", "metadata")
 
 
 def check_version(saved: Mapping[str, Any], what: str) -> None:
@@ -104,3 +122,69 @@ class Result:
                 "Result.from_dict takes the dict that result.to_dict() returned. For a receipt's "
                 "dict, use sume.resume()."
             ) from error
+
+
+def find(reply: Any, *names: str) -> Any:
+    """Return the first of `names` that has a value, in any place where a reply may keep it."""
+    data = dig(reply, "data")
+    places = [data, dig(data, "job"), dig(data, "run"), dig(reply, "run"), reply]
+    values = (dig(place, name) for place in places for name in names)
+    return next((value for value in values if value is not None), None)
+
+
+def read_status(reply: Any) -> str:
+    status = (as_text(find(reply, "sume_status", "status", "state")) or "unknown").lower()
+    return _STATUSES.get(status, status)
+
+
+def read_cost(reply: Any) -> int | None:
+    """Return what Sume charged, in micros, once that is final."""
+    usage = find(reply, "usage_summary")
+    cents = dig(usage, "captured_usd_cents")
+    if dig(usage, "final") is not True or type(cents) is not int or cents < 0:
+        return None
+    return cents * MICROS // 100
+
+
+def read_artifacts(reply: Any, *, is_job: bool) -> list[Artifact]:
+    found = [to_artifact(item) for item in {item["url"]: item for item in _files(reply)}.values()]
+    poster_url = dig(find(reply, "result"), "poster_url")
+    has_video = any(artifact.type == "video" for artifact in found)
+
+    def is_poster(artifact: Artifact) -> bool:
+        if artifact.is_poster or artifact.url == poster_url:
+            return True
+        # A job makes one kind of output. A run may make a video and images of its own.
+        has_poster_name = artifact.url.rpartition("/")[2].startswith("poster")
+        return has_video and artifact.type == "image" and (is_job or has_poster_name)
+
+    marked = [replace(artifact, is_poster=is_poster(artifact)) for artifact in found]
+    return sorted(marked, key=lambda artifact: artifact.is_poster)
+
+
+def to_artifact(item: dict[str, Any]) -> Artifact:
+    content_type, size = as_text(item.get("content_type")), item.get("size_bytes")
+    return Artifact(
+        url=item["url"],
+        id=as_text(item.get("id")),
+        type=as_text(item.get("type")) or (content_type and content_type.partition("/")[0]),
+        content_type=content_type,
+        size_bytes=size if type(size) is int else None,
+        checksum_sha256=as_text(item.get("checksum_sha256")),
+        is_poster=item.get("stage") == "poster",
+        raw=item,
+    )
+
+
+def _files(value: Any, *, is_output: bool = False, depth: int = 0) -> Iterator[dict[str, Any]]:
+    if depth > 12:
+        return
+    if isinstance(value, list):
+        for item in value:
+            yield from _files(item, is_output=is_output, depth=depth + 1)
+    elif is_output and as_text(dig(value, "url")):
+        yield value
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if name not in _REQUEST_FIELDS:
+                yield from _files(item, is_output=is_output or name in _OUTPUTS, depth=depth + 1)

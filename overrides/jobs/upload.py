@@ -28,13 +28,12 @@ from ..errors import InputError, SumeError, TransferError
 from ..runtime.call import UNSET, Call, dig
 from ..runtime.public import public
 from ..session import Session
-from ..transport.api import USER_AGENT, Api, Retries
+from ..transport.api import USER_AGENT, Api
 from ..transport.exchange import send
-from ..transport.failures import describe_transfer_error
-from ..transport.flow import Flow, Sleep, block, queue
+from ..transport.failures import failed_transfer
+from ..transport.flow import Flow, block, closing
 from ..transport.settings import as_text, secure_url, tidy
 from . import routes
-from .download import closing
 
 MAX_BYTES = 2 * 2**30
 _CHUNK = 2**20
@@ -48,6 +47,88 @@ class Readable(Protocol):
 
 
 Uploadable: TypeAlias = "str | os.PathLike[str] | bytes | Readable"
+
+
+def upload(
+    session: Session,
+    source: Uploadable,
+    content_type: str | None,
+    filename: str | None,
+    refresh: bool,
+) -> Flow[str]:
+    files = ExitStack()
+
+    def steps() -> Flow[str]:
+        name = _file_name(source, filename)
+        content = yield from block(lambda: _open_content(source, files))
+        media_type = yield from block(lambda: _content_type_of(name, content_type))
+        # Two machines may guess different types for one extension, and must still share the URL.
+        labels = [media_type] if content_type else [_extension(name), media_type]
+
+        record = yield from session.use_ledger(lambda ledger: ledger.get_upload(content.digest))
+        known = _find_url(record, labels)
+        if known and not refresh:
+            return known
+
+        fields = {"content_type": media_type, "size_bytes": content.size, "filename": name or UNSET}
+        url = yield from session.api.transfer(
+            "The upload", lambda: _put(session.api, content, fields)
+        )
+        record = yield from session.use_ledger(
+            lambda ledger: ledger.update_upload(
+                content.digest, lambda current: _add_url(current, labels, url, instead_of=known)
+            )
+        )
+        return _find_url(record, labels) or url
+
+    return closing(files, steps())
+
+
+def _find_url(record: dict[str, Any] | None, labels: list[str]) -> str | None:
+    if record is None:
+        return None
+    if "urls" not in record:  # version 1 has no type; reuse its URL, as a new one could cost money
+        return as_text(record["url"])
+    return next((record["urls"][label] for label in labels if label in record["urls"]), None)
+
+
+def _add_url(
+    record: dict[str, Any] | None, labels: list[str], url: str, *, instead_of: str | None
+) -> dict[str, Any]:
+    """Return the record with `url` in it, unless another worker has recorded a URL first."""
+    if record and _find_url(record, labels) not in (None, instead_of):
+        return record
+    urls = {
+        label: url if old == instead_of else old
+        for label, old in (record or {}).get("urls", {}).items()
+    }
+    return {"version": 2, "urls": dict.fromkeys(labels, url) | urls}
+
+
+def _put(api: Api, content: Content, fields: dict[str, object]) -> Flow[str]:
+    """Send the file to a new upload URL. No error shows that URL, as it is secret."""
+    ticket = dig((yield from api.json(Call(routes.UPLOAD_URL, body=fields))), "data")
+    url, public_url = secure_url(dig(ticket, "upload_url")), as_text(dig(ticket, "public_url"))
+    if url is None or public_url is None:
+        raise failed_transfer("The upload", "Sume gave no https URL to upload to")
+    headers = httpx.Headers({"Host": url.netloc.decode(), "User-Agent": USER_AGENT})
+    try:
+        given = dict(ticket.get("upload_headers") or {})
+        headers.update({name: str(value) for name, value in given.items()})
+    except (TypeError, ValueError):
+        raise failed_transfer("The upload", "Sume gave invalid upload headers") from None
+    headers["Content-Length"] = str(content.size)
+    method = as_text(ticket.get("upload_method")) or "PUT"
+    request = httpx.Request(
+        method, url, headers=headers, stream=content, extensions=api.timeout_extensions()
+    )
+    try:
+        response = yield from send(request, is_upload=True)
+    except httpx.RequestError as error:
+        raise failed_transfer(f"The upload to {url.host}", error) from None
+    if not response.is_success:
+        raise failed_transfer(f"The upload to {url.host}", f"status {response.status_code}")
+    return public_url
 
 
 class Content(httpx.SyncByteStream, httpx.AsyncByteStream):
@@ -88,7 +169,7 @@ class Content(httpx.SyncByteStream, httpx.AsyncByteStream):
             yield chunk
 
 
-def open_content(source: Uploadable, files: ExitStack) -> Content:
+def _open_content(source: Uploadable, files: ExitStack) -> Content:
     """Open `source` and compute its digest. This blocks. `files` closes what it opens."""
     if isinstance(source, bytes | bytearray | memoryview):
         return Content(io.BytesIO(source))
@@ -134,7 +215,7 @@ def _seekable(stream: Any, files: ExitStack) -> Any:
     return copy
 
 
-def file_name(source: Uploadable, given: str | None) -> str:
+def _file_name(source: Uploadable, given: str | None) -> str:
     """Return the name to tell Sume, which is empty if the source has none."""
     if not isinstance(given, str | os.PathLike | None):
         raise InputError("filename must be a string, such as 'cup.png'.")
@@ -149,120 +230,20 @@ def file_name(source: Uploadable, given: str | None) -> str:
     return re.sub(r"[\ud800-\udfff]", "_", name)
 
 
-def extension(name: str) -> str:
+def _extension(name: str) -> str:
     return os.path.splitext(tidy(name).lower())[1]
 
 
-def content_type_of(name: str, given: str | None) -> str:
+def _content_type_of(name: str, given: str | None) -> str:
     """Return the given type, or guess it from the name. The first guess reads system files."""
     if not isinstance(given, str | None):
         raise InputError("content_type must be a string, such as 'image/png'.")
     if given and tidy(given):
         return tidy(given).lower()
-    if extension(name) == ".webp":  # Python knows WebP only from 3.13
+    if _extension(name) == ".webp":  # Python knows WebP only from 3.13
         return "image/webp"
     # mimetypes would read a name such as data:1.png as a URL.
     found, _ = mimetypes.guess_type(re.sub(r"[^\w.]", "_", tidy(name).lower()))
     if not found:
         raise InputError("The file's type is not known. Pass content_type=, such as 'image/png'.")
     return found.lower()
-
-
-def upload(
-    session: Session,
-    source: Uploadable,
-    content_type: str | None,
-    filename: str | None,
-    refresh: bool,
-) -> Flow[str]:
-    files = ExitStack()
-
-    def steps() -> Flow[str]:
-        name = file_name(source, filename)
-        content = yield from block(lambda: open_content(source, files))
-        media_type = yield from block(lambda: content_type_of(name, content_type))
-        # Two machines may guess different types for one extension, and must still share the URL.
-        labels = [media_type] if content_type else [extension(name), media_type]
-
-        record = yield from session.use_ledger(lambda ledger: ledger.get_upload(content.digest))
-        known = _find_url(record, labels)
-        if known and not refresh:
-            return known
-
-        fields = {"content_type": media_type, "size_bytes": content.size, "filename": name or UNSET}
-        url = yield from queue(_put(session.api, content, fields), "files")
-        record = yield from session.use_ledger(
-            lambda ledger: ledger.update_upload(
-                content.digest, lambda current: _add_url(current, labels, url, instead_of=known)
-            )
-        )
-        return _find_url(record, labels) or url
-
-    return closing(files, steps())
-
-
-def _find_url(record: dict[str, Any] | None, labels: list[str]) -> str | None:
-    if record is None:
-        return None
-    if "urls" not in record:  # version 1 has no type; reuse its URL, as a new one could cost money
-        return as_text(record["url"])
-    return next((record["urls"][label] for label in labels if label in record["urls"]), None)
-
-
-def _add_url(
-    record: dict[str, Any] | None, labels: list[str], url: str, *, instead_of: str | None
-) -> dict[str, Any]:
-    """Return the record with `url` in it, unless another worker has recorded a URL first."""
-    if record and _find_url(record, labels) not in (None, instead_of):
-        return record
-    urls = {
-        label: url if old == instead_of else old
-        for label, old in (record or {}).get("urls", {}).items()
-    }
-    return {"version": 2, "urls": dict.fromkeys(labels, url) | urls}
-
-
-def _put(api: Api, content: Content, fields: dict[str, object]) -> Flow[str]:
-    """Send the file, to a new upload URL on each try. No error shows that URL, as it is secret."""
-    retries = Retries(api.max_retries)
-    while True:
-        ticket = dig((yield from api.json(Call(routes.UPLOAD_URL, body=fields))), "data")
-        request, public_url = _read_ticket(api, ticket, content)
-        try:
-            response = yield from send(request, is_upload=True)
-        except SumeError:
-            raise
-        except Exception as error:
-            problem, advice = describe_transfer_error(error, "upload")
-        else:
-            if response.is_success:
-                return public_url
-            problem, advice = f"status {response.status_code}", "Try again later."
-        if (pause := retries.pause()) is None:
-            raise TransferError(
-                f"The upload to {request.url.host} failed ({problem}). Nothing was bought. "
-                f"{advice}",
-                retryable=True,
-            )
-        yield Sleep(pause)
-
-
-def _read_ticket(api: Api, ticket: Any, content: Content) -> tuple[httpx.Request, str]:
-    """Return the request that uploads the file, and the URL that the file will then have."""
-    url, public_url = secure_url(dig(ticket, "upload_url")), as_text(dig(ticket, "public_url"))
-    if url is None or public_url is None:
-        raise TransferError("Sume gave no https URL to upload to. Try again later.", retryable=True)
-    headers = httpx.Headers({"Host": url.netloc.decode(), "User-Agent": USER_AGENT})
-    try:
-        given = dict(ticket.get("upload_headers") or {})
-        headers.update({name: str(value) for name, value in given.items()})
-    except (TypeError, ValueError):
-        raise TransferError(
-            "Sume gave invalid upload headers. Try again later.", retryable=True
-        ) from None
-    headers["Content-Length"] = str(content.size)
-    method = as_text(ticket.get("upload_method")) or "PUT"
-    request = httpx.Request(
-        method, url, headers=headers, stream=content, extensions=api.timeout_extensions()
-    )
-    return request, public_url

@@ -11,11 +11,12 @@ import pydantic
 from ..errors import InputError, WebhookVerificationError
 from ..runtime.public import public
 from ..transport.settings import read_json, read_seconds, tidy
-from .reading import read_artifacts
-from .result import Artifact
+from .result import Artifact, read_artifacts
 
 TIMESTAMP = "x-sume-webhook-timestamp"
 SIGNATURE = "x-sume-webhook-signature"
+#: An event has a few kilobytes. Anybody can post a body, so it is measured before it is copied.
+MAX_BYTES = 16 * 2**20
 
 
 @public()
@@ -79,6 +80,8 @@ def verify_webhook(
     """
     if not isinstance(body, bytes | bytearray | memoryview | str):
         raise InputError("Pass the request's raw body: parsed JSON is not what was signed.")
+    if len(body) > MAX_BYTES:
+        raise WebhookVerificationError("The body is larger than 16 MiB, so it is not Sume's event.")
     content = body.encode(errors="replace") if isinstance(body, str) else bytes(body)
     secrets = list(secret) if isinstance(secret, list | tuple) else [secret]
     if not secrets or not all(isinstance(each, str) and tidy(each) for each in secrets):

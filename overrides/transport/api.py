@@ -15,11 +15,11 @@ import httpx
 
 from sume_client import __version__
 
-from ..errors import InputError, SpendCapError, SumeError
+from ..errors import InputError, SpendCapError, SumeError, TransferError
 from ..runtime.call import Call, Operation
 from ..runtime.encoding import Encoded, encode
 from .exchange import MIB, TIMEOUTS_PER_REQUEST, SendMonitor, send
-from .failures import SendFailure, error_reply, no_reply, unreadable
+from .failures import SendFailure, error_reply, failed_transfer, no_reply, unreadable
 from .flow import Flow, Sleep, T, queue
 from .settings import (
     read_api_key,
@@ -185,6 +185,23 @@ class Api:
 
     def json(self, call: Call) -> Flow[Any]:
         return self.fetch(call, httpx.Response.json)
+
+    def transfer(self, what: str, attempt: Callable[[], Flow[T]]) -> Flow[T]:
+        """Upload or download a file, with retries. `what` names the transfer in an error."""
+        retries = Retries(self.max_retries)
+        while True:
+            try:
+                return (yield from queue(attempt(), "files"))
+            except TransferError as error:
+                failure = error
+            except SumeError:
+                raise
+            except Exception as error:
+                failure = failed_transfer(what, error)
+                failure.__cause__ = None if failure.retryable else error
+            if not failure.retryable or (pause := retries.pause()) is None:
+                raise failure
+            yield Sleep(pause)
 
 
 class Retries:

@@ -15,7 +15,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import httpx
 
@@ -221,8 +221,7 @@ class SendMonitor:
     def _trace(self, deadline: Deadline, event: str, info: Any) -> Coroutine[Any, Any, None] | None:
         # Async httpcore requires a coroutine, and sync httpcore forbids one. A caller's transport
         # may use either kind inside, so only the function that called us shows which it is.
-        frames: Any = inspect.currentframe
-        is_async = frames().f_back.f_code.co_flags & inspect.CO_COROUTINE
+        is_async = cast(Any, inspect.currentframe()).f_back.f_code.co_flags & inspect.CO_COROUTINE
         match event.partition(".")[2]:  # the first part is "http11", "http2", "connection"...
             case "connect_tcp.started" | "connect_unix_socket.started":
                 self._saw_trace()
@@ -230,12 +229,7 @@ class SendMonitor:
                 if not is_async:
                     _obey_deadlines(info["return_value"])
             case "send_request_headers.started":
-                deadline.limit()  # a blocking DNS lookup may have used up the time
-                self._saw_trace()
-                if getattr(info.get("request"), "method", None) == b"CONNECT":
-                    self._used_proxy_tunnel = True  # that is not a send of our request
-                else:
-                    self._count_send()
+                self._before_writing(deadline, event, info.get("request"))
             case "send_request_body.started" if deadline.is_upload:
                 deadline.ends_at = math.inf
             case "receive_response_headers.started" if deadline.is_upload:
@@ -250,13 +244,21 @@ class SendMonitor:
         if not self._is_finished:
             self._maybe_sent_unseen = False
 
-    def _count_send(self) -> None:
-        """A connection is about to write the request. This is the last chance to stop it."""
+    def _before_writing(self, deadline: Deadline, event: str, request: Any) -> None:
+        """A connection is about to write a request. This is the last chance to stop it."""
+        deadline.limit()  # a blocking DNS lookup may have used up the time
+        self._saw_trace()
+        if getattr(request, "method", None) == b"CONNECT":
+            self._used_proxy_tunnel = True  # that is not a send of our request
+            return
         with self._lock:
             self.check()
             self._sends += 1
             self._last_reply = ()
             self._send_by = min(self._send_by, time.monotonic() + self._resend_window)
+        if self._is_plain_transport and event.startswith("http11.") and not deadline.is_upload:
+            # No second send can follow, and the remaining events would only cost CPU.
+            request.extensions.pop("trace", None)
 
 
 async def _do_nothing() -> None:

@@ -135,16 +135,14 @@ def no_reply(operation: Operation, cause: Exception, *, may_have_sent: bool) -> 
     return SendFailure(error, had_no_effect=not may_have_sent, retryable=error.retryable)
 
 
-def describe_transfer_error(error: Exception, transfer: str) -> tuple[str, str]:
-    """
-    Return the name of a network error and the advice for it. Raise if a retry cannot help.
-
-    The error's own text is left out, because it may contain a presigned URL.
-    """
-    name, advice = type(error).__name__, _advice_for(error)
-    if not _is_transient(error):
-        raise errors.TransferError(f"The {transfer} failed ({name}). {advice}") from error
-    return name, advice
+def failed_transfer(what: str, cause: Exception | str) -> errors.TransferError:
+    """`cause` is a transport's error, or the name of a problem that a retry may not have."""
+    problem, advice, retryable = cause, "Try again later.", True
+    if isinstance(cause, Exception):  # its text is left out, as it may contain a presigned URL
+        problem, advice, retryable = type(cause).__name__, _advice_for(cause), _is_transient(cause)
+    return errors.TransferError(
+        f"{what} failed ({problem}). Transfers are free. {advice}", retryable=retryable
+    )
 
 
 def unreadable(

@@ -15,6 +15,7 @@ import httpx
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
+    from contextlib import ExitStack
 
     from .exchange import Body, Deadline, SendMonitor
 
@@ -109,3 +110,17 @@ def queue(flow: Flow[T], line: Line = "api") -> Flow[T]:
 def gather(flows: Sequence[Flow[T]]) -> Flow[list[T]]:
     results: list[T] = yield Gather(flows)
     return results
+
+
+def closing(files: ExitStack, flow: Flow[T]) -> Flow[T]:
+    """Run `flow`, and then close `files` off the event loop, however the flow ends."""
+    try:
+        result = yield from flow
+    except GeneratorExit:  # the runner is gone, so nothing can be yielded
+        files.close()
+        raise
+    except BaseException:
+        yield Block(files.close)
+        raise
+    yield Block(files.close)
+    return result

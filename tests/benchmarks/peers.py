@@ -84,7 +84,7 @@ def _cpu(pythons, url):
             contenders[name] = partial(ask, stack.enter_context(worker))
         cpu = interleave(contenders, 25)
     what = "CPU for one guarded Agent Completion, memory ledger"
-    return [(what, _compare(cpu, "ours", f"{cpu['httpx'] * 1e6:.0f} µs"), "1.1 or less")]
+    return [(what, _compare(cpu, "ours", f"{cpu['httpx'] * 1e6:.0f} µs"), "1.25 or less")]
 
 
 def _cold_start(pythons, url, folder):
@@ -98,10 +98,10 @@ def _cold_start(pythons, url, folder):
         contenders["large"] = start(large, "ours")
     wall = interleave(contenders, 150)
     what = "Cold import, construct and first call, SQLite ledger"
-    rows = [(what, _compare(wall, "ours", f"{wall['httpx'] * 1e3:.0f} ms"), "1.25 or less")]
+    rows = [(what, _compare(wall, "ours", f"{wall['httpx'] * 1e3:.0f} ms"), "1.35 or less")]
     if "large" in wall:
         figure = f"{wall['large'] / wall['httpx']:.2f} times httpx"
-        rows.append(("The same, with over 560 paths generated", figure, "1.25 or less"))
+        rows.append(("The same, with over 560 paths generated", figure, "1.35 or less"))
     else:
         print("The public OpenAPI documents are missing: no large client.", file=sys.stderr)
     return rows

@@ -29,7 +29,7 @@ def test_two_jobs_share_a_folder(fake, connect, socket_options, tmp_path, redire
     assert all(map(is_whole, paths, outputs)) and paths[0].suffix == ".mp4"
 
 
-def test_an_artifact_in_any_form(sume, artifact, tmp_path):
+def test_an_artifact_is_downloaded_in_any_of_its_forms(sume, artifact, tmp_path):
     """Its URL, its JSON or its generated model."""
     [model, _] = sume.jobs.result(video(sume).id).data.result.artifacts
     for form in (artifact.url, artifact.raw, model):
@@ -85,7 +85,9 @@ def test_a_file_stays_inside_its_folder(connect, tmp_path, path, artifact_id):
         (lambda faults, url: faults.redirect(url, on="download", rate=1), "more than 5"),
     ],
 )
-def test_a_url_that_leads_nowhere(fake, sume, artifact, tmp_path, strike, cause):
+def test_a_url_that_leads_nowhere_is_a_transfer_error(
+    fake, sume, artifact, tmp_path, strike, cause
+):
     """It is not retried, and leaves no file."""
     strike(fake.faults, artifact.url)
     with pytest.raises(TransferError, match=cause):
@@ -93,7 +95,7 @@ def test_a_url_that_leads_nowhere(fake, sume, artifact, tmp_path, strike, cause)
     assert list(tmp_path.iterdir()) == []
 
 
-def test_mistaken_arguments(sume, artifact, tmp_path):
+def test_a_download_with_mistaken_arguments_is_refused(sume, artifact, tmp_path):
     """Each gets its remedy."""
     with pytest.raises(InputError, match=r"name='cup\.MP4'"):
         sume.download(artifact, tmp_path / "cup.MP4")
@@ -146,7 +148,7 @@ def test_a_stream_that_accepts_a_little_at_a_time(sume, artifact):
     assert digest.hexdigest() == artifact.checksum_sha256
 
 
-def test_a_stream_with_an_async_write(flavour, sume, artifact):
+def test_an_async_write_is_awaited_or_refused(flavour, sume, artifact):
     """The async client awaits it, and the sync client says that it cannot."""
     chunks = []
 
@@ -161,7 +163,7 @@ def test_a_stream_with_an_async_write(flavour, sume, artifact):
         assert len(b"".join(chunks)) == artifact.size_bytes
 
 
-def test_streams_that_cannot_be_written(sume, artifact):
+def test_a_stream_that_cannot_be_written_gets_a_clear_error(sume, artifact):
     """Each error names the cause."""
     closed = io.BytesIO()
     closed.close()

@@ -25,7 +25,7 @@ def test_one_content_has_one_url(fake, connect, socket_options, tmp_path):
     assert sume.upload(content[::-1], filename="cup.webp") not in urls
 
 
-def test_a_pipe(fake, sume):
+def test_a_pipe_can_be_uploaded(fake, sume):
     """It is read once, and can still be sent twice."""
     reader, writer = os.pipe()
     os.write(writer, b"a cup")
@@ -80,16 +80,19 @@ def test_a_file_that_changes_is_not_remembered(fake, sume):
     assert fake.uploads[-1].sha256 == hashlib.sha256(b"a cup").hexdigest()
 
 
-def test_an_upload_url_must_be_secure(fake, sume):
+def test_an_upload_url_must_be_secure(fake, connect):
     """The file does not go out in the clear."""
+    sume = connect(max_retries=1)
     change = {"upload_url": "http://media.test/a"}
-    fake.faults.rewrite(lambda reply: reply["data"].update(change), on="*/generate-upload-url")
+    fake.faults.rewrite(
+        lambda reply: reply["data"].update(change), on="*/generate-upload-url", rate=1
+    )
     with pytest.raises(TransferError, match="https"):
         sume.upload(b"a cup", filename="cup.png")
-    assert len(fake.requests) == 1
+    assert {request.method for request in fake.requests} == {"POST"}
 
 
-def test_what_cannot_be_uploaded(fake, sume, tmp_path):
+def test_a_source_that_cannot_be_uploaded_is_refused(fake, sume, tmp_path):
     """It is refused before any request."""
     with (tmp_path / "huge.mp4").open("wb") as sparse:
         sparse.truncate(2**31 + 1)
@@ -111,13 +114,13 @@ class OnlyRead:
         self.read = io.BytesIO(content).read
 
 
-def test_a_stream_that_has_only_read(fake, sume):
+def test_a_stream_that_has_only_read_can_be_uploaded(fake, sume):
     """It is uploaded like any other."""
     sume.upload(OnlyRead(b"a cup"), content_type="image/png")
     assert fake.uploads[0].sha256 == hashlib.sha256(b"a cup").hexdigest()
 
 
-def test_streams_that_cannot_be_read(fake, sume, tmp_path, monkeypatch):
+def test_a_stream_that_cannot_be_read_gets_a_clear_error(fake, sume, tmp_path, monkeypatch):
     """Each error names the cause, and nothing is sent."""
 
     class Async:
@@ -148,7 +151,7 @@ def test_streams_that_cannot_be_read(fake, sume, tmp_path, monkeypatch):
     ("name", "sent"),
     [(b"caf\xe9.png", "caf_.png"), (b"data:1.png", "data:1.png"), (b"a#1?.PNG", "a#1?.PNG")],
 )
-def test_odd_file_names(fake, sume, tmp_path, monkeypatch, name, sent):
+def test_a_file_with_an_odd_name_can_be_uploaded(fake, sume, tmp_path, monkeypatch, name, sent):
     """The type still comes from the extension, for a path and for an open file."""
     monkeypatch.chdir(tmp_path)
     with open(name, "w+b", buffering=0) as file:

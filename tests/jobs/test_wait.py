@@ -38,7 +38,7 @@ async def test_an_async_callback_is_awaited_or_refused(fake):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_run_of_any_shape(fake, sume, shape):
+def test_a_run_of_any_shape_is_followed_to_its_end(fake, sume, shape):
     """It is followed through its own status_url."""
     fake.run_shape, fake.job_polls, fake.hit_beside_data = shape, 0, True
     assert teaser(sume).wait().output.type == "video"
@@ -55,7 +55,7 @@ def test_a_replay_is_seen_wherever_the_flag_is(fake, connect, beside):
     assert [teaser(connect()).idempotency_hit for _ in range(2)] == [False, True]
 
 
-def test_an_ending_that_is_new_to_us(fake, sume):
+def test_a_terminal_run_has_ended_whatever_its_status(fake, sume):
     """A run that says it is terminal has ended, under its own word for it."""
     fake.faults.rewrite(lambda _: {"data": {"status": "Shipped", "terminal": True}}, on="poll")
     result = teaser(sume).wait()
@@ -120,7 +120,7 @@ def test_hints_are_followed_within_bounds(fake, monkeypatch, hints, pause):
     assert pauses == [pytest.approx(pause)]
 
 
-def test_a_result_that_is_not_ready_yet(fake, sume):
+def test_a_wait_goes_on_until_the_result_is_ready(fake, sume):
     """`completed` alone is not the end, and a job without its result is asked for it."""
     receipt = video(sume)
     fake.faults.rewrite(lambda reply: reply["data"].update(result_ready=False), on="*/status")
@@ -146,7 +146,7 @@ def test_a_poster_is_known_without_its_stage(fake, sume):
     assert found == [("video", False), ("image", True)]
 
 
-def test_sumes_recorded_job(fake, sume, shared_data):
+def test_sumes_recorded_job_is_read(fake, sume, shared_data):
     """Its receipt, files and cost are read as the fake's are."""
 
     def recorded(name):
@@ -188,7 +188,7 @@ def test_a_jobs_id_is_enough(fake, sume):
         ({"id": "a", "version": 2}, "Upgrade"),
     ],
 )
-def test_what_cannot_be_resumed(sume, saved, cause):
+def test_a_value_that_is_no_receipt_cannot_be_resumed(sume, saved, cause):
     """It is refused at once."""
     with pytest.raises(InputError, match=cause):
         sume.resume(saved)
@@ -214,3 +214,11 @@ def test_cancel_tells_the_truth(fake, sume):
     assert video(sume).cancel() is teaser(sume).cancel() is False
     fake.faults.rewrite(lambda _: {"data": {"canceled": False}}, on="*/cancel")
     assert queued.cancel() is False
+
+
+def test_an_expired_job_has_failed_and_holds_no_money(fake, sume):
+    fake.expire_next_job()
+    with pytest.raises(JobFailedError, match="expired") as caught:
+        video(sume).wait()
+    assert (caught.value.status, caught.value.reason) == ("failed", "expired")
+    assert sume.ledger.find(caught.value.idempotency_key).cost_usd == 0

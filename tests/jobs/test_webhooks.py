@@ -28,7 +28,7 @@ VECTOR = {TIMESTAMP: str(THEN), SIGNATURE: f"sume-v1={HEX}"}
         {**VECTOR, SIGNATURE: f"sume-v1={'0' * 64}, sume-v2=x, sume-v1={HEX.upper()}"},
     ],
 )
-def test_sumes_vector(headers):
+def test_sumes_own_test_vector_is_verified(headers):
     """It verifies from any framework's headers, and while either side rotates its secret."""
     for secret in ("s3cret", "s3cret\r\n", ["old", "s3cret"]):
         assert verify_webhook("hello", headers, secret, now=THEN + 300).body == b"hello"
@@ -52,7 +52,7 @@ def test_sumes_vector(headers):
         ({"headers": {**VECTOR, TIMESTAMP: "9" * 5000}}, "lacks"),
     ],
 )
-def test_altered_stale_and_unsigned_events(change, cause):
+def test_altered_stale_and_unsigned_events_are_refused(change, cause):
     """None verifies."""
     arguments = {"body": b"hello", "headers": VECTOR, "secret": "s3cret", "now": THEN, **change}
     with pytest.raises(WebhookVerificationError, match=cause):
@@ -60,14 +60,14 @@ def test_altered_stale_and_unsigned_events(change, cause):
 
 
 @pytest.mark.parametrize(("body", "secret"), [({"a": 1}, "s"), (b"", ""), (b"", None), (b"", [])])
-def test_a_receivers_own_mistakes(body, secret):
+def test_a_receivers_own_mistake_is_an_input_error(body, secret):
     """A parsed body or a blank secret is the receiver's fault, not the sender's."""
     with pytest.raises(InputError):
         verify_webhook(body, VECTOR, secret)
 
 
 @pytest.mark.parametrize("headers", [f"sume-v1={HEX}", 7, [TIMESTAMP]])
-def test_headers_of_an_unknown_shape(headers):
+def test_headers_of_an_unknown_shape_are_refused(headers):
     """The error says what to pass."""
     with pytest.raises(InputError, match=r"request\.headers"):
         verify_webhook(b"hello", headers, "s3cret")
@@ -87,3 +87,17 @@ def test_an_unknown_event_passes_through():
     body = json.dumps({"event": "run.paused", "payload": [1], "run_id": "r"}).encode()
     event = verify_webhook(body, sign_webhook(body, "s3cret"), "s3cret")
     assert (event.event, event.run_id, event.artifacts, event.body) == ("run.paused", "r", [], body)
+
+
+@pytest.mark.parametrize("kind", [bytes, lambda size: memoryview(bytes(size))])
+def test_a_body_of_a_gigabyte_is_refused_before_it_is_read(kind):
+    """Its pages are never touched, so the test needs no memory."""
+    with pytest.raises(WebhookVerificationError, match="larger than 16 MiB"):
+        verify_webhook(kind(10**9), VECTOR, "s3cret", now=THEN)
+
+
+def test_a_body_at_the_limit_is_verified_and_longer_text_is_not():
+    with pytest.raises(WebhookVerificationError, match="does not match"):
+        verify_webhook(bytes(2**24), VECTOR, "s3cret", now=THEN)
+    with pytest.raises(WebhookVerificationError, match="larger than 16 MiB"):
+        verify_webhook("a" * (2**24 + 1), VECTOR, "s3cret", now=THEN)

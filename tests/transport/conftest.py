@@ -1,5 +1,6 @@
 import os
 import socket
+import time
 from contextlib import ExitStack, closing
 
 import httpx
@@ -42,3 +43,16 @@ def only_loopback(monkeypatch):
     resolve = socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *a, **k: resolve("127.0.0.1", *a, **k))
     return monkeypatch
+
+
+@pytest.fixture
+def skip_time(monkeypatch):
+    """
+    Moves the clock forward, so that no test waits for a deadline or races against one.
+
+    A request's total deadline is 30 s here, which is before any of httpx's own timeouts of 60 s.
+    """
+    skipped, monotonic = [], time.monotonic
+    monkeypatch.setattr("time.monotonic", lambda: monotonic() + sum(skipped))
+    monkeypatch.setattr("sume_client.overrides.transport.exchange.TIMEOUTS_PER_REQUEST", 0.5)
+    return skipped.append

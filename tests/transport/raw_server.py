@@ -77,13 +77,15 @@ def drop(connection):
     pass
 
 
-def drip(start, piece, times=1000, pause=0.02):
-    """Send `start`, and then `piece` again and again."""
+def drip(start, piece, times=1000, pause=0.02, meanwhile=lambda: None):
+    """Send `start`, and then `piece` again and again. `meanwhile` runs after the first."""
 
     def handler(connection):
         connection.sendall(start)
-        for _ in range(times):
+        for number in range(times):
             time.sleep(pause)
             connection.sendall(piece)
+            if number == 0:
+                meanwhile()
 
     return handler

@@ -1,5 +1,4 @@
 import asyncio
-import socket
 import threading
 
 import httpx
@@ -7,6 +6,7 @@ import pytest
 
 from sume_client import APIConnectionError
 from tests.support.orders import teaser
+from tests.transport.raw_server import drop
 
 
 async def test_a_crowd_waits_its_turn(fake, socket_options):
@@ -31,7 +31,9 @@ def test_an_async_client_outlives_its_event_loop(fake, socket_options):
     assert ids == [charge.id for charge in fake.charges]
 
 
-def test_a_transport_of_the_other_kind(fake, flavour, connect, socket_options, tmp_path):
+def test_a_client_works_with_a_transport_of_the_other_kind(
+    fake, flavour, connect, socket_options, tmp_path
+):
     """Tools run under `invoke` and `ainvoke` with either client, so either kind must serve."""
     other = httpx.AsyncHTTPTransport() if flavour == "sync" else httpx.HTTPTransport()
     sume = connect(base_url=socket_options["base_url"], transport=other)
@@ -39,19 +41,15 @@ def test_a_transport_of_the_other_kind(fake, flavour, connect, socket_options, t
 
 
 def test_the_environments_proxy_is_used_except_on_loopback(
-    fake, connect, socket_options, monkeypatch
+    fake, connect, socket_options, serve, only_loopback
 ):
     """It is asked for a tunnel, so it never sees the key."""
-    with socket.create_server(("127.0.0.1", 0)) as proxy:
-        for name in ("no_proxy", "NO_PROXY"):
-            monkeypatch.delenv(name, raising=False)
-        for name in ("https_proxy", "http_proxy"):
-            monkeypatch.setenv(name, f"127.0.0.1:{proxy.getsockname()[1]}")
-        teaser(connect(**socket_options))
-        with pytest.raises(APIConnectionError):
-            connect(transport=None, timeout=0.2, max_retries=0).jobs.get("job_1")
-        proxy.settimeout(5)
-        with proxy.accept()[0] as connection:
-            asked = connection.recv(4096).decode()
+    proxy = serve(drop)
+    for name in ("https_proxy", "http_proxy"):
+        only_loopback.setenv(name, f"127.0.0.1:{proxy.port}")
+    teaser(connect(**socket_options))
+    with pytest.raises(APIConnectionError):
+        connect(transport=None, max_retries=0).jobs.get("job_1")
+    [asked] = proxy.requests
     assert asked.startswith(f"CONNECT {httpx.URL(fake.base_url).host}:443")
     assert fake.api_key not in asked

@@ -56,18 +56,19 @@ def test_a_damaged_tls_record_is_retried(serve, reach, tls, tmp_path, monkeypatc
         sume.download(server.url, tmp_path)
 
 
-def test_the_deadline_holds_over_tls(serve, reach, tls):
+def test_the_deadline_holds_over_tls(serve, reach, tls, skip_time):
     """The headers arrive one byte at a time."""
-    server = serve(drip(b"HTTP/1.1 200 OK\r\nx-slow: ", b"a"), tls=tls)
-    with pytest.raises(APIConnectionError, match="timeout="):
-        reach(server, timeout=0.1).jobs.get("job_1")
+    slow = drip(b"HTTP/1.1 200 OK\r\nx-slow: ", b"a", meanwhile=lambda: skip_time(31))
+    with pytest.raises(APIConnectionError, match="more than 30 s in total"):
+        reach(serve(slow, tls=tls)).jobs.get("job_1")
 
 
 def test_an_untrusted_certificate_names_the_setting(serve, reach, tls, monkeypatch):
     """A company's proxy is the usual cause."""
     monkeypatch.delenv("SSL_CERT_FILE")
-    with pytest.raises(APIConnectionError, match=r"could not connect.*SSL_CERT_FILE"):
+    with pytest.raises(APIConnectionError, match=r"could not connect.*SSL_CERT_FILE") as caught:
         teaser(reach(serve(reply(RECEIPT), tls=tls)))
+    assert not caught.value.retryable
 
 
 @pytest.mark.parametrize(
@@ -114,7 +115,7 @@ def far_from_greenwich():
         (lambda then: "nan", None),
     ],
 )
-def test_retry_after_dates(serve, reach, far_from_greenwich, header, seconds):
+def test_a_retry_after_date_is_read_as_utc(serve, reach, far_from_greenwich, header, seconds):
     """They are in UTC, and an impossible one is ignored."""
     server = serve(reply(RATE_LIMITED, 429, retry_after=header(time.gmtime(time.time() + 1000))))
     with pytest.raises(RateLimitError) as caught:
@@ -132,7 +133,7 @@ def test_json_is_read_whatever_its_charset_label(serve, reach, charset):
         sume.request("GET", "/v1/anything")
 
 
-def test_json_that_is_too_deep_to_parse(serve, reach):
+def test_json_that_is_too_deep_is_an_unexpected_reply(serve, reach):
     """It is an unexpected reply, not a RecursionError."""
     with pytest.raises(UnexpectedReplyError):
         reach(serve(reply(b"[" * 100_000 + b"]" * 100_000))).request("GET", "/v1/anything")
@@ -153,7 +154,7 @@ class AsyncLogging(httpx.AsyncHTTPTransport):
 
 
 @pytest.mark.parametrize("kind", [Logging, AsyncLogging])
-def test_a_transport_that_reads_the_reply(serve, reach, tmp_path, kind):
+def test_a_transport_may_read_the_reply_itself(serve, reach, tmp_path, kind):
     """It works with either client, also when the reply is compressed."""
     receipt = json.dumps(RECEIPT).encode()
     server = serve(reply(gzip.compress(receipt), content_encoding="gzip"))
@@ -162,7 +163,7 @@ def test_a_transport_that_reads_the_reply(serve, reach, tmp_path, kind):
     assert sume.download(server.url, tmp_path).read_bytes() == receipt
 
 
-async def test_an_async_transport_that_sends_with_a_sync_one(fake, serve):
+async def test_an_async_transport_may_send_with_a_sync_one(fake, serve):
     """httpcore's two kinds want different trace callbacks, and ours suits both."""
 
     class Threaded(httpx.AsyncBaseTransport):

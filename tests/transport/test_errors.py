@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 import sume_client
-from sume_client import APIConnectionError, APIError, SumeError
+from sume_client import APIConnectionError, APIError, SumeError, TransferError
 from tests.support.orders import teaser
 
 ERRORS = [
@@ -54,7 +54,7 @@ def test_an_html_page_is_an_error(fake, connect, status, name):
     assert "<" not in str(caught.value)
 
 
-def test_sumes_recorded_errors(fake, sume, shared_data):
+def test_sumes_recorded_errors_keep_their_words(fake, sume, shared_data):
     """The message has Sume's words for each field, and a remedy."""
     recorded = shared_data / "recorded"
     details = json.loads((recorded / "fragment_validation_errors_400.json").read_bytes())
@@ -135,3 +135,64 @@ def test_a_silent_server_times_out(fake, connect, socket_options):
         connect(timeout=0.05, max_retries=0, **socket_options).jobs.get("job_1")
     with pytest.raises(APIConnectionError, match="raise timeout="):
         connect(max_retries=0, **socket_options).jobs.get("job_1", timeout=0.05)
+
+
+TEMPORARY_REFUSALS = [
+    ("concurrency_limit_reached", 429, "QueueFullError"),
+    ("concurrency_limit_reached", 400, "QueueFullError"),
+    ("replica_not_ready", 503, "ServerError"),
+    ("api_key_auth_unavailable", 503, "ServerError"),
+]
+
+
+@pytest.mark.parametrize(("code", "status", "name"), TEMPORARY_REFUSALS)
+def test_a_temporary_refusal_is_resent_and_holds_no_money(fake, connect, code, status, name):
+    """Also on a route that is never resent after an unknown outcome."""
+    options = {"generation_spend_cap_usd": 2, "allow_unpriced": True, "business_id": "order"}
+    fake.faults.error(code, status=status, retry_after=7, on="any")
+    impatient = connect(max_retries=0)
+    with pytest.raises(getattr(sume_client, name)) as caught:
+        teaser(impatient, business_id="order")
+    assert (caught.value.retryable, caught.value.retry_after) == (True, 7)
+    assert impatient.ledger.spend("order").reserved_usd == 0
+
+    refusal = {"error": {"code": code, "retry_after_seconds": 0}}
+    replies = [httpx.Response(status, json=refusal), httpx.Response(202, json={"id": "job_1"})]
+
+    def answer(request):
+        if request.url.path == "/v1/speech":
+            return replies.pop(0)
+        return httpx.Response(200, json={"data": {"models": []}})
+
+    sume = connect(transport=httpx.MockTransport(answer))
+    assert sume.request("POST", "/v1/speech", **options).id == "job_1"
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "retryable"),
+    [
+        (400, {"code": "concurrency_limit_reached", "retryable": False}, True),
+        (400, {"code": "media_read_unavailable"}, True),
+        (409, {"code": "job_not_completed", "retryable": False}, True),
+        (409, {"code": "idempotency_conflict", "retryable": True}, False),
+        (402, {"code": "insufficient_funds"}, False),
+        (500, {"code": "internal_error"}, True),
+        (502, {"code": "provider_submission_failed", "retryable": False}, False),
+        (503, {"code": "provider_not_configured"}, False),
+    ],
+)
+def test_an_error_reply_says_whether_a_later_call_may_succeed(connect, status, error, retryable):
+    transport = httpx.MockTransport(lambda _: httpx.Response(status, json={"error": error}))
+    with pytest.raises(APIError) as caught:
+        connect(transport=transport, max_retries=0).jobs.get("job_1")
+    assert caught.value.retryable is retryable
+
+
+def test_a_transfer_says_whether_a_later_call_may_succeed(connect, tmp_path):
+    def failure(status):
+        transport = httpx.MockTransport(lambda _: httpx.Response(status))
+        with pytest.raises(TransferError) as caught:
+            connect(transport=transport, max_retries=0).download("https://media.test/a", tmp_path)
+        return caught.value
+
+    assert (failure(503).retryable, failure(403).retryable) == (True, False)

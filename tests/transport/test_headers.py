@@ -46,7 +46,7 @@ def test_headers_merge_whatever_their_case(fake):
         ("x-a: hunter2", "must be a dict"),
     ],
 )
-def test_headers_that_are_refused(fake, headers, cause):
+def test_a_reserved_or_invalid_header_is_refused(fake, headers, cause):
     """The error does not show the value."""
     with pytest.raises(InputError, match=cause) as caught:
         fake.client(default_headers=headers)

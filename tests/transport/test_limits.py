@@ -6,7 +6,6 @@ import io
 import itertools
 import json
 import sys
-import time
 import zlib
 
 import httpx
@@ -28,7 +27,7 @@ def bomb():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_DATA")
-def test_huge_replies_under_a_memory_cap(fake, serve, flavour, tmp_path):
+def test_a_huge_reply_does_not_fill_the_memory(fake, serve, flavour, tmp_path):
     """With 500 MB: endless replies and gzip bombs, as JSON, as a file and as an error page."""
     packed, spaces = bomb(), b" " * MIB
     cases = [
@@ -68,55 +67,72 @@ def test_a_bridged_transport_has_the_size_limit(serve, reach, transport):
 
 
 @pytest.mark.parametrize(
-    "slow",
+    ("start", "piece"),
     [
-        drip(b"HTTP/1.1 200 OK\r\nx-slow: ", b"a"),
-        drip(b"", b"HTTP/1.1 102 Processing\r\n\r\n"),
-        drip(head(), b" "),
-        drip(head(500), b" "),
-        drip(head(200, "audio/wav", transfer_encoding="chunked") + b"1;", b"a"),
+        (b"HTTP/1.1 200 OK\r\nx-slow: ", b"a"),
+        (b"", b"HTTP/1.1 102 Processing\r\n\r\n"),
+        (head(), b" "),
+        (head(500), b" "),
+        (head(200, "audio/wav", transfer_encoding="chunked") + b"1;", b"a"),
     ],
     ids=["headers", "interim replies", "body", "error page", "chunk header"],
 )
-def test_a_request_has_a_total_deadline(serve, reach, transport, slow):
+def test_a_request_has_a_total_deadline(serve, reach, transport, skip_time, start, piece):
     """Each byte comes within the timeout. The connection was opened by an earlier request."""
+    slow = drip(start, piece, meanwhile=lambda: skip_time(31))
     server = serve(reply(RECEIPT, connection="keep-alive"), slow, keep_alive=True)
     sume = reach(server, transport=transport)
     teaser(sume)
-    with pytest.raises(ReplyLostError, match=r"more than 0\.2 s in total.*timeout="):
-        teaser(sume, take=1, timeout=0.1)
+    with pytest.raises(ReplyLostError, match=r"more than 30 s in total.*timeout="):
+        teaser(sume, take=1)
 
 
-def test_a_download_has_a_deadline_only_for_its_headers(serve, reach, transport, tmp_path):
+def test_a_download_has_a_deadline_only_for_its_headers(
+    serve, reach, transport, skip_time, tmp_path
+):
     """Its body may take as long as it keeps moving."""
-    server = serve(drip(head(), b"a", 65), drip(b"HTTP/1.1 200 OK\r\nx-slow: ", b"a"))
-    sume = reach(server, transport=transport, timeout=0.6)
-    assert sume.download(Artifact(url=server.url), tmp_path).read_bytes() == b"a" * 65
-    with pytest.raises(TransferError, match="timeout="):
-        reach(server, transport=transport, timeout=0.1).download(server.url, tmp_path)
+    # No socket holds this much, so the client has the headers when the time passes.
+    slow_body = drip(head() + bytes(16 * MIB), b"a", 3, meanwhile=lambda: skip_time(31))
+    slow_headers = drip(b"HTTP/1.1 200 OK\r\nx-slow: ", b"a", meanwhile=lambda: skip_time(31))
+    server = serve(slow_body, slow_headers)
+    sume = reach(server, transport=transport)
+    assert sume.download(Artifact(url=server.url), tmp_path).stat().st_size == 16 * MIB + 3
+    with pytest.raises(TransferError, match=r"DeadlineError.*timeout="):
+        sume.download(server.url, tmp_path)
 
 
-def test_a_paid_file_that_keeps_arriving_is_kept(serve, reach):
+def test_a_paid_file_that_keeps_arriving_is_kept(connect, skip_time):
     """It takes longer than the total deadline."""
-    server = serve(drip(head(200, "audio/wav"), b"a" * 2**16, 65))
-    receipt = reach(server, timeout=0.6).request(
+
+    def pieces():
+        for _ in range(5):
+            skip_time(10)
+            yield b"a" * 2**16
+
+    class Slow(httpx.BaseTransport):
+        def handle_request(self, request):
+            if request.url.path != "/v1/speech":
+                return httpx.Response(200, json={"data": {"models": []}})
+            return httpx.Response(200, headers={"content-type": "audio/wav"}, content=pieces())
+
+    receipt = connect(transport=Slow(), max_retries=0).request(
         "POST", "/v1/speech", generation_spend_cap_usd=1, allow_unpriced=True
     )
-    assert base64.b64decode(receipt.raw["base64"]) == b"a" * 2**16 * 65
+    assert base64.b64decode(receipt.raw["base64"]) == b"a" * 2**16 * 5
 
 
-def test_an_upload_may_take_longer_than_the_deadline(fake, connect, socket_options):
+def test_an_upload_may_take_longer_than_the_deadline(fake, connect, socket_options, skip_time):
     """The file is slow to read, but the transfer keeps moving."""
 
     class Slow(io.BytesIO):
         def read(self, size):
             if size and fake.requests:
-                time.sleep(0.1)
+                skip_time(20)
             return super().read(size)
 
-    sume = connect(timeout=0.6, max_retries=0, **socket_options)
-    sume.upload(Slow(bytes(13 * MIB)), filename="cup.mp4")
-    assert fake.uploads[0].size_bytes == 13 * MIB
+    sume = connect(max_retries=0, **socket_options)
+    sume.upload(Slow(bytes(3 * MIB)), filename="cup.mp4")
+    assert fake.uploads[0].size_bytes == 3 * MIB
 
 
 def test_a_compressed_reply_is_read(serve, reach, transport):
