@@ -1,9 +1,9 @@
 """
 The pipeline that writes `sume_client/`. Start at `pipeline.py`.
 
-* `spec` fetches and parses Sume's document, and applies the overlay to it.
-* `api` normalizes it into routes and shapes, and decides which routes are paid.
-* `names` gives them their public names, and records those in the names lock.
+* `document` fetches and parses Sume's document, and `overlay` corrects it.
+* `reader` and `schemas` turn it into `routes` and `shapes`.
+* `names` gives those their public names, and records them in the names lock.
 * `normalized` writes the result as `openapi.normalized.json`, and keeps what upstream dropped.
 * `emit` runs openapi-python-client on that file, with our `templates/`.
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import argparse
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from codegen import document
 from codegen.errors import CodegenError, Unreachable
-from codegen.pipeline import generate_only, regenerate
-from codegen.spec import source
-from codegen.tree import Tree
+from codegen.pipeline import Tree, generate_only, progress, regenerate
 
 _MAX_FILES_LISTED = 20
 
@@ -21,19 +19,12 @@ def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
     options = parser.parse_args(argv)
     if options.normalized and options.remove:
         parser.error("--remove cannot be used with --normalized; use it with --offline")
-    started = time.monotonic()
-
-    def progress(step: str) -> None:
-        _log(f"[{time.monotonic() - started:5.1f} s] {step}")
-
     try:
-        document = _choose_source(options, progress)
+        source = _choose_source(options)
         if options.normalized:
-            outcome = generate_only(tree, check=options.check, progress=progress)
+            outcome = generate_only(tree, check=options.check)
         else:
-            outcome = regenerate(
-                tree, document, remove=options.remove, check=options.check, progress=progress
-            )
+            outcome = regenerate(tree, source, remove=options.remove, check=options.check)
     except CodegenError as error:
         _log(f"error: {error} Nothing was changed.")
         return 1
@@ -42,7 +33,7 @@ def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
         return 130
 
     _write_report(outcome.report, options.report)
-    if document is None and not (options.offline or options.normalized):
+    if source is None and not (options.offline or options.normalized):
         _log("WARNING: this client is from the snapshot, NOT from Sume's live document.")
     if options.check and outcome.changed:
         _log(f"error: {len(outcome.changed)} files are out of date. Run again without --check.")
@@ -52,16 +43,14 @@ def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
     return 0
 
 
-def _choose_source(
-    options: argparse.Namespace, progress: Callable[[str], None]
-) -> source.Source | None:
+def _choose_source(options: argparse.Namespace) -> document.Source | None:
     if options.offline or options.normalized:
         return None
     progress("Fetching the document")
     if options.spec is not None:
-        return source.read(options.spec)
+        return document.read(options.spec)
     try:
-        return source.read(source.live_url())
+        return document.read(document.live_url())
     except Unreachable as error:
         rule = "!" * 78
         _log(f"{rule}\nWARNING: {error}\nUsing the committed snapshot instead.\n{rule}")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 
-from codegen.api.payment import names_a_job
-from codegen.api.routes import Payment, Route
-from codegen.api.shapes import (
+from codegen.emit.text import code_span, markdown
+from codegen.names import Method, NamedApi
+from codegen.routes import Note, Payment, Route, names_a_job
+from codegen.shapes import (
     Array,
     Choice,
     Field,
@@ -20,14 +23,9 @@ from codegen.api.shapes import (
     union,
     variants,
 )
-from codegen.emit.text import code_span, markdown
-from codegen.names.methods import Method
-from codegen.names.named_api import NamedApi
-from codegen.normalized.keep import Kept
-from codegen.spec.overlay import key_of
 
 
-def report(old: NamedApi, new: NamedApi, kept: Sequence[Kept] = ()) -> str:
+def report(old: NamedApi, new: NamedApi, kept: Sequence[Note] = ()) -> str:
     before = {method.key: method for method in old.methods}
     after = {method.key: method for method in new.methods}
     added = [method for key, method in after.items() if key not in before]
@@ -36,30 +34,22 @@ def report(old: NamedApi, new: NamedApi, kept: Sequence[Kept] = ()) -> str:
     fields = _FieldChanges()
     for was, now in in_both:
         fields.compare(was, now)
-    # The overlay's rule for a kept method still applies.
-    kept_names = {each.name for each in kept}
-    kept_routes = {key for key, entry in new.lock.methods.items() if entry.name in kept_names}
 
     sections = {
-        "Changes in what is paid or capped": [*_payment_changes(in_both, added, removed)],
-        "Kept for released programs, until you pass the name to `--remove`": [
-            f"{code_span(name)}: {what}" for name, what in kept
+        "Writes that need a cap or `paid=False`, until the overlay's `rules` have one of these": [
+            _overlay_lines(method) for method in new.methods if method.route.payment.may_be_free
         ],
+        "Changes in what is paid or capped": [*_payment_changes(in_both, added, removed)],
+        "Kept for released programs, until you pass the name to `--remove`": _notes(kept),
         "Routes removed": [_title(method) for method in removed],
         "Routes added": [_title(method) for method in added],
         "Fields removed": fields.removed,
         "Fields retyped": fields.retyped,
         "Fields added": fields.added,
-        "Overlay entries that are no longer needed": [
-            f"{code_span(place)}: {markdown(reason)}"
-            for place, reason in new.api.unneeded_entries
-            if key_of(place) not in kept_routes
-        ],
-        "Typed loosely, or only partly supported": [
-            f"{code_span(place)}: {markdown(reason)}" for place, reason in new.api.notes
-        ],
+        "Overlay entries that are no longer needed": _notes(new.api.unneeded_entries),
+        "Typed loosely, or only partly supported": _notes(new.api.notes),
     }
-    paid = sum(method.route.payment.paid for method in new.methods)
+    paid = sum(bool(method.route.payment.reasons) for method in new.methods)
     lines = [
         "# Drift report",
         "",
@@ -76,6 +66,18 @@ def _title(method: Method) -> str:
     return f"{code_span(str(method.route))} (`{method.dotted}`)"
 
 
+def _notes(notes: Sequence[Note]) -> list[str]:
+    return [f"{code_span(place)}: {markdown(reason)}" for place, reason in notes]
+
+
+def _overlay_lines(method: Method) -> str:
+    route = str(method.route)
+    # YAML reads some characters of a path as its own, unless they are quoted.
+    route = route if re.fullmatch(r"\w+ [\w/{}.-]+", route, re.ASCII) else json.dumps(route)
+    lines = (code_span(f"{route}: {{paid: {paid}}}") for paid in ("true", "false"))
+    return f"`{method.dotted}`: {' or '.join(lines)}"
+
+
 def _payment_changes(
     in_both: list[tuple[Method, Method]], added: list[Method], removed: list[Method]
 ) -> Iterator[str]:
@@ -85,23 +87,25 @@ def _payment_changes(
         ):
             yield f"{_title(now)} was {before}, and is now {after}{_reasons(now.route)}"
     for method in added:
-        if method.route.payment.paid:
+        if method.route.payment.reasons:
             summary = _payment_summary(method.route.payment)
             yield f"{_title(method)} is new and {summary}{_reasons(method.route)}"
     for method in removed:
-        if method.route.payment.paid:
+        if method.route.payment.reasons:
             yield f"{_title(method)} was paid, and is no longer in the document."
 
 
 def _payment_summary(payment: Payment) -> str:
     resend = "resendable" if payment.resendable else "not resendable"
+    if payment.may_be_free:
+        return "paid unless `paid=False`"
     if not payment.paid:
         return f"free ({resend})"
     return f"paid (cap {'sent to Sume' if payment.cap_in_body else 'checked locally'}, {resend})"
 
 
 def _reasons(route: Route) -> str:
-    if not route.payment.paid:
+    if not route.payment.reasons:
         return "."
     because = f", because {' and '.join(route.payment.reasons)}."
     if route.reply.kind in ("text", "stream"):

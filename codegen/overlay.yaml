@@ -1,9 +1,9 @@
 # What we know about Sume that its document does not say. Routes are matched by method and path,
 # whatever their {placeholders} are called. The drift report names entries that are no longer needed.
 
-# Rules that override the document. A write is otherwise paid if its body has the cap field, if it
-# declares Idempotency-Key or a 402, or if it creates a job or a run.
-#   paid:       the call needs a cap and gets a key
+# Rules that override the document. A write with no rule and no sign of payment needs a cap or
+# `paid=False` from each caller. A rule for a route that the document lacks waits until it has it.
+#   paid:       true: the call needs a cap and gets a key. false: it is free
 #   resendable: it is safe to retry even if an earlier attempt may have reached Sume
 #   makes_job:  the paid call starts a job or run, so a 2xx reply must name one
 #   pages:      the method follows the cursor
@@ -15,6 +15,19 @@ rules:
   POST /v1/sume/remix/object-swap/v1.0: {paid: true, resendable: true, makes_job: true}
   POST /v1/sume/remix/restyle/v1.0: {paid: true, resendable: true, makes_job: true}
   POST /v1/sume/remix-lite/object-swap/v1.0: {paid: true, resendable: true, makes_job: true}
+  # Public integrations pay for these. Whether they honour a key or name a job is left to the document.
+  POST /v1/images: {paid: true}
+  POST /v1/avatar-1.0/generate: {paid: true}
+  POST /v1/music-router/generate: {paid: true}
+  POST /v1/tts-router/generate: {paid: true}
+  POST /v1/kling/3.0/motion-control: {paid: true}
+  POST /v1/video-captions: {paid: true}
+  POST /v1/video-upscale-1.0/upscale: {paid: true}
+  POST /v1/rmbg-1.0/remove: {paid: true}
+  POST /v1/video-trim: {paid: true}
+  POST /v1/audio-detach: {paid: true}
+  # The free writes.
+  POST /v1/generation/admission-preview: {paid: false}
   POST /v1/open/estimate: {paid: false, resendable: true}
   POST /v1/jobs/{id}/cancel: {paid: false, resendable: true}
   # A key made from the body would give two files of one size the same URL.

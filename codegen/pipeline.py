@@ -3,28 +3,72 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 import tempfile
-from collections.abc import Callable, Sequence
+import time
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from codegen import drift, staging, swap
-from codegen.api.reader import read_api
-from codegen.api.routes import Api
-from codegen.emit.exports import REFERENCE, render_reference, write_public_modules
+from codegen import document, drift, layout, staging
+from codegen.document import CAP_FIELD, Json, Source
 from codegen.emit.generator import PACKAGE, Generator
+from codegen.emit.reference import REFERENCE, render_reference, write_public_modules
 from codegen.errors import CodegenError
-from codegen.names.named_api import name_api
-from codegen.normalized import layout
-from codegen.normalized.export import export
-from codegen.normalized.keep import keep_published
-from codegen.spec import document
-from codegen.spec.document import CAP_FIELD
-from codegen.spec.overlay import Overlay, key_of
-from codegen.spec.source import Source
-from codegen.tree import LOCK, SNAPSHOT, Tree
+from codegen.names import Lock, name_api
+from codegen.normalized import export, keep_published
+from codegen.overlay import Overlay, key_of
+from codegen.reader import read_api
+from codegen.routes import Api
 
-Progress: TypeAlias = Callable[[str], object]
+SNAPSHOT = "codegen/snapshot.json"
+LOCK = "codegen/names.lock"
+
+_STARTED = time.monotonic()
+
+
+@dataclass(frozen=True)
+class Tree:
+    """The project's files that a run reads."""
+
+    root: Path = Path(__file__).resolve().parents[1]
+
+    def read(self, name: str) -> bytes:
+        try:
+            return (self.root / name).read_bytes()
+        except OSError as error:
+            raise CodegenError(
+                f"Cannot read {name}: {error.strerror}. Restore it from git."
+            ) from None
+
+    def snapshot(self) -> Json:
+        content = self.read(SNAPSHOT)
+        try:
+            return document.load(content)
+        except CodegenError as error:
+            raise CodegenError(f"{SNAPSHOT} is damaged, so restore it from git. {error}") from None
+
+    def overlay(self) -> Overlay:
+        return Overlay.load(self.read("codegen/overlay.yaml"))
+
+    def lock(self) -> Lock:
+        return Lock.load(self.read(LOCK))
+
+    def exports(self) -> dict[str, dict[str, list[str]]]:
+        return self._toml("codegen/exports.toml")
+
+    def version(self) -> str:
+        return str(self._toml("pyproject.toml")["project"]["version"])
+
+    def _toml(self, name: str) -> Json:
+        try:
+            return tomllib.loads(self.read(name).decode("utf-8-sig"))
+        except ValueError as error:
+            raise CodegenError(f"{name} is not valid TOML: {error}.") from None
+
+
 #: The content of each file, by its path from the project's root.
 Files: TypeAlias = dict[str, bytes]
 
@@ -35,31 +79,25 @@ class Outcome(NamedTuple):
     changed: list[str]
 
 
+def progress(step: str) -> None:
+    print(f"[{time.monotonic() - _STARTED:5.1f} s] {step}", file=sys.stderr, flush=True)
+
+
 def regenerate(
-    tree: Tree,
-    source: Source | None,
-    *,
-    remove: Sequence[str] = (),
-    check: bool = False,
-    progress: Progress = lambda step: None,
+    tree: Tree, source: Source | None, *, remove: Sequence[str] = (), check: bool = False
 ) -> Outcome:
     """Run every step, starting from `source`, or from the snapshot if it is `None`."""
-    inputs, report = _normalize(tree, source, remove, progress)
-    files = inputs | _generate(tree, inputs[layout.FILE], progress)
-    return Outcome(report, _install(tree, files, check, progress))
+    inputs, report = _normalize(tree, source, remove)
+    files = inputs | _generate(tree, inputs[layout.FILE])
+    return Outcome(report, _install(tree, files, check))
 
 
-def generate_only(
-    tree: Tree, *, check: bool = False, progress: Progress = lambda step: None
-) -> Outcome:
+def generate_only(tree: Tree, *, check: bool = False) -> Outcome:
     """Generate from the committed normalized document, exactly as it is."""
-    files = _generate(tree, tree.read(layout.FILE), progress)
-    return Outcome("", _install(tree, files, check, progress))
+    return Outcome("", _install(tree, _generate(tree, tree.read(layout.FILE)), check))
 
 
-def _normalize(
-    tree: Tree, source: Source | None, remove: Sequence[str], progress: Progress
-) -> tuple[Files, str]:
+def _normalize(tree: Tree, source: Source | None, remove: Sequence[str]) -> tuple[Files, str]:
     """Return the new snapshot, lock and normalized document, and the drift report."""
     overlay, lock = tree.overlay(), tree.lock()
     progress("Reading the document")
@@ -87,7 +125,7 @@ def _normalize(
     return files, drift.report(previous, named_api, kept)
 
 
-def _generate(tree: Tree, normalized: bytes, progress: Progress) -> Files:
+def _generate(tree: Tree, normalized: bytes) -> Files:
     """Write the package in a temporary folder, check it there, and return its files."""
     exports = tree.exports()
     with tempfile.TemporaryDirectory(prefix="sume-staging-") as scratch:
@@ -99,18 +137,18 @@ def _generate(tree: Tree, normalized: bytes, progress: Progress) -> Files:
         write_public_modules(generator, exports, tree.version())
 
         progress("Formatting the package")
-        files = staging.format_package(tree, folder)
+        files = staging.format_package(tree.root, folder)
         reference = render_reference(generator, exports, folder / PACKAGE / "overrides")
         progress("Importing every module in staging")
         staging.verify(folder, [method.dotted for method in generator.methods])
     return {**files, REFERENCE: reference.encode()}
 
 
-def _install(tree: Tree, files: Files, check: bool, progress: Progress) -> list[str]:
-    changed = swap.differences(files, tree.root)
+def _install(tree: Tree, files: Files, check: bool) -> list[str]:
+    changed = staging.differences(files, tree.root)
     if changed and not check:
         progress("Replacing the generated files")
-        swap.swap(files, tree.root)
+        staging.swap(files, tree.root)
     return changed
 
 

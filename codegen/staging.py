@@ -1,32 +1,37 @@
-"""Formats and checks the new package in a temporary folder, before it replaces the old one."""
+"""Formats and checks the new package in a temporary folder, then swaps in all of it or none."""
 
 from __future__ import annotations
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from codegen.emit import sync
 from codegen.emit.generator import PACKAGE
 from codegen.errors import CodegenError
-from codegen.tree import Tree
 
 #: Lint rules that a document's own text can break: a long URL, a curly quote, a key called `l`.
 _RULES_FOR_NOQA = "E501,E741,E743,RUF001,RUF002,UP013"
 _SYNC_CLIENT = f"{PACKAGE}/overrides/{sync.TARGET}"
 
 
-def format_package(tree: Tree, folder: Path) -> dict[str, bytes]:
+def format_package(root: Path, folder: Path) -> dict[str, bytes]:
     """Complete and format the package in `folder`, and return the files to commit."""
     found = sorted(path for path in (folder / PACKAGE).rglob("*") if path.is_file())
     paths = {path.relative_to(folder).as_posix(): path for path in found}
     # Ruff needs the project's settings and layout to give the same result as in the project.
-    (folder / "pyproject.toml").write_bytes(tree.read("pyproject.toml"))
+    shutil.copy(root / "pyproject.toml", folder)
     # Copied, because `sume_client/overrides` is not a symlink in some clones.
     ignore = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(tree.root / "overrides", folder / PACKAGE / "overrides", ignore=ignore)
+    shutil.copytree(root / "overrides", folder / PACKAGE / "overrides", ignore=ignore)
     sync.write_sync_client(folder / PACKAGE / "overrides")
     paths[f"overrides/{sync.TARGET}"] = folder / _SYNC_CLIENT
 
@@ -71,3 +76,64 @@ def _run(failure: str, arguments: list[str], folder: Path, stdin: str = "") -> b
         output = (done.stderr or done.stdout).decode(errors="replace").strip()
         raise CodegenError(f"{failure}: {output[-2000:]}")
     return done.stdout
+
+
+_LINK = "overrides"
+
+
+def differences(files: Mapping[str, bytes], root: Path) -> list[str]:
+    """List the files that a swap would add, change or remove."""
+    present = {name for name in files if (root / name).is_file()} | set(_generated(root))
+    return sorted(
+        name
+        for name in present | set(files)
+        # Git on Windows may have checked the files out with CRLF.
+        if name not in present
+        or (root / name).read_bytes().replace(b"\r\n", b"\n") != files.get(name)
+    )
+
+
+def swap(files: Mapping[str, bytes], root: Path) -> None:
+    targets = [PACKAGE, *(name for name in files if not name.startswith(f"{PACKAGE}/"))]
+    try:
+        # On the same disk as the targets, so that a rename replaces each one in a single step.
+        with _uninterrupted(), tempfile.TemporaryDirectory(prefix=".swap-", dir=root) as scratch:
+            new, old = Path(scratch, "new"), Path(scratch, "old")
+            for name, content in files.items():
+                (new / name).parent.mkdir(parents=True, exist_ok=True)
+                (new / name).write_bytes(content)
+            with ExitStack() as undo:
+                # Move the link instead of making a new one: some clones have a file in its place.
+                _move(root / PACKAGE / _LINK, new / PACKAGE / _LINK, undo)
+                for name in targets:
+                    _move(root / name, old / name, undo)
+                    _move(new / name, root / name, undo)
+                undo.pop_all()
+    except OSError as error:
+        raise CodegenError(f"Cannot replace the generated files: {error}.") from None
+
+
+def _generated(root: Path) -> Iterator[str]:
+    for entry in (root / PACKAGE).glob("*"):
+        if entry.name != _LINK:
+            for path in (entry, *entry.rglob("*")):
+                is_ignored = "__pycache__" in path.parts or path.name.startswith(".")
+                if path.is_file() and not is_ignored:
+                    yield path.relative_to(root).as_posix()
+
+
+def _move(source: Path, target: Path, undo: ExitStack) -> None:
+    if os.path.lexists(source):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.rename(target)
+        undo.callback(target.rename, source)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ignore Ctrl-C during the swap, which is quicker to finish than to undo."""
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restore.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        yield

@@ -19,15 +19,12 @@ from openapi_python_client.parser import GeneratorData
 from openapi_python_client.parser.errors import GeneratorError
 from openapi_python_client.parser.properties import ModelProperty
 
+from codegen import layout
 from codegen.emit import text
-from codegen.emit.annotations import Annotations, Spelling, model_name
-from codegen.emit.library_input import LibraryInput
-from codegen.emit.methods import MethodView
-from codegen.emit.models import ModelView
-from codegen.emit.resources import build_groups, shortcuts
-from codegen.emit.tools import argument_schemas
+from codegen.emit.library import LibraryInput, Spelling, model_name
+from codegen.emit.tables import argument_schemas, null_rules
+from codegen.emit.views import MethodView, ModelView, build_groups, shortcuts
 from codegen.errors import CodegenError
-from codegen.normalized import layout
 
 PACKAGE = "sume_client"
 TEMPLATES = Path(__file__).parents[1] / "templates"
@@ -59,31 +56,27 @@ class Generator:
         # The library's own command only prints a warning, and leaves out what the warning is about.
         _fail_on([*parsed.errors, *(error for each in collections for error in each.parse_errors)])
 
-        annotations, schemas = Annotations(parsed.models), layout.models(self.document)
+        objects = {str(model.class_info.name): model for model in parsed.models}
+        self.spelling, schemas = Spelling(objects), layout.models(self.document)
         self.models = {
-            str(model.class_info.name): ModelView(name, schemas[name], model, annotations)
-            for model in parsed.models
+            class_name: ModelView(name, schemas[name], model)
+            for class_name, model in objects.items()
             if (name := model_name(model))
         }
-        self.methods = sorted(
-            (
-                MethodView(*library_input.operations[endpoint.name], endpoint, annotations)
-                for each in collections
-                for endpoint in each.endpoints
-            ),
-            key=lambda method: method.dotted,
-        )
+        endpoints = [endpoint for each in collections for endpoint in each.endpoints]
+        methods = (MethodView(*library_input.operations[each.name], each) for each in endpoints)
+        self.methods = sorted(methods, key=lambda method: method.dotted)
         self.groups = build_groups(self.methods)
 
         self._project = Project(openapi=parsed, config=config, custom_template_path=TEMPLATES)
         self._project.env.undefined = StrictUndefined
-        self._project.env.filters.update(text.FILTERS)
+        self._project.env.filters.update({each.__name__: each for each in text.FILTERS})
         self._project.env.globals.update(
             document=self.document,
             methods={method.module: method for method in self.methods},
             models=self.models,
             groups=self.groups,
-            default_spelling=Spelling(),
+            default_spelling=self.spelling,
             shortcuts=shortcuts(self.groups),
         )
 
@@ -101,9 +94,11 @@ class Generator:
         (self._package / "api").rename(self._package / "_api")
         (self._package / "client.py").rename(self._package / "_client.py")
 
-        self.write("_routes.py", self.render("routes.py.jinja"))
-        self.write("_snapshot.py", self.render("snapshot.py.jinja"))
+        for name in ("_routes.py", "_snapshot.py", "__main__.py"):
+            self.write(name, self.render(f"{name.replace('_', '')}.jinja"))
         self.write("_arguments.json", argument_schemas(self.document))
+        self.write("_nulls.json", null_rules(self.document))
+        self.write("py.typed", "")
 
     def render(self, template: str, **context: object) -> str:
         return self._project.env.get_template(template).render(**context)
@@ -118,7 +113,7 @@ class Generator:
         if written != expected:
             raise CodegenError(
                 f"openapi-python-client wrote {written} of {expected} operations. "
-                "This is a bug in codegen/emit/library_input.py."
+                "This is a bug in codegen/emit/library.py."
             )
 
 

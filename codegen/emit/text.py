@@ -14,6 +14,11 @@ def literal(value: object) -> str:
     return ascii(value)
 
 
+def or_none(annotation: str) -> str:
+    is_allowed = annotation in ("Any", "None") or annotation.endswith(" | None")
+    return annotation if is_allowed else f"{annotation} | None"
+
+
 def or_unset(annotation: str) -> str:
     """Add `Unset` to an annotation. `None` stays last in a union."""
     if annotation == "Any":
@@ -74,10 +79,7 @@ def docstring_as_markdown(text: str) -> str:
 
 
 #: What the templates can use.
-FILTERS = {
-    function.__name__: function
-    for function in (literal, or_unset, docstring, docstring_as_markdown, markdown, code_span)
-}
+FILTERS = (literal, or_none, or_unset, docstring, docstring_as_markdown, markdown, code_span)
 
 
 def _wrap(text: str, width: int, hanging: int = 0) -> list[str]:

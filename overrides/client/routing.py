@@ -1,4 +1,4 @@
-"""Turns the method and path given to `sume.request` into the `Call` of a generated method."""
+"""Finds the route that `sume.request` means, and decides whether a call to it is paid."""
 
 import functools
 import re
@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import httpx
 
-from ..errors import InputError, SpendCapError
+from ..errors import InputError, SpendCapError, shown
 from ..paid.prepare import read_cap
 from ..runtime.call import CAP_FIELD, UNSET, Call, Operation, PaidOptions, Usd, dig
 from ..runtime.encoding import PLACEHOLDER
@@ -27,7 +27,7 @@ class RequestOptions(TypedDict, total=False):
     json: object
     #: The query string.
     params: Mapping[str, object] | None
-    #: Whether the route costs money. By default, a write to an unknown route does.
+    #: Whether the route costs money. By default a write does, unless it is known to be free.
     paid: bool | None
     business_id: str | None
     take: int | str
@@ -46,18 +46,12 @@ def route(
     body, paid = rest.pop("json", None), rest.pop("paid", None)
     method, path = _normalize(method, path)
     known, values = _find(method, path)
-    operation = known or Operation(method, path, paid=not is_read(method))
-    if paid is False and known and known.paid:
-        raise SpendCapError(
-            f"{known} is paid, and paid=False cannot change that. Pass {CAP_FIELD}=."
-        )
-    if paid is not None:
-        operation = operation._replace(paid=paid is not False)
-    # On an unknown route, a caller who also puts the cap in the body tells us that Sume enforces
-    # it.
-    may_have_field = operation.paid and (not known or known.cap_in_body)
-    cap_in_json = dig(body, CAP_FIELD)
-    if may_have_field and cap_in_json is not None and read_cap(cap_in_json) == read_cap(cap):
+    is_write = not is_read(method)
+    operation = known or Operation(method, path, paid=is_write, may_be_free=is_write)
+    # If we do not know the route, the same cap in the body tells us that Sume enforces it.
+    may_have_field = not known or known.may_be_free or known.cap_in_body
+    cap_in_json = dig(body, CAP_FIELD) if may_have_field and cap is not None else None
+    if cap_in_json is not None and read_cap(cap_in_json) == read_cap(cap):
         body, operation = {**body, CAP_FIELD: UNSET}, operation._replace(cap_in_body=True)
     call = Call(
         operation,
@@ -66,14 +60,35 @@ def route(
         body=UNSET if body is None else body,
         timeout=rest.pop("timeout", None),
     )
-    if operation.paid:
-        return call, PaidOptions(cap, **rest)  # type: ignore[arg-type]  # `prepare` refuses None
-    if cap is not None or any(rest.values()):
+    return paid_or_free(call, paid, cap, **rest)
+
+
+def paid_or_free(
+    call: Call, paid: bool | None, cap: Usd | None, *options: Any, **named_options: Any
+) -> tuple[Call, PaidOptions | None]:
+    """Apply the caller's `paid=`. Return the call, and its options if it is paid."""
+    operation = call.operation
+    given = PaidOptions(cap, *options, **named_options)  # type: ignore[arg-type]  # see `read_cap`
+    if paid is False and operation.may_be_free:
+        # A free call carries no key, so nothing makes a resend safe.
+        operation = Operation(operation.method, operation.path)
+    elif paid is False and operation.paid:
+        raise SpendCapError(
+            f"{operation} is paid, and paid=False cannot change that. Pass {CAP_FIELD}=."
+        )
+    elif paid is None and operation.may_be_free and cap is None:
+        raise SpendCapError(
+            f"{operation} may cost money. Pass {CAP_FIELD}=, the most it may cost, or paid=False "
+            "if you know that it is free. Nothing was sent."
+        )
+    elif paid is not None and paid is not False:
+        operation = operation._replace(paid=True)
+    if not operation.paid and (cap is not None or any(given)):
         raise InputError(
             f"{operation} is treated as free, so it takes no cap, key, take or business id. "
-            "Leave them out, or pass paid=True."
+            f"Leave them out, or {'leave out paid=False' if paid is False else 'pass paid=True'}."
         )
-    return call, None
+    return call._replace(operation=operation), given if operation.paid else None
 
 
 def read_reply(response: httpx.Response) -> Any:
@@ -85,12 +100,16 @@ def read_reply(response: httpx.Response) -> Any:
 
 def _normalize(method: str, path: str) -> tuple[str, str]:
     """Undo case, escapes and extra slashes as a server might, so they cannot hide a paid route."""
+    if not (isinstance(method, str) and isinstance(path, str)):
+        raise InputError("Pass the method and the path as text, such as 'GET' and '/v1/jobs'.")
     method, plain = method.strip().upper(), unquote(path.strip())
     segments = [segment for segment in re.split(r"[/\\]", plain) if segment]
     if re.search(r"[?#;{}\x00-\x1f]|://", plain) or {".", ".."} & set(segments):
-        raise InputError(f"{path!r} is not a plain path such as /v1/jobs. Pass a query as params=.")
+        raise InputError(
+            f"{shown(path)} is not a plain path such as /v1/jobs. Pass a query as params=."
+        )
     if not re.fullmatch(r"[A-Z]+", method):
-        raise InputError(f"{method!r} is not an HTTP method. Pass one such as GET or POST.")
+        raise InputError(f"{shown(method)} is not an HTTP method. Pass one such as GET or POST.")
     return method, "/" + "/".join(segments)
 
 

@@ -47,6 +47,8 @@ class Operation(NamedTuple):
     resendable: bool = False
     #: A paid route that is known to start a job or run, so a 2xx reply must name one.
     makes_job: bool = False
+    #: A write that nothing shows to be paid or free. It is paid, unless the caller says otherwise.
+    may_be_free: bool = False
 
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
@@ -67,6 +69,8 @@ class Call(NamedTuple):
     media_type: str = "application/json"
     extra_body: Mapping[str, object] | None = None
     timeout: float | None = None
+    #: Send every `None` in the body as null, even for an optional field that cannot be null.
+    keep_nulls: bool = False
 
 
 class PaidOptions(NamedTuple):

@@ -6,6 +6,7 @@ import datetime
 import enum
 import functools
 import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -16,76 +17,18 @@ from urllib.parse import quote, urlencode
 import httpx
 import rfc8785
 
-from ..errors import InputError
+from ..errors import InputError, shown
 from .call import UNSET, Call, Operation
 
 MAX_DEPTH = 64
 MAX_BYTES = 16 * 2**20
-
-
-def plain(value: Any, where: str = "body", depth: int = 0) -> Any:
-    """Return `value` as plain JSON, without the fields that are `UNSET`."""
-    if value is None or type(value) in (str, int, float, bool):
-        return value
-    if depth >= MAX_DEPTH:
-        raise InputError(
-            f"The request is nested more than {MAX_DEPTH} levels deep, or contains itself. "
-            "Flatten it."
-        )
-    if isinstance(value, Mapping):
-        return {
-            name: plain(item, f"{where}.{name}", depth + 1)
-            for name, item in value.items()
-            if item is not UNSET
-        }
-    if isinstance(value, list | tuple):
-        return [plain(item, f"{where}[{index}]", depth + 1) for index, item in enumerate(value)]
-    if isinstance(value, enum.Enum) and value is not UNSET:
-        return plain(value.value, where, depth + 1)
-    if isinstance(value, str | int | float):
-        return value
-    if isinstance(value, Decimal) and value.is_finite():
-        # A whole number becomes an int, so that a very large one is refused instead of rounded.
-        whole = value == value.to_integral_value() and value.adjusted() < 30
-        return int(value) if whole else float(value)
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    if hasattr(value, "to_dict"):
-        return plain(value.to_dict(), where, depth + 1)
-    if is_uuid(value):
-        return str(value)
-    raise InputError(
-        f"{where} holds a {type(value).__name__} that JSON cannot hold. Pass text, a finite "
-        "number, a list or a dict. For a file, pass the URL that `upload` returns."
-    )
-
-
-def is_uuid(value: object) -> bool:
-    import uuid  # slow to import, and seldom needed
-
-    return isinstance(value, uuid.UUID)
-
-
-def canonical(value: Any) -> bytes:
-    """Return the canonical bytes of plain JSON."""
-    try:
-        content = rfc8785.dumps(value)
-    except ValueError as error:
-        raise InputError(
-            f"The request has no exact JSON form: {error}. Remove NaN, infinities and lone "
-            "surrogates, and pass integers of 2**53 or more as text."
-        ) from None
-    if len(content) > MAX_BYTES:
-        raise InputError(
-            f"The request is larger than {MAX_BYTES >> 20} MiB. Send media with `upload`, and pass "
-            "its URL."
-        )
-    return content
-
-
 PLACEHOLDER = re.compile(r"\{[^{}]*\}")
+
 _SAFE_IN_PATH = "/:@!$&'()*+,;="
 _CLIENT_HEADERS = {"authorization", "x-api-key", "idempotency-key", "host", "content-length"}
+_TOO_LARGE = (
+    f"The request is larger than {MAX_BYTES >> 20} MiB. Send media with `upload`, and pass its URL."
+)
 
 
 class Encoded(NamedTuple):
@@ -107,37 +50,126 @@ def encode(call: Call) -> Encoded:
     headers = _headers(call.headers) if call.headers else {}
     content = b""
     if (body := whole_body(call)) is not UNSET:
-        content, headers["Content-Type"] = _content(body, call.media_type)
+        content, headers["Content-Type"] = _content(body, call)
     query = _form(call.query) if call.query else ""
     return Encoded(call.operation, _path(call), query, headers, content, call.timeout)
 
 
 def whole_body(call: Call) -> object:
-    """Return the body with the fields of `extra_body` added or replaced."""
+    """Return the body with the fields of `extra_body` added or replaced. JSON is made plain."""
+    is_json, body = _base_type(call).endswith(("/json", "+json")), call.body
+    if is_json and body is not UNSET:
+        body = plain(body, body_of=call)
     if not call.extra_body:
-        return call.body
-    body = call.body.to_dict() if hasattr(call.body, "to_dict") else call.body
-    if body is UNSET:
-        body = {}
+        return body
+    body = {} if body is UNSET else body
     if not isinstance(body, Mapping) or not isinstance(call.extra_body, Mapping):
         raise InputError("extra_body can be given only as a dict, and only if the body is a dict.")
-    return {**body, **call.extra_body}
+    body = {**body, **call.extra_body}
+    return plain(body) if is_json else body
 
 
-@functools.lru_cache(maxsize=256)
-def _literal_parts(template: str) -> tuple[str, ...]:
-    return tuple(quote(part, _SAFE_IN_PATH) for part in PLACEHOLDER.split(template))
+def plain(given: Any, what: str = "body", body_of: Call | None = None) -> Any:
+    """Return plain JSON, without the fields that are `UNSET`. No text is copied."""
+    room = MAX_BYTES
+
+    def copy(value: Any, path: tuple[str | int, ...]) -> Any:
+        nonlocal room
+        room -= len(value) if isinstance(value, str | list | tuple | dict) else 1
+        if room < 0:
+            raise InputError(_TOO_LARGE)
+        if value is None or type(value) in (str, int, float, bool):
+            return value
+        if len(path) >= MAX_DEPTH:
+            raise InputError(
+                f"The request is nested more than {MAX_DEPTH} levels deep, or contains itself. "
+                "Flatten it."
+            )
+        if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
+            return {
+                copy(name, path): copy(item, (*path, name))
+                for name, item in value.items()
+                if item is not UNSET and not (item is None and _leaves_out(body_of, (*path, name)))
+            }
+        if isinstance(value, list | tuple):
+            return [copy(item, (*path, index)) for index, item in enumerate(value)]
+        if isinstance(value, enum.Enum) and value is not UNSET:
+            return copy(value.value, path)
+        if isinstance(value, str | int | float):
+            return value
+        if isinstance(value, Decimal) and value.is_finite():
+            # A whole number becomes an int, so that a very large one is refused and not rounded.
+            whole = value == value.to_integral_value() and value.adjusted() < 30
+            return int(value) if whole else float(value)
+        if isinstance(value, datetime.date):
+            return value.isoformat()
+        if hasattr(value, "to_dict") and not hasattr(fields := value.to_dict(), "to_dict"):
+            return copy(fields, path)
+        if is_uuid(value):
+            return str(value)
+        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in path)
+        raise InputError(
+            f"{what}{place} holds a {type(value).__name__} that JSON cannot hold. Pass text, a "
+            "finite number, a list or a dict. A dict's keys must be strings. For a file, pass the "
+            "URL that `upload` returns."
+        )
+
+    return copy(given, ())
+
+
+def _leaves_out(call: Call | None, path: tuple[str | int, ...]) -> bool:
+    """Whether the field at `path` in the call's body is optional, and cannot be null."""
+    if call is None or call.keep_nulls:
+        return False
+    rules: list[Any] = [(True, [str(call.operation)])]
+    for name in (step for step in path if isinstance(step, str)):
+        objects = (each for _, held in rules for each in _objects(held))
+        rules = [rule for each in objects if (rule := each.get(name, each.get("*")))]
+    return bool(rules) and not any(sends_null for sends_null, _ in rules)
+
+
+def _objects(held: list[Any]) -> Iterator[dict[str, Any]]:
+    """Yield each object's rules: by field, whether null is sent and which objects it holds."""
+    for each in held:
+        yield from _objects(_null_rules().get(each, [])) if isinstance(each, str) else [each]
+
+
+@functools.cache
+def _null_rules() -> Any:
+    import pkgutil  # slow to import, and needed only for a `None`
+
+    return json.loads(pkgutil.get_data("sume_client", "_nulls.json") or b"")
+
+
+def is_uuid(value: object) -> bool:
+    import uuid  # slow to import, and seldom needed
+
+    return isinstance(value, uuid.UUID)
+
+
+def canonical(value: Any) -> bytes:
+    """Return the canonical bytes of plain JSON."""
+    try:
+        content = rfc8785.dumps(value)
+    except ValueError:
+        raise InputError(
+            "The request has no exact JSON form. Remove NaN, infinities and lone surrogates, and "
+            "pass integers of 2**53 or more as text."
+        ) from None
+    if len(content) > MAX_BYTES:
+        raise InputError(_TOO_LARGE)
+    return content
 
 
 def _path(call: Call) -> str:
-    literals = _literal_parts(call.operation.path)
-    path = literals[0]
-    for value, literal in zip(call.path, literals[1:], strict=True):
+    path, *literals = (quote(e, _SAFE_IN_PATH) for e in PLACEHOLDER.split(call.operation.path))
+    for value, literal in zip(call.path, literals, strict=True):
         text = "" if value is None else _text(plain(value, "path")).strip()
         # Quoting leaves dots alone, and some proxies unquote a slash before they route.
         if not text or not {".", ".."}.isdisjoint(re.split(r"[/\\]", text)):
             raise InputError(
-                f"{value!r} would change the route of {call.operation}. Pass the id that Sume gave."
+                f"{shown(value)} would change the route of {call.operation}. Pass the id that Sume "
+                "gave."
             )
         path += quote(text, safe="") + literal
     return path
@@ -150,7 +182,7 @@ def _text(value: Any) -> str:
 
 def _pairs(name: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
-        for key in sorted(value, key=str):
+        for key in sorted(value):
             yield from _pairs(f"{name}[{key}]" if name else key, value[key])
     elif isinstance(value, list):
         for item in value:
@@ -181,15 +213,20 @@ def _header_value(name: str, text: str) -> str:
     return text
 
 
-def _content(body: Any, media_type: str) -> tuple[bytes, str]:
-    base_type = media_type.partition(";")[0].strip().lower()
+def _base_type(call: Call) -> str:
+    return call.media_type.partition(";")[0].strip().lower()
+
+
+def _content(body: Any, call: Call) -> tuple[bytes, str]:
+    base_type = _base_type(call)
     if base_type.endswith(("/json", "+json")):
-        return canonical(plain(body)), media_type
+        return canonical(body), call.media_type
     if base_type == "application/x-www-form-urlencoded" and not isinstance(body, str | bytes):
-        return _form(body).encode(), media_type
+        return _form(body).encode(), call.media_type
     if base_type == "multipart/form-data" and isinstance(body, Mapping):
-        return _multipart(body)
-    return _read(body), media_type
+        objects = {name: each for name, each in body.items() if isinstance(each, Mapping)}
+        return _multipart({**body, **plain(objects, body_of=call)})
+    return _read(body), call.media_type
 
 
 def _read(content: Any) -> bytes:
@@ -219,8 +256,8 @@ def _read_file(file: Any) -> object:
 
 def _multipart(fields: Mapping[Any, Any]) -> tuple[bytes, str]:
     parts = [
-        (_text(plain(name)), _part(item))
-        for name, value in sorted(fields.items(), key=lambda field: str(field[0]))
+        (name, _part(item))
+        for name, value in sorted({_text(plain(n)): each for n, each in fields.items()}.items())
         for item in (value if isinstance(value, list) else [value])
         if item is not UNSET and item is not None
     ]
@@ -248,3 +285,29 @@ def _part(value: Any) -> tuple[str | None, bytes, str | None]:
             media_type = _header_value("Content-Type", media_type or "application/octet-stream")
             return name and _text(name), _read(content), media_type
     raise InputError("Pass a file as its content, (name, content) or (name, content, media type).")
+
+
+# Generated code applies these to a parameter whose OpenAPI style is not the default.
+
+
+def joined(value: Any, separator: str) -> object:
+    """Write a list or an object as one value: `a,b` or `name,a`."""
+    if isinstance(value, Mapping):
+        value = [part for pair in plain(value).items() if pair[1] is not None for part in pair]
+    return separator.join(map(_text, plain(value))) if isinstance(value, list | tuple) else value
+
+
+def spread(name: str, value: object) -> Mapping[str, Any]:
+    """Write each field of an object as a parameter of its own."""
+    return value if isinstance(value, Mapping) else {name: value}
+
+
+def as_json(value: object) -> object:
+    """Write a parameter whose value is a JSON text."""
+    return value if value is UNSET or value is None else canonical(plain(value)).decode()
+
+
+def cookies(values: Mapping[str, object]) -> object:
+    """Write the `Cookie` header."""
+    pairs = _pairs("", plain(values, "cookies"))
+    return "; ".join(f"{name}={quote(text, safe=',')}" for name, text in pairs) or UNSET

@@ -80,14 +80,6 @@ class Model:
             return NotImplemented
         return type(self) is type(other) and self._by_json_name() == other._by_json_name()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        # An older release may have pickled the model before it had all of today's fields.
-        for name, field in _fields(type(self)).items():
-            if field.attribute not in state:
-                value = self.additional_properties.pop(name, UNSET)
-                setattr(self, field.attribute, decode(field.options, value))
-
     def __repr__(self) -> str:
         # A repr ends up in logs, and anyone who has a presigned URL can use it.
         fields = ", ".join(
@@ -154,12 +146,8 @@ _FIELDS: dict[type[Model], dict[str, _Field]] = {}
 
 
 def _fields(cls: type[Model]) -> dict[str, _Field]:
-    if cls not in _FIELDS:
-        _FIELDS[cls] = _read_fields(cls)
-    return _FIELDS[cls]
-
-
-def _read_fields(cls: type[Model]) -> dict[str, _Field]:
+    if cls in _FIELDS:
+        return _FIELDS[cls]
     # Hints are read on first use, because reading them imports the models that they name.
     hints = get_type_hints(cls)
     fields = {}
@@ -173,7 +161,7 @@ def _read_fields(cls: type[Model]) -> dict[str, _Field]:
             required=attribute.default is not UNSET,
             is_tag=len(options) == 1 and get_origin(options[0]) is Literal,
         )
-    return fields
+    return _FIELDS.setdefault(cls, fields)
 
 
 def _is_model(option: Any) -> bool:

@@ -10,9 +10,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NotRequired  # noqa: F
 import sume_client.models as _models  # noqa: F401
 from sume_client.overrides.runtime.call import FilePart, Unset  # noqa: F401
 from sume_client.overrides.runtime.lazy import lazy_exports
-from sume_client.overrides.runtime.old_model_modules import register_old_modules
-
-register_old_modules(__name__)
 
 __all__ = [
     "AgentCompletionsCreateData",

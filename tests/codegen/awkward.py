@@ -30,6 +30,7 @@ from_dict additional_properties model models _models attrs Any Literal Unset tim
 extra_body business_id l fooBar foo_bar foo-bar 3d $ref __proto__ builtins 名前""".split()  # noqa: SIM905
 EVERY_NAME = obj({name: array(STRING) for name in ["", *CLASHING]})
 JOB = obj(data=obj(job=obj(id=STRING), status_url=STRING))
+PNG = {"type": "string", "contentMediaType": "image/png"}
 CAP = {"generation_spend_cap_usd": {"type": "number"}}
 
 
@@ -53,6 +54,16 @@ SCHEMAS = {
     "Node": obj(children=array(ref("Node")), parent={"allOf": [ref("Node")], "nullable": True}),
     "Json": {"anyOf": [STRING, array(ref("Json"))]},
     "Loop": ref("Loop"),
+    "Draft": obj(
+        {"id": STRING},
+        "id",
+        title=STRING,
+        note={**STRING, "nullable": True},
+        anything={},
+        metadata={"type": "object"},
+        parts=array(ref("Draft")),
+        by_name={"additionalProperties": ref("Draft")},
+    ),
 }
 
 ROUTES = {
@@ -92,13 +103,17 @@ ROUTES = {
         description="\n\n".join(HOSTILE),
     ),
     f"GET /v1/hostile/{HOSTILE[1]}{HOSTILE[0]}": operation(),
-    "POST /v1/sizes": operation(body=obj(size=enum("4K", "4k", "19.5:9", "auto-", "sume/auto"))),
+    "POST /v1/sizes": operation(
+        body=obj(size=enum("4K", "4k", "19.5:9", "auto-", "sume/auto"), png=PNG)
+    ),
     "POST /v1/plain": takes({"oneOf": [STRING, INTEGER]}, "application/json"),
     "POST /v1/free": takes({"type": "object"}, "application/json", required=True),
     "POST /v1/either": operation(
         body={"oneOf": [obj({"a": STRING, "b": STRING}, "a", "b"), obj({"a": INTEGER}, "a")]}
     ),
-    "POST /v1/forms/multipart": takes(obj(file=BINARY, note=STRING), "multipart/form-data"),
+    "POST /v1/forms/multipart": takes(
+        obj(file=BINARY, note=STRING, image=PNG, draft=ref("Draft")), "multipart/form-data"
+    ),
     "POST /v1/forms/encoded": takes(obj(a=STRING), "application/x-www-form-urlencoded"),
     "PUT /v1/blobs/{id}": takes(BINARY, "image/png"),
     "GET /v1/blobs/{id}": answers(_200=content(BINARY, "video/mp4")),
@@ -125,6 +140,9 @@ ROUTES = {
     "POST /v1/formats/{format}/runs": operation(JOB, body=obj({"take": INTEGER, **CAP})),
     "POST /v1/avatar-1.0/generate": operation(JOB),
     "POST /v1/kling/3.0/motion-control": operation(JOB),
+    "POST /v1/speech/speak": operation(obj(url=STRING), body=obj({"text": STRING}, "text")),
+    "DELETE /v1/voices/{id}": answers(_200=content(BINARY, "audio/mpeg")),
+    "PATCH /v1/drafts": operation(body=ref("Draft")),
     "GET /v1/close": operation(servers=[{"url": "https://elsewhere.test"}]),
     "GET /v1/models": operation(array(obj(id=STRING))),
     "GET /v1/async/jobs/import": operation(),
@@ -132,6 +150,16 @@ ROUTES = {
     "GET /v1/twice/{id}/{id}": {},
     "GET /": None,
 }
+
+#: The writes that a maintainer has found to be free.
+FREE_WRITES = (
+    "DELETE /v1/pets/{id}",
+    "PUT /v1/pets/{id}",
+    "PUT /v1/blobs/{id}",
+    "PATCH /v1/drafts",
+    *(f"POST /v1/{path}" for path in ("nodes", "names", "hostile", "sizes", "plain", "free")),
+    *(f"POST /v1/{path}" for path in ("either", "forms/multipart", "forms/encoded")),
+)
 
 
 def awkward():

@@ -8,7 +8,7 @@ import gzip
 import itertools
 import json
 
-from codegen.spec.document import METHODS, PLACEHOLDER, lookup
+from codegen.document import METHODS, PLACEHOLDER, lookup
 from tests.codegen.documents import merge, sume_routes
 from tests.codegen.projects import ROOT, Project
 

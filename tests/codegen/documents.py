@@ -3,13 +3,12 @@
 import copy
 from functools import cache
 
-from codegen.api.reader import read_api
-from codegen.names.lock import Lock
-from codegen.names.named_api import name_api
-from codegen.normalized.export import export
-from codegen.spec.document import operations, route_key
-from codegen.spec.overlay import Overlay, key_of
-from codegen.tree import Tree
+from codegen.document import operations, route_key
+from codegen.names import Lock, name_api
+from codegen.normalized import export
+from codegen.overlay import Overlay, key_of
+from codegen.pipeline import Tree
+from codegen.reader import read_api
 
 STRING = {"type": "string"}
 INTEGER = {"type": "integer"}

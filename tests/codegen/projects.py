@@ -9,11 +9,10 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from codegen.emit.exports import REFERENCE
-from codegen.normalized import layout
-from codegen.pipeline import regenerate
-from codegen.spec.source import Source
-from codegen.tree import LOCK, SNAPSHOT, Tree
+from codegen import layout
+from codegen.document import Source
+from codegen.emit.reference import REFERENCE
+from codegen.pipeline import LOCK, SNAPSHOT, Tree, regenerate
 
 ROOT = Tree().root
 #: Nothing listens here, so no run that a test starts can reach Sume.

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from codegen.tree import Tree
+from codegen.pipeline import Tree
 from tests.codegen import corpus
 from tests.codegen.projects import ROOT, Project
 

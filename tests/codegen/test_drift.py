@@ -1,5 +1,7 @@
+import pytest
+
 from codegen import drift
-from codegen.spec.overlay import Overlay
+from codegen.overlay import Overlay
 from tests.codegen.awkward import CAP, JOB
 from tests.codegen.documents import (
     BINARY,
@@ -30,23 +32,37 @@ def test_money_comes_first():
     heading, entries = next(iter(sections(document(old), document(new)).items()))
     assert heading == "Changes in what is paid or capped"
     a, b, d, c = entries
-    assert "was free (not resendable), and is now paid (cap checked locally" in a
+    assert "was paid unless `paid=False`, and is now paid (cap checked locally" in a
     assert "is now paid (cap sent to Sume" in b
     assert "is new and paid" in d and "declares a 402" in d and "names no job" in d
     assert c == "`POST /c` (`c.create`) was paid, and is no longer in the document."
 
 
-def test_routes_and_fields():
+@pytest.mark.parametrize("path", ["/v1/speech/speak", "/v1/voices/{id}", "/v1/a: b #c"])
+def test_unsettled_writes_head_the_report_with_the_lines_that_settle_them(path):
+    """In every report until then. Each line works when it is pasted under `rules`."""
+    old = document({f"POST {path}": operation()})
+    new = document({f"POST {path}": operation(), "POST /v1/runs": operation()})
+    heading, (entry,) = next(iter(sections(old, new).items()))
+    assert heading.startswith("Writes that need a cap or `paid=False`")
+    _, paid, free = entry.split("`")[1::2]
+    for line, expected in ((paid, True), (free, False)):
+        overlay = Overlay.load(f"rules:\n  {line}".encode())
+        (route,) = named_api(old, overlay=overlay).api.routes
+        assert (route.payment.paid, route.payment.may_be_free) == (expected, False)
+
+
+def test_added_removed_and_retyped_routes_and_fields_are_listed():
     """Each is listed as added, removed or retyped, however deep it lies."""
     old = {
         "GET /gone": operation(),
-        "PUT /a": operation(
+        "QUERY /a": operation(
             obj(rows=array(obj(old=STRING, n=INTEGER))), body=obj(size=enum("s", "m"), p=STRING)
         ),
     }
     new = {
         "GET /come": operation(),
-        "PUT /a": operation(
+        "QUERY /a": operation(
             obj(rows=array(obj(n={"anyOf": [INTEGER, STRING]}))),
             body=obj({"size": enum("m", "l"), "p": STRING, "q": STRING}, "p", "q"),
         ),
@@ -54,13 +70,13 @@ def test_routes_and_fields():
     assert sections(document(old), document(new)) == {
         "Routes removed": ["`GET /gone` (`gone.get`)"],
         "Routes added": ["`GET /come` (`come.get`)"],
-        "Fields removed": ["`PUT /a reply.rows.old`"],
+        "Fields removed": ["`QUERY /a reply.rows.old`"],
         "Fields retyped": [
-            "`PUT /a body.size`: loses `s`; gains `l`",
-            "`PUT /a body.p`: now required",
-            "`PUT /a reply.rows.n`: integer, now integer or string",
+            "`QUERY /a body.size`: loses `s`; gains `l`",
+            "`QUERY /a body.p`: now required",
+            "`QUERY /a reply.rows.n`: integer, now integer or string",
         ],
-        "Fields added": ["`PUT /a body.q` (required)"],
+        "Fields added": ["`QUERY /a body.q` (required)"],
     }
 
 
@@ -72,13 +88,12 @@ def test_a_new_layout_is_not_drift():
 
 
 def test_unneeded_overlay_entries():
-    """A rule for a route that is gone, or that the document agrees with, is listed."""
+    """A rule that the document agrees with is listed. One for an absent route still waits."""
     rules = {"POST /a": {"paid": True}, "POST /b": {"paid": True}, "POST /c": {"paid": True}}
     spec = document({"POST /a": operation(JOB), "POST /b": operation()})
     assert sections(spec, spec, Overlay(rules=rules)) == {
         "Overlay entries that are no longer needed": [
             "`POST /a`: the document says the same as the rule",
-            "`POST /c`: no such route",
         ]
     }
 

@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from functools import partial
 from types import SimpleNamespace
 from typing import Literal, get_args, get_type_hints
 
@@ -11,17 +12,38 @@ import jsonschema
 import openapi_spec_validator
 import pytest
 
-from codegen.normalized import layout
-from codegen.spec.document import operations
-from tests.codegen.awkward import CLASHING, HOSTILE, awkward
+from codegen import layout
+from codegen.document import operations
+from tests.codegen.awkward import CLASHING, FREE_WRITES, HOSTILE, awkward
 from tests.codegen.projects import Project
+from tests.runtime.unsendable import UNSENDABLE
 
 RECEIPT = {"data": {"job": {"id": "job_1"}, "status_url": "https://sume.test/v1/jobs/job_1/status"}}
+#: mypy --strict fails on an `ignore` that is not needed.
+PROGRAM = """
+from typing import assert_type
+from sume_client import AsyncReceipt, AsyncSume, Receipt, Sume
+
+def use(sume: Sume) -> None:
+    assert_type(sume.speech.speak(text="a", generation_spend_cap_usd=1), Receipt)
+    sume.speech.speak(text="a", paid=False).url
+    sume.speech.speak(text="a")  # type: ignore[call-overload]
+    sume.speech.speak(text="a", paid=False, take=1)  # type: ignore[call-overload]
+    sume.quote(sume.speech.speak, text="a", generation_spend_cap_usd=1)
+    sume.drafts.update(id="a", title=None, parts=[{"id": "b", "title": None}])
+
+async def use_async(sume: AsyncSume) -> None:
+    assert_type(await sume.speech.speak(text="a", generation_spend_cap_usd=1), AsyncReceipt)
+    (await sume.speech.speak(text="a", paid=False)).url
+"""
 
 
 @pytest.fixture(scope="module")
 def generated(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("awkward"))
+    overlay = project.root / "codegen" / "overlay.yaml"
+    rules = "".join(f"  {route}: {{paid: false}}\n" for route in FREE_WRITES)
+    overlay.write_text(overlay.read_text().replace("\nrules:\n", f"\nrules:\n{rules}"))
     report = project.regenerate(awkward())
     with project.imported() as package:
         yield SimpleNamespace(project=project, report=report, package=package)
@@ -69,15 +91,18 @@ def test_no_operation_is_lost(generated):
 
 @pytest.mark.slow
 def test_the_output_is_clean(generated):
-    """It passes mypy --strict, ruff's rules and ruff's formatter."""
+    """It passes mypy --strict and ruff, and so does a program that uses its overloads."""
     generated.project.passes("-m", "ruff", "check", "sume_client")
     generated.project.passes("-m", "ruff", "format", "--check", "sume_client")
-    generated.project.passes("-m", "mypy", "--strict", "-p", "sume_client")
+    (generated.project.root / "program.py").write_text(PROGRAM)
+    generated.project.passes("-m", "mypy", "--strict", "-p", "sume_client", "-m", "program")
 
 
 def test_the_normalized_document_is_valid_openapi(generated):
     """However wrong the upstream document was."""
-    openapi_spec_validator.validate(json.loads(generated.project.tree.read(layout.FILE)))
+    content = generated.project.tree.read(layout.FILE)
+    # Some of the validator's backends cannot read a lone surrogate.
+    openapi_spec_validator.validate(json.loads(content.replace(rb"\ud800", b"?")))
 
 
 def test_a_second_run_changes_nothing(generated):
@@ -155,7 +180,7 @@ def test_hostile_text_stays_text(generated, sume, server):
     """Enum values and field names come through unchanged, and descriptions as docstrings."""
     from sume_client import _snapshot
 
-    choices, _ = get_args(get_type_hints(sume.hostile.create)["choice"])
+    choices, *_ = get_args(get_type_hints(sume.hostile.create)["choice"])
     assert set(get_args(choices)) == set(HOSTILE)
     assert 'raise SystemExit("ran")' in sume.hostile.create.__doc__
     assert HOSTILE[:2] == (_snapshot.TITLE, _snapshot.VERSION)
@@ -176,7 +201,7 @@ def test_hostile_text_opens_nothing_in_markdown(generated):
 
 def test_enum_values_that_differ_in_case(sume):
     """They stay two values."""
-    sizes, _ = get_args(get_type_hints(sume.sizes.create)["size"])
+    sizes, *_ = get_args(get_type_hints(sume.sizes.create)["size"])
     assert sizes == Literal["4K", "4k", "19.5:9", "auto-", "sume/auto"]
 
 
@@ -316,3 +341,114 @@ def test_the_tools_schemas_match_the_methods(generated, sume):
     jsonschema.validate({"model": "newer-than-the-document", "prompt": "A cup"}, image)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"model": "m", "prompt": "p", "generation_spend_cap_usd": 9}, image)
+
+
+@pytest.fixture(params=["Sume", "AsyncSume"])
+async def either(request, generated, server):
+    """Each client, with a function that gives the result of one of its calls."""
+
+    async def result(value):
+        return await value if inspect.isawaitable(value) else value
+
+    client = server.connect(getattr(generated.package, request.param))
+    yield client, result
+    await result(client.close())
+
+
+async def test_an_unknown_write_needs_a_cap_or_paid_false(generated, either, server):
+    """As a method and through `request`, which do not take both either."""
+    sume, result = either
+    for call in (
+        partial(sume.speech.speak, text="Hi"),
+        partial(sume.voices.delete, "v1"),
+        partial(sume.request, "POST", "/v1/speech/speak", json={"text": "Hi"}),
+    ):
+        with pytest.raises(generated.package.SpendCapError, match=r"cap_usd=.*or paid=False"):
+            await result(call())
+        with pytest.raises(generated.package.InputError, match="leave out paid=False"):
+            await result(call(paid=False, generation_spend_cap_usd=1))
+    assert server.requests == []
+
+
+async def test_an_unknown_write_with_a_cap_is_bought_once(either, server):
+    """`request` makes the same key as the method."""
+    sume, result = either
+    server.replies = [{"data": {"models": []}}, {"url": "u"}]
+    options = {"generation_spend_cap_usd": 1, "allow_unpriced": True}
+    receipt = await result(sume.speech.speak(text="Hi", **options))
+    await result(sume.request("POST", "/v1/speech/speak", json={"text": "Hi"}, **options))
+    (sent,) = (each for each in server.requests if each.url.path == "/v1/speech/speak")
+    assert sent.headers["idempotency-key"] == receipt.idempotency_key
+
+
+async def test_an_unknown_write_said_to_be_free_is_sent_each_time(either, server):
+    """It has no key, and returns its reply."""
+    sume, result = either
+    server.replies = [{"url": "a"}, {"url": "b"}]
+    assert (await result(sume.speech.speak(text="Hi", paid=False))).url == "a"
+    free = sume.request("POST", "/v1/speech/speak", json={"text": "Hi"}, paid=False)
+    assert await result(free) == {"url": "b"}
+    assert not any("idempotency-key" in each.headers for each in server.requests)
+
+
+def test_an_unknown_write_can_be_quoted_batched_adopted_and_given_to_an_agent(generated):
+    from sume_client.langgraph import sume_tool
+    from sume_client.testing import FakeSume
+
+    fake = FakeSume()
+    fake.add_route("/v1/speech/speak")
+    options = {"generation_spend_cap_usd": 1, "allow_unpriced": True}
+    with fake.client() as sume, fake.client() as other:
+        speak = sume.speech.speak
+        assert "Did you mean 'text'?" in sume.quote(speak, txet="Hi", **options).problems[0]
+        (item,) = sume.batch(speak, [{"text": "Hi"}], **options)
+        assert item.result.status == "completed"
+        other.adopt(other.speech.speak, id=item.result.id, text="Ho", **options)
+        assert other.speech.speak(text="Ho", **options).id == item.result.id
+        assert list(sume_tool(speak, **options).args) == ["text", "another_take"]
+        with pytest.raises(generated.package.SpendCapError):
+            sume.adopt(speak, id=item.result.id, text="Ha")
+        with pytest.raises(generated.package.InputError, match="'paid'"):
+            sume.adopt(speak, id=item.result.id, text="Ha", paid=False, **options)
+    assert len(fake.charges) == 1
+
+
+def test_none_leaves_out_an_optional_field_that_cannot_be_null(sume, server):
+    """At any depth. A nullable, required, untyped or undeclared field keeps its null."""
+    kept = {"id": None, "note": None, "anything": None, "metadata": {"title": None}}
+    inner, sent = {**kept, "title": None, "other": None}, {**kept, "other": None}
+    body = {**kept, "title": None, "parts": [{"parts": [inner]}], "by_name": {"title": inner}}
+    sume.drafts.update(**body)
+    sume.request("PATCH", "/v1/drafts", json=body)
+    expected = {**kept, "parts": [{"parts": [sent]}], "by_name": {"title": sent}}
+    assert [json.loads(each.content) for each in server.requests] == [expected] * 2
+
+
+def test_none_leaves_out_parameters_parts_and_a_whole_body(sume, server):
+    names = inspect.signature(sume.search.get).parameters
+    for arguments in ({}, dict.fromkeys(names)):
+        sume.search.get(**arguments)
+    for arguments in ({"draft": {"id": "a"}}, {"draft": {"id": "a", "title": None}, "note": None}):
+        sume.forms.multipart(**arguments)
+    for arguments in ({}, {"body": None}):
+        sume.plain.create(**arguments)
+    sent = [(each.url, each.headers.raw, each.content) for each in server.requests]
+    assert sent[0::2] == sent[1::2]
+
+
+def test_extra_body_can_send_any_null(sume, server):
+    """For a field that the document wrongly says cannot be null."""
+    sume.drafts.update(id="a", extra_body={"title": None})
+    assert server.last.content == b'{"id":"a","title":null}'
+
+
+def test_a_content_media_type_makes_a_file_only_in_a_multipart_body(generated, sume):
+    assert bytes in get_args(get_type_hints(sume.forms.multipart)["image"])
+    assert get_type_hints(sume.sizes.create)["png"] == str | generated.package.Unset | None
+
+
+@pytest.mark.parametrize("name", ["many", "joined", "deep", "spread", "filter", "x_tags", "theme"])
+@pytest.mark.parametrize("value", UNSENDABLE.values(), ids=UNSENDABLE)
+def test_a_parameter_of_any_style_refuses_what_cannot_be_sent(generated, sume, name, value):
+    with pytest.raises(generated.package.InputError):
+        sume.search.get(**{name: value})

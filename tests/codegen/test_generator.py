@@ -6,12 +6,12 @@ import shutil
 import openapi_spec_validator
 import pytest
 
+from codegen import layout
 from codegen.cli import main
-from codegen.emit import library_input
+from codegen.emit import library
 from codegen.emit.generator import Generator
 from codegen.errors import CodegenError
-from codegen.normalized import layout
-from codegen.tree import LOCK, SNAPSHOT, Tree
+from codegen.pipeline import LOCK, SNAPSHOT, Tree
 from tests.codegen.documents import STRING, array, document, normalized, obj, operation, parameter
 
 
@@ -33,7 +33,7 @@ def test_the_committed_document_is_valid_openapi():
     agent = committed["paths"]["/v1/agent/completions"]["post"]
     body = agent["requestBody"]["content"]["application/json"]["schema"]
     assert {"instruction", "generation_spend_cap_usd"} <= body["properties"].keys()
-    errors = [each for status, each in agent["responses"].items() if status.startswith("4")]
+    errors = [each for status, each in agent["responses"].items() if status == "default"]
     assert "ErrorReply" in map(layout.model_name, layout.references(errors))
 
 
@@ -63,7 +63,7 @@ def test_a_warning_from_the_library_stops_the_run(generate):
 def test_a_document_that_the_library_rejects_stops_the_run(generate):
     """The message names the file."""
     content = normalized(document({"GET /v1/a": operation(parameters=[parameter("p")])}))
-    content["paths"]["/v1/a"]["get"]["parameters"][0]["in"] = "nowhere"
+    content["paths"]["/v1/a"]["get"]["parameters"][0]["schema"]["type"] = "money"
     with pytest.raises(CodegenError, match=r"cannot use codegen/openapi\.normalized\.json"):
         generate(content)
 
@@ -72,7 +72,7 @@ def test_operations_that_want_one_module_name_get_two(generate, monkeypatch):
     """If they ever share one, the run stops, because the library overwrites without a warning."""
     content = normalized(document({"GET /a/b-c/d": operation(), "GET /a/b/c-d": operation()}))
     assert generate(content) == ["a_b_c_d.py", "a_b_c_d_2.py"]
-    monkeypatch.setattr(library_input, "_module_name", lambda wanted, taken: "same")
+    monkeypatch.setattr(library, "_module_name", lambda wanted, taken: "same")
     with pytest.raises(CodegenError, match="wrote 1 of 2 operations"):
         generate(content)
 

@@ -4,12 +4,10 @@ import json
 
 import pytest
 
-from codegen import drift
+from codegen import drift, layout
 from codegen.errors import CodegenError
-from codegen.normalized import layout
-from codegen.normalized.export import export
-from codegen.normalized.keep import DROPPED_NOTE, keep_published
-from codegen.spec.overlay import Overlay
+from codegen.normalized import DROPPED_NOTE, export, keep_published
+from codegen.overlay import Overlay
 from tests.codegen.awkward import JOB
 from tests.codegen.documents import (
     INTEGER,
@@ -42,7 +40,7 @@ class Published:
         kept = keep_published(normalized, old, overlay or Overlay(), remove)
         self.report = drift.report(self.named_api, new, kept)
         self.named_api, self.document = new, normalized
-        return [each.name for each in kept]
+        return [each.place for each in kept]
 
     @property
     def methods(self):
@@ -184,10 +182,18 @@ def test_the_overlay_still_applies_to_a_kept_route():
     """The report does not call that rule unnecessary."""
     api = Published({"POST /v1/a": operation(JOB)})
     api.update({}, overlay=Overlay(rules={"POST /v1/a": {"resendable": True}}))
-    assert [api.methods["a.create"]["x-sume"][flag] for flag in layout.FLAGS] == [1, 0, 1, 1]
-    assert "no such route" not in api.report
+    assert [api.methods["a.create"]["x-sume"][flag] for flag in layout.FLAGS] == [1, 0, 1, 1, 0]
+    assert "no longer needed" not in api.report
     api.update({}, overlay=Overlay(rules={"POST /v1/a": {"paid": False}}))
     assert not any(api.methods["a.create"]["x-sume"][flag] for flag in layout.FLAGS)
+
+
+def test_a_kept_write_is_free_only_while_the_overlay_says_so():
+    api = Published({"POST /v1/a": operation()})
+    api.update({}, overlay=Overlay(rules={"POST /v1/a": {"paid": False}}))
+    assert not api.methods["a.create"]["x-sume"]["paid"]
+    api.update({})
+    assert api.methods["a.create"]["x-sume"]["may_be_free"]
 
 
 def test_what_is_removed_stays_removed():

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from codegen.tree import Tree
+from codegen.pipeline import Tree
 
 CALL = """
     import sys, httpx

@@ -2,12 +2,11 @@ import json
 
 import pytest
 
-from codegen.api.reader import read_api
+from codegen import words
 from codegen.errors import CodegenError
-from codegen.names import words
-from codegen.names.lock import Lock
-from codegen.names.named_api import name_api
-from codegen.tree import Tree
+from codegen.names import Lock, name_api
+from codegen.pipeline import Tree
+from codegen.reader import read_api
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
 from tests.codegen.corpus import disguise

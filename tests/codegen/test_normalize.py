@@ -7,13 +7,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from codegen import drift
-from codegen.api.shapes import ANY, describe, fields_of, variants
+from codegen.document import dump, operations
 from codegen.emit.generator import Generator
 from codegen.errors import CodegenError
-from codegen.normalized.export import export
-from codegen.normalized.keep import keep_published
-from codegen.spec.document import dump, operations
-from codegen.spec.overlay import Overlay
+from codegen.normalized import export, keep_published
+from codegen.overlay import Overlay
+from codegen.shapes import ANY, describe, fields_of, variants
 from tests.codegen.awkward import CAP, CLASHING, HOSTILE
 from tests.codegen.documents import (
     INTEGER,

@@ -1,8 +1,8 @@
 import pytest
 
 from codegen.errors import CodegenError
-from codegen.spec.overlay import Overlay
-from codegen.tree import Tree
+from codegen.overlay import Overlay
+from codegen.pipeline import Tree
 from tests.codegen.awkward import CAP, JOB
 from tests.codegen.documents import (
     STRING,
@@ -16,6 +16,7 @@ from tests.codegen.documents import (
 )
 
 KEY = parameter("idempotency-KEY", "header")
+EITHER = "a cap, or paid=False"
 EVERY_SIGN = {**operation(body=obj(CAP), parameters=[KEY]), "responses": {"202": {}, "402": {}}}
 
 
@@ -26,7 +27,7 @@ def route(name, spec, overlay=None):
 
 def flags(*arguments):
     payment = route(*arguments).payment
-    return payment.paid, payment.cap_in_body, payment.resendable
+    return EITHER if payment.may_be_free else payment.paid, payment.cap_in_body, payment.resendable
 
 
 @pytest.mark.parametrize(
@@ -35,19 +36,22 @@ def flags(*arguments):
         ("POST /v1/a", operation(body=obj(CAP)), (True, True, False)),
         ("POST /v1/a", operation(body={"allOf": [obj(a=STRING), obj(CAP)]}), (True, True, False)),
         ("POST /v1/a", operation(body={"oneOf": [obj(a=STRING), obj(CAP)]}), (True, True, False)),
-        ("PUT /v1/a", operation(parameters=[KEY]), (True, False, True)),
-        ("DELETE /v1/a", {"responses": {"402": {}}}, (True, False, False)),
+        ("PUT /v1/a", operation(parameters=[KEY]), (EITHER, False, True)),
+        ("POST /v1/a", operation(parameters=[KEY]), (True, False, True)),
+        ("PUT /v1/a", operation(body=obj(CAP)), (True, True, False)),
+        ("POST /v1/a", {"responses": {"402": {}}}, (True, False, False)),
+        ("DELETE /v1/a", {"responses": {"402": {}}}, (EITHER, False, False)),
         ("POST /v1/a", operation(JOB), (True, False, False)),
         ("POST /v1/a", {"responses": {"202": {}}}, (True, False, False)),
         ("POST /v1/a/runs", operation(), (True, False, False)),
-        ("POST /v1/a/{id}/cancel", operation(JOB), (False, False, False)),
-        ("PATCH /v1/a", operation(JOB), (False, False, False)),
-        ("POST /v1/a", operation(obj(id=STRING)), (False, False, False)),
+        ("POST /v1/a/{id}/cancel", operation(JOB), (EITHER, False, False)),
+        ("PATCH /v1/a", operation(JOB), (EITHER, False, False)),
+        ("POST /v1/a", operation(obj(id=STRING)), (EITHER, False, False)),
         ("GET /v1/a", EVERY_SIGN, (False, False, False)),
     ],
 )
 def test_what_is_paid(name, spec, expected):
-    """Any one sign makes a write paid, and only a declared key makes it resendable."""
+    """One sign makes a write paid, none is taken for free, and a declared key allows a resend."""
     assert flags(name, spec) == expected
 
 
@@ -129,14 +133,14 @@ def test_pages_are_recognised_only_when_unambiguous(reply, items):
     assert (pages and pages.items) == items
 
 
-@pytest.mark.parametrize("everywhere", [True, False])
-def test_a_sign_that_free_writes_have_too_makes_no_edit_paid(everywhere):
-    """A POST and a body with the cap stay paid, and so does an edit if the sign is its own."""
-    spec = sume_routes()
-    signed = {**operation(parameters=[KEY]), "responses": {"402": {}}}
-    spec["paths"]["/v1/a"] = {"post": signed, "put": EVERY_SIGN, "patch": signed, "delete": signed}
-    spec["paths"]["/v1/jobs/{id}/cancel"] = {"post": signed}
-    spec["paths"]["/v1/files/generate-upload-url"] = {"post": signed if everywhere else operation()}
-    routes = named_api(spec, overlay=Tree().overlay()).api.routes
-    free = {each.method for each in routes if each.path == "/v1/a" and not each.payment.paid}
-    assert free == ({"PATCH", "DELETE"} if everywhere else set())
+@pytest.mark.parametrize("path", ["/v1/video-trim", "/v1/images", "/v1/rmbg-1.0/remove"])
+def test_a_route_known_to_be_paid_is_paid_once_the_document_has_it(path):
+    """With no sign of it there. Until then its rule adds no route."""
+    overlay = Tree().overlay()
+    assert flags(f"POST {path}", operation(), overlay) == (True, False, False)
+    assert path not in overlay.apply(document({}))["paths"]
+
+
+def test_every_write_of_the_snapshot_is_settled():
+    routes = named_api(sume_routes(), overlay=Tree().overlay()).api.routes
+    assert [str(each) for each in routes if each.payment.may_be_free] == []

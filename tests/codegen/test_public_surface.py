@@ -9,8 +9,8 @@ import typing
 import pytest
 
 import sume_client
-from codegen.emit.handwritten import OVERRIDES, HandwrittenApi
-from codegen.tree import Tree
+from codegen.emit.reference import HandwrittenApi
+from codegen.pipeline import Tree
 
 MODULES = [*Tree().exports(), "sume_client.models"]
 CLIENT_BASES = {"client.sync": ["SyncClient"], "client.aio": ["AsyncClient"]}
@@ -56,9 +56,9 @@ def public_signatures(exported):
     source = HandwrittenApi(Tree().root / "overrides", exported)
     for modules in (*Tree().exports().values(), CLIENT_BASES):
         for module, names in modules.items():
-            for each in (source.describe(f"{OVERRIDES}.{module}", name) for name in names):
+            for each in (source.describe(f"{module}.{name}", name) for name in names):
                 yield each.name, each.code.replace(each.name, "", 1)
-                for member in each.fields + each.methods:
+                for member in (*each.fields, *each.methods):
                     yield f"{each.name}.{member.name}", member.code
     for resource in list(resources(sume_client.Sume(api_key="sume_live_x")))[1:]:
         for name, method in inspect.getmembers(resource, inspect.ismethod):

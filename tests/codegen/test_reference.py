@@ -9,13 +9,12 @@ import textwrap
 import pytest
 
 import sume_client
-from codegen.emit.exports import render_reference
+from codegen import layout
 from codegen.emit.generator import Generator
-from codegen.emit.handwritten import OVERRIDES, HandwrittenApi, Member
+from codegen.emit.reference import Definition, HandwrittenApi, render_reference
 from codegen.emit.text import docstring_as_markdown
 from codegen.errors import CodegenError
-from codegen.normalized import layout
-from codegen.tree import Tree
+from codegen.pipeline import Tree
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +29,10 @@ def sections(tmp_path_factory):
 @pytest.fixture
 def describe(tmp_path):
     def describe(name, **modules):
+        (folder := tmp_path / "overrides").mkdir()
         for module, source in modules.items():
-            (tmp_path / f"{module}.py").write_text(textwrap.dedent(source))
-        return HandwrittenApi(tmp_path, {"Exported"}).describe(f"{OVERRIDES}.main", name)
+            (folder / f"{module}.py").write_text(textwrap.dedent(source))
+        return HandwrittenApi(folder, {"Exported"}).describe(f"main.{name}", name)
 
     return describe
 
@@ -82,19 +82,17 @@ def test_a_class_is_read_without_importing_it(describe):
     assert thing.code == "Thing(a: int, /, *more: str, b: str = 'x', **rest: int)"
     assert (thing.doc, thing.bases) == ("A thing.\n\nMake one.", ["Exported"])
     assert thing.fields == [
-        Member("cost", "Decimal", "In US dollars."),
-        Member("b", "str", ""),
-        Member("done", "bool", "Whether it has ended."),
+        Definition("cost", "Decimal", "In US dollars."),
+        Definition("b", "str", ""),
+        Definition("done", "bool", "Whether it has ended."),
     ]
-    assert thing.methods == [Member("wait", "async wait() -> None", "Wait.")]
+    assert thing.methods == [Definition("wait", "async wait() -> None", "Wait.")]
 
 
-@pytest.mark.parametrize(
-    ("source", "message"), [("Other = 1", "has no `Thing`"), ("def (", "Cannot read.*main")]
-)
-def test_an_export_that_cannot_be_read_is_refused(describe, source, message):
+@pytest.mark.parametrize("source", ["Other = 1", "def ("])
+def test_an_export_that_cannot_be_read_is_refused(describe, source):
     """The message names the module."""
-    with pytest.raises(CodegenError, match=message):
+    with pytest.raises(CodegenError, match=r"has no `main\.Thing`"):
         describe("Thing", main=source)
 
 

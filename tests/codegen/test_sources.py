@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from ruamel.yaml import YAML
 
+from codegen import document
 from codegen.cli import main
-from codegen.spec import document, source
 from tests.codegen.documents import document as build
 from tests.codegen.documents import merge, obj, operation
 from tests.codegen.projects import NOWHERE
@@ -87,7 +87,7 @@ def refused(project, capsys):
 def test_every_way_of_saving_gives_one_snapshot(content, tmp_path):
     """The file's suffix plays no part."""
     (path := tmp_path / "SPEC.TXT").write_bytes(content)
-    assert document.dump(document.load(source.read(f" {path} ").content)) == document.dump(SPEC)
+    assert document.dump(document.load(document.read(f" {path} ").content)) == document.dump(SPEC)
 
 
 def test_the_live_document_replaces_the_snapshot(project, host, monkeypatch, capsys):
@@ -171,5 +171,5 @@ def test_an_oversized_document_is_refused(refused, tmp_path, host, monkeypatch):
     with (path := tmp_path / "spec.json").open("wb") as file:
         file.truncate(64 * 2**20 + 1)
     assert "limit of 64 MB" in refused("--spec", path)
-    monkeypatch.setattr(source, "MAX_BYTES", 4000)
+    monkeypatch.setattr(document, "MAX_BYTES", 4000)
     assert "larger than the limit" in refused("--spec", f"http://{host}/bomb")

@@ -9,7 +9,7 @@ import pytest
 
 from codegen.cli import main
 from codegen.errors import CodegenError
-from codegen.swap import swap
+from codegen.staging import swap
 from tests.codegen.awkward import awkward
 from tests.codegen.documents import document, merge, operation
 from tests.codegen.projects import Project
@@ -33,13 +33,18 @@ def test_the_committed_client_is_up_to_date(project):
 def test_check_names_what_differs_and_writes_nothing(project, capsys):
     """An edited, a missing and a stray file all fail it, and a plain run fixes them."""
     clean = project.contents()
-    touched = ["docs/reference.md", "sume_client/_routes.py", "sume_client/models/stray.py"]
+    touched = [
+        "docs/reference.md",
+        "overrides/client/sync.py",
+        "sume_client/_routes.py",
+        "sume_client/models/stray.py",
+    ]
     (project.root / touched[0]).unlink()
     for name in touched[1:]:
         (project.root / name).write_text("# by hand\n")
     before = project.contents()
     assert main(["--offline", "--check"], project.tree) == 1
-    assert capsys.readouterr().err.split()[-3:] == touched
+    assert capsys.readouterr().err.split()[-4:] == touched
     assert project.contents() == before
     assert main(["--offline"], project.tree) == 0
     assert project.contents() == clean
@@ -85,7 +90,7 @@ def test_a_clone_without_symlinks(project):
     ("name", "addition", "message"),
     [
         ("overrides/runtime/models.py", "raise KeyError('broken')", "does not import.*broken"),
-        ("overrides/client/sync.py", "SyncClient.voices = 1", "`voices` would hide a hand-written"),
+        ("overrides/client/aio.py", "AsyncClient.voices = 1", "`voices` would hide a hand-written"),
     ],
 )
 def test_a_client_that_fails_in_staging_is_not_swapped_in(project, name, addition, message):

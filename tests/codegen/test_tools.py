@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from codegen.emit.tools import argument_schemas
+from codegen.emit.tables import argument_schemas
 from sume_client.overrides.client.checks import method_schemas
 from sume_client.overrides.tools.schema import tool_schema
 from sume_client.overrides.tools.validation import InvalidArguments, Validator

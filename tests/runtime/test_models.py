@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sume_client import UNSET, Unset
-from sume_client.overrides.runtime import replies
+from sume_client.overrides.runtime import resource as replies
 from sume_client.overrides.runtime.models import Model, model
-from sume_client.overrides.runtime.replies import Parser
+from sume_client.overrides.runtime.resource import Parser
 
 
 @model

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from sume_client import Sume, UnexpectedReplyError
-from sume_client.overrides.runtime import replies
+from sume_client.overrides.runtime import resource as replies
 from sume_client.overrides.runtime.call import Call, Operation
 
 JOB = json.dumps({"data": {"job": {"id": "é"}, "jobs": [{"id": "é"}]}}, ensure_ascii=False)

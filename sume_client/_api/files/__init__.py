@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
-from sume_client.overrides.runtime import replies as _replies
+from sume_client.overrides.runtime import resource as _replies
 from sume_client.overrides.runtime.call import (
     UNSET,
     Unset,
@@ -30,7 +30,7 @@ class FilesResource(Resource[SyncClient]):
         *,
         content_type: str,
         size_bytes: int,
-        filename: str | Unset = UNSET,
+        filename: str | Unset | None = UNSET,
         extra_body: Mapping[str, object] | None = None,
         timeout: float | None = None,
     ) -> _models.FilesGenerateUploadUrlReply:
@@ -66,7 +66,7 @@ class AsyncFilesResource(Resource[AsyncClient]):
         *,
         content_type: str,
         size_bytes: int,
-        filename: str | Unset = UNSET,
+        filename: str | Unset | None = UNSET,
         extra_body: Mapping[str, object] | None = None,
         timeout: float | None = None,
     ) -> _models.FilesGenerateUploadUrlReply:

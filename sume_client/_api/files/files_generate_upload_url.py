@@ -12,7 +12,7 @@ def build(
     *,
     content_type: str,
     size_bytes: int,
-    filename: str | Unset = UNSET,
+    filename: str | Unset | None = UNSET,
     extra_body: Mapping[str, object] | None = None,
     timeout: float | None = None,
 ) -> Call:

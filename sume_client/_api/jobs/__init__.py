@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
-from sume_client.overrides.runtime import replies as _replies
+from sume_client.overrides.runtime import resource as _replies
 from sume_client.overrides.runtime.call import (
     UNSET,
     Paging,
@@ -64,10 +64,12 @@ class JobsResource(Resource[SyncClient]):
     def list(
         self,
         *,
-        limit: int | Unset = UNSET,
-        status: Literal["canceled", "completed", "failed", "processing", "queued"] | Unset = UNSET,
-        type: str | Unset = UNSET,
-        starting_after: str | Unset = UNSET,
+        limit: int | Unset | None = UNSET,
+        status: Literal["canceled", "completed", "failed", "processing", "queued"]
+        | Unset
+        | None = UNSET,
+        type: str | Unset | None = UNSET,
+        starting_after: str | Unset | None = UNSET,
         timeout: float | None = None,
     ) -> Iterator[_models.Job]:
         """
@@ -122,7 +124,7 @@ class JobsEventsResource(Resource[SyncClient]):
     _name = "jobs.events"
 
     def list(
-        self, id: str, *, limit: int | Unset = UNSET, timeout: float | None = None
+        self, id: str, *, limit: int | Unset | None = UNSET, timeout: float | None = None
     ) -> _models.JobsEventsListReply:
         """
         List a job's events.
@@ -180,10 +182,12 @@ class AsyncJobsResource(Resource[AsyncClient]):
     def list(
         self,
         *,
-        limit: int | Unset = UNSET,
-        status: Literal["canceled", "completed", "failed", "processing", "queued"] | Unset = UNSET,
-        type: str | Unset = UNSET,
-        starting_after: str | Unset = UNSET,
+        limit: int | Unset | None = UNSET,
+        status: Literal["canceled", "completed", "failed", "processing", "queued"]
+        | Unset
+        | None = UNSET,
+        type: str | Unset | None = UNSET,
+        starting_after: str | Unset | None = UNSET,
         timeout: float | None = None,
     ) -> AsyncIterator[_models.Job]:
         """
@@ -238,7 +242,7 @@ class AsyncJobsEventsResource(Resource[AsyncClient]):
     _name = "jobs.events"
 
     async def list(
-        self, id: str, *, limit: int | Unset = UNSET, timeout: float | None = None
+        self, id: str, *, limit: int | Unset | None = UNSET, timeout: float | None = None
     ) -> _models.JobsEventsListReply:
         """
         List a job's events.

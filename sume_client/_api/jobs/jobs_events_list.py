@@ -6,7 +6,7 @@ from __future__ import annotations
 from sume_client.overrides.runtime.call import UNSET, Call, Operation, Unset
 
 
-def build(id: str, *, limit: int | Unset = UNSET, timeout: float | None = None) -> Call:
+def build(id: str, *, limit: int | Unset | None = UNSET, timeout: float | None = None) -> Call:
     return Call(
         Operation("GET", "/v1/jobs/{id}/events"), path=[id], query={"limit": limit}, timeout=timeout
     )

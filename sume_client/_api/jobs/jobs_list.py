@@ -10,10 +10,12 @@ from sume_client.overrides.runtime.call import UNSET, Call, Operation, Unset
 
 def build(
     *,
-    limit: int | Unset = UNSET,
-    status: Literal["canceled", "completed", "failed", "processing", "queued"] | Unset = UNSET,
-    type: str | Unset = UNSET,
-    starting_after: str | Unset = UNSET,
+    limit: int | Unset | None = UNSET,
+    status: Literal["canceled", "completed", "failed", "processing", "queued"]
+    | Unset
+    | None = UNSET,
+    type: str | Unset | None = UNSET,
+    starting_after: str | Unset | None = UNSET,
     timeout: float | None = None,
 ) -> Call:
     return Call(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from sume_client.overrides.client.aio import AsyncClient
 from sume_client.overrides.client.sync import SyncClient
-from sume_client.overrides.runtime import replies as _replies
+from sume_client.overrides.runtime import resource as _replies
 from sume_client.overrides.runtime.lazy import LazyModule
 from sume_client.overrides.runtime.resource import Resource
 

@@ -13,8 +13,8 @@ def build(
     *,
     video_url: str,
     image_urls: list[str],
-    resolution: Literal["1080p", "720p"] | Unset = UNSET,
-    duration: int | Unset = UNSET,
+    resolution: Literal["1080p", "720p"] | Unset | None = UNSET,
+    duration: int | Unset | None = UNSET,
     extra_body: Mapping[str, object] | None = None,
     timeout: float | None = None,
 ) -> Call:

@@ -11,11 +11,11 @@ from sume_client.overrides.runtime.call import UNSET, Call, Operation, Unset
 def build(
     *,
     video_url: str,
-    image_urls: list[str] | Unset = UNSET,
-    preset_id: str | Unset = UNSET,
-    prompt: str | Unset = UNSET,
-    resolution: str | Unset = UNSET,
-    duration: int | Unset = UNSET,
+    image_urls: list[str] | Unset | None = UNSET,
+    preset_id: str | Unset | None = UNSET,
+    prompt: str | Unset | None = UNSET,
+    resolution: str | Unset | None = UNSET,
+    duration: int | Unset | None = UNSET,
     extra_body: Mapping[str, object] | None = None,
     timeout: float | None = None,
 ) -> Call:

@@ -23,13 +23,14 @@ ARGUMENTS = (KEYWORDS | TYPES) | {
     "extra_body",
     "generation_spend_cap_usd",
     "idempotency_key",
+    "paid",
     "self",
     "take",
     "timeout",
 }
 FIELDS = (KEYWORDS | TYPES) | {"additional_properties", "from_dict", "self", "to_dict"}
 #: A method may be called `list`. Its class then writes the type as `builtins.list`.
-MEMBERS = (KEYWORDS | TYPES | {"builtins", "cached_property"}) - {"list"}
+MEMBERS = (KEYWORDS | TYPES | {"builtins", "cached_property", "overload"}) - {"list"}
 CLIENT_MEMBERS = MEMBERS | {
     "aclose",
     "adopt",

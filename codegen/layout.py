@@ -5,7 +5,8 @@ It is valid OpenAPI 3.1. Each model is a component under its public name, each `
 method's dotted name, and what OpenAPI cannot say is in `x-sume` objects:
 
 * On an operation: `key` (its entry in the names lock), `paid`, `cap_in_body`, `resendable`,
-  `makes_job`, `reply` (how the reply is read), `pages`, and `method` for a QUERY written as a POST.
+  `makes_job`, `may_be_free`, `reply` (how the reply is read), `pages`, and `method` for a QUERY
+  written as a POST.
 * On a parameter or a field: `name`, if its Python name differs, and `style`.
 * On a request body: `object`, and `name` if the whole body is one argument.
 * On a model: `input` (it is part of a request) and `aliases`.
@@ -17,13 +18,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from codegen.document import CAP_FIELD, Json, bare_path, mapping, parse
 from codegen.errors import CodegenError
-from codegen.spec import syntax
-from codegen.spec.document import CAP_FIELD, Json, bare_path, mapping
 
 FILE = "codegen/openapi.normalized.json"
 FORMAT = 1
-FLAGS = ("paid", "cap_in_body", "resendable", "makes_job")
+FLAGS = ("paid", "cap_in_body", "resendable", "makes_job", "may_be_free")
+DROPPED_NOTE = "Deprecated: Sume's document no longer has it."
 SCHEMAS = "#/components/schemas/"
 
 
@@ -43,7 +44,7 @@ class Value(NamedTuple):
 
 
 def load(content: bytes) -> Json:
-    document = mapping(syntax.parse(content, FILE))
+    document = mapping(parse(content, FILE))
     if (version := extension(document).get("format")) != FORMAT:
         raise CodegenError(f"{FILE} has format {version}, and this pipeline reads format {FORMAT}.")
     return document
@@ -130,6 +131,11 @@ def body_arguments(operation: Json) -> list[Value]:
     # The client puts the cap in the body itself.
     hidden = CAP_FIELD if extension(operation)["cap_in_body"] else None
     return [each for each in fields(schema) if each.wire_name != hidden]
+
+
+def allows_null(schema: Json) -> bool:
+    is_anything = schema.keys().isdisjoint({"type", "anyOf", "$ref"})
+    return is_anything or any(each.get("type") == "null" for each in schema.get("anyOf", [schema]))
 
 
 def references(node: object) -> Iterator[Json]:

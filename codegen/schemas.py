@@ -8,21 +8,24 @@ to the parts. So one rule covers `allOf`, `$ref` with siblings, and fields besid
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from codegen.api import keywords
-from codegen.api.keywords import OBJECT_KEYS, Untypable
-from codegen.api.routes import Note
-from codegen.api.shapes import (
+from codegen.document import Json, lookup, mapping, resolve, sequence, text_of
+from codegen.errors import CodegenError
+from codegen.routes import Note
+from codegen.shapes import (
     ANY,
     FILE,
     NEVER,
     NULL,
     Array,
+    Choice,
     Field,
+    Limits,
     Map,
     Record,
     Scalar,
@@ -32,8 +35,6 @@ from codegen.api.shapes import (
     union,
     variants,
 )
-from codegen.errors import CodegenError
-from codegen.spec.document import Json, lookup, mapping, resolve, sequence
 
 # Unions and references can make a short document expand almost without end.
 MAX_NESTING = 24
@@ -41,20 +42,29 @@ MAX_STEPS = 20_000
 MAX_VARIANTS = 300
 MAX_RECORDS = 100_000
 
+_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_OBJECT_KEYS = ("properties", "additionalProperties", "patternProperties")
 _UNIONS = ("oneOf", "anyOf")
-_SHAPING_KEYS = (*OBJECT_KEYS, *_UNIONS, "type", "enum", "const", "items", "allOf", "$ref")
+_SHAPING_KEYS = (*_OBJECT_KEYS, *_UNIONS, "type", "enum", "const", "items", "allOf", "$ref")
 _ONLY_NULL: Json = {"enum": [None]}
 #: Fields whose allowed values change from week to week in Sume's document.
 _CHANGING_ENUMS = ("model", "model_id", "models")
 
 
+class Untypable(Exception):
+    """No Python type fits the schema. The message is the reason, for the report."""
+
+
 class Normalizer:
     """Reads the schemas of one document, for requests or for replies."""
 
-    def __init__(self, document: Json, notes: list[Note], *, is_input: bool) -> None:
+    def __init__(
+        self, document: Json, notes: list[Note], *, is_input: bool, multipart: bool = False
+    ) -> None:
         self._document = document
         self._notes = notes
         self._is_input = is_input
+        self._multipart = multipart
         self._records: dict[tuple[int, ...], Record] = {}
         self._unfilled: deque[tuple[Record, list[Json], str]] = deque()
         #: Parts that we add. They must stay alive, because a record is cached by its parts' ids.
@@ -86,7 +96,7 @@ class Normalizer:
             certain, possible = self._parts(schemas), self._parts(schemas, ("allOf", *_UNIONS))
         except Untypable:
             return None
-        fields, common = keywords.properties(possible), keywords.properties(certain)
+        fields, common = _properties(possible), _properties(certain)
         if not fields or any(part.get("type", "object") != "object" for part in possible):
             return None
         self._notes.append(Note(place, "one object, because it has too many variants"))
@@ -141,12 +151,10 @@ class Normalizer:
             return NEVER
         if branches := self._branches(parts):
             shape = union(self._read(branch, place, (*parents, None)) for branch in branches)
-        elif (values := keywords.enum(parts)) is not None:
-            shape = keywords.enum_shape(values)
+        elif (values := _enum(parts)) is not None:
+            shape = _enum_shape(values)
         else:
-            shape = union(
-                self._typed(name, parts, place, parents) for name in keywords.types(parts)
-            )
+            shape = union(self._typed(name, parts, place, parents) for name in _types(parts))
         nullable = any(part.get("nullable") is True or part.get("x-nullable") for part in parts)
         return union([shape, NULL]) if nullable else shape
 
@@ -176,9 +184,7 @@ class Normalizer:
         name, reference = discriminator.get("propertyName"), option.get("$ref")
         if not isinstance(name, str) or not isinstance(reference, str):
             return
-        declared = keywords.enum(
-            self._parts(keywords.properties(self._parts([option])).get(name, []))
-        )
+        declared = _enum(self._parts(_properties(self._parts([option])).get(name, [])))
         component = reference.rpartition("/")[2]
         targets = mapping(discriminator.get("mapping"))
         values = [value for value, target in targets.items() if target in (reference, component)]
@@ -198,22 +204,22 @@ class Normalizer:
                 return self._object(parts, place, parents)
             case "array":
                 item = union(
-                    self._read_nested(each, f"{place}[]", parents) for each in keywords.items(parts)
+                    self._read_nested(each, f"{place}[]", parents) for each in _items(parts)
                 )
-                return Array(item, keywords.limits(parts, "minItems", "maxItems"))
-            case "string" if self._is_input and any(map(keywords.is_binary, parts)):
+                return Array(item, _limits(parts, "minItems", "maxItems"))
+            case "string" if self._is_input and any(_is_file(p, self._multipart) for p in parts):
                 return FILE
             case "string":
-                return Scalar(name, keywords.limits(parts, "minLength", "maxLength"))
+                return Scalar(name, _limits(parts, "minLength", "maxLength"))
             case "integer" | "number":
-                return Scalar(name, keywords.limits(parts, "minimum", "maximum"))
+                return Scalar(name, _limits(parts, "minimum", "maximum"))
             case "boolean" | "null":
                 return Scalar(name)
         return ANY
 
     def _object(self, parts: list[Json], place: str, parents: tuple[object, ...]) -> Shape:
         extras = [part["additionalProperties"] for part in parts if "additionalProperties" in part]
-        if not keywords.properties(parts):
+        if not _properties(parts):
             patterns = [
                 each for p in parts for each in mapping(p.get("patternProperties")).values()
             ]
@@ -226,7 +232,7 @@ class Normalizer:
             if len(self._records) >= MAX_RECORDS:
                 raise CodegenError(f"The document's schemas make more than {MAX_RECORDS:,} models.")
             own = [part for part in parts if "properties" in part]
-            self._records[identity] = Record(self._is_input, keywords.description(own))
+            self._records[identity] = Record(self._is_input, _description(own))
             self._unfilled.append((self._records[identity], parts, place))
         record = self._records[identity]
         # A TypedDict is closed, so an object that allows other fields also takes any mapping.
@@ -236,7 +242,7 @@ class Normalizer:
     def _fill(self, record: Record, parts: list[Json], place: str) -> None:
         required = [name for part in parts for name in sequence(part.get("required"))]
         unwanted = "readOnly" if self._is_input else "writeOnly"
-        for name, schemas in keywords.properties(parts).items():
+        for name, schemas in _properties(parts).items():
             own = [mapping(each) for each in schemas]
             own += [resolve(self._document, each) or {} for each in own]
             is_forbidden = False in schemas or any(each.get("not") == {} for each in own)
@@ -249,8 +255,112 @@ class Normalizer:
             # Some tools mark a field with a default as required, though a caller may leave it out.
             has_default = self._is_input and any("default" in each for each in own)
             needed = name in required and not has_default
-            record.fields[name] = Field(shape, needed, keywords.description(own))
+            record.fields[name] = Field(shape, needed, _description(own))
 
 
 def _gives_a_type(schema: Any) -> bool:
     return any(key in mapping(schema) for key in _SHAPING_KEYS)
+
+
+# Each function below combines one keyword across all the parts of a schema.
+
+
+def _types(parts: list[Json]) -> list[str]:
+    allowed: list[str] | None = None
+    for part in parts:
+        declared = part.get("type")
+        if declared is None or declared == "any":
+            continue
+        names = [
+            str(each).strip().lower() if each else "null"
+            for each in sequence(declared) or [declared]
+        ]
+        if unknown := [name for name in names if name not in _TYPES]:
+            raise Untypable(f"JSON Schema has no type {unknown[0]!r}")
+        allowed = names if allowed is None else _common(allowed, names)
+    if allowed is not None:
+        return allowed
+    if any(key in part for part in parts for key in _OBJECT_KEYS):
+        return ["object"]
+    if any("items" in part or "prefixItems" in part for part in parts):
+        return ["array"]
+    return ["string"] if any(map(_is_file, parts)) else ["any"]
+
+
+def _common(first: list[str], second: list[str]) -> list[str]:
+    common = [name for name in first if name in second]
+    numeric = all({"integer", "number"} & set(names) for names in (first, second))
+    return [*common, "integer"] if numeric and not {"integer", "number"} & set(common) else common
+
+
+def _enum(parts: list[Json]) -> list[Any] | None:
+    values: list[Any] | None = None
+    for part in parts:
+        listed = [part["const"]] if "const" in part else sequence(part.get("enum"))
+        if listed:
+            values = listed if values is None else [each for each in values if each in listed]
+    return values
+
+
+def _enum_shape(values: list[Any]) -> Shape:
+    return union(map(_value_shape, values))
+
+
+def _value_shape(value: Any) -> Shape:
+    """`Literal` takes strings, booleans and integers. Other values give just their type."""
+    match value:
+        case str():
+            return Choice("string", (value,))
+        case bool():
+            return Choice("boolean", (value,))
+        case int():
+            # JSON cannot carry an integer above 2**53 exactly, and mypy cannot read some of them.
+            return Choice("integer", (value,)) if abs(value) <= 2**53 else Scalar("integer")
+        case float():
+            return Scalar("number")
+        case list():
+            return Array(ANY)
+        case dict():
+            return Map(ANY)
+    return NULL
+
+
+def _properties(parts: list[Json]) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for part in parts:
+        for name, schema in mapping(part.get("properties")).items():
+            found.setdefault(name, []).append(schema)
+    return found
+
+
+def _items(parts: list[Json]) -> list[list[Any]]:
+    """Return the alternatives for an item. A tuple is read as a list of any of its members."""
+    members = [
+        [member]
+        for part in parts
+        for member in sequence(part.get("prefixItems")) + sequence(part.get("items"))
+    ]
+    rest = [part["items"] for part in parts if isinstance(part.get("items"), dict)]
+    return members if members and not rest else [*members, rest]
+
+
+def _is_file(part: Json, in_multipart: bool = True) -> bool:
+    """In a JSON body, a `contentMediaType` such as `text/html` only describes a string."""
+    media_type = "contentEncoding" not in part and part.get("contentMediaType")
+    is_raw = bool(media_type) if in_multipart else media_type == "application/octet-stream"
+    return part.get("format") == "binary" or is_raw
+
+
+def _limits(parts: list[Json], *keywords: str) -> Limits:
+    found = {key: part[key] for part in parts for key in keywords if key in part}
+    return tuple(
+        (key, value)
+        for key, value in found.items()
+        if type(value) is int or (type(value) is float and math.isfinite(value))
+    )
+
+
+def _description(parts: list[Json]) -> str:
+    text = next(filter(None, (text_of(part.get("description")) for part in parts)), "")
+    deprecated = any(part.get("deprecated") is True for part in parts)
+    return f"Deprecated. {text}".strip() if deprecated else text

@@ -1,13 +1,13 @@
-"""`_arguments.json`: a JSON Schema of each paid method's arguments, for tools and quotes."""
+"""The JSON files in the package, which tell hand-written code about each method's arguments."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping
 
-from codegen.normalized import layout
-from codegen.normalized.layout import Value
-from codegen.spec.document import Json
+from codegen import layout
+from codegen.document import Json
+from codegen.layout import Value
 
 #: Each object is copied to where it is used, because some model providers do not follow `$ref`.
 #: These limit the number and depth of the copies.
@@ -17,12 +17,43 @@ _ANNOTATIONS = ("description", "deprecated", "x-sume")
 
 
 def argument_schemas(document: Json) -> str:
+    """`_arguments.json`: a JSON Schema of each paid method's arguments, for tools and quotes."""
     tools = {
         operation["operationId"]: _tool(f"{method} {path}", operation, layout.models(document))
         for method, path, operation in layout.operations(document)
         if layout.extension(operation)["paid"]
     }
-    lines = (f"  {json.dumps(name)}: {json.dumps(tools[name])}" for name in sorted(tools))
+    return _one_entry_to_a_line(tools)
+
+
+def null_rules(document: Json) -> str:
+    """`_nulls.json`: which fields of each body and input model are sent when they are `None`."""
+    inputs = {n: m for n, m in layout.models(document).items() if layout.extension(m).get("input")}
+    for method, path, operation in layout.operations(document):
+        if "requestBody" in operation:
+            inputs[f"{method} {path}"] = layout.content_of(operation["requestBody"])[1]
+    return _one_entry_to_a_line({name: _objects(schema) for name, schema in inputs.items()})
+
+
+def _objects(schema: Json) -> list[Json | str]:
+    """Return the objects that a value may be, or be a list of. A model is given by its name."""
+    match schema:
+        case {"$ref": _}:
+            return [layout.model_name(schema)]
+        case {"anyOf": options}:
+            return [each for option in options for each in _objects(option)]
+        case {"items": items}:
+            return _objects(items)
+        case {"properties": fields, "required": required}:
+            sent = {n for n, each in fields.items() if n in required or layout.allows_null(each)}
+            return [{name: [name in sent, _objects(each)] for name, each in fields.items()}]
+        case {"additionalProperties": values} if inner := _objects(values):
+            return [{"*": [True, inner]}]
+    return []
+
+
+def _one_entry_to_a_line(table: Json) -> str:
+    lines = (f"  {json.dumps(name)}: {json.dumps(table[name])}" for name in sorted(table))
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
@@ -68,8 +99,8 @@ class _Writer:
         return self.object(fields, (*parents, name))
 
     def _union(self, variants: list[Json], parents: tuple[str, ...]) -> Json:
-        # An enum beside its plain type lists values without restricting them. Those values go in
-        # the description, so that the chat model sees them and a newer value is still accepted.
+        # An enum beside its plain type lists values without restricting them. They go in
+        # `x-known-values`, so that a chat model can see them and a newer one is still accepted.
         plain = {
             each.get("type") for each in variants if each.keys().isdisjoint({"enum", "format"})
         }
@@ -77,4 +108,6 @@ class _Writer:
         options = [self._schema(each, parents) for each in variants if each not in known]
         schema = options[0] if len(options) == 1 else {"anyOf": options}
         values = ", ".join(str(value) for each in known for value in each["enum"])
-        return {**schema, "description": f"Known values: {values}."} if values else schema
+        listed = [value for each in known for value in each["enum"]]
+        prose = f"Known values: {values}."
+        return {**schema, "x-known-values": listed, "description": prose} if values else schema

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel
 
-from codegen.spec import syntax
-from codegen.spec.document import METHODS, Json, operations, resolve, route_key
+from codegen.document import METHODS, Json, operations, parse, resolve, route_key, validate
 
 
 def _normalize_route(route: str) -> str:
@@ -24,12 +23,7 @@ def key_of(route: str) -> str:
     return route_key(*route.split(" ", 1))
 
 
-class _Strict(BaseModel):
-    # A misspelled `paid` must be an error, or a paid route could be treated as free.
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Pages(_Strict):
+class Pages(BaseModel, extra="forbid", frozen=True):
     """Where a list's reply keeps its items and cursor, and which query field takes the cursor."""
 
     items: tuple[str, ...]
@@ -37,14 +31,15 @@ class Pages(_Strict):
     parameter: str
 
 
-class Rule(_Strict):
+# A misspelled `paid` must be an error, or a paid route could be treated as free.
+class Rule(BaseModel, extra="forbid", frozen=True):
     paid: bool | None = None
     resendable: bool | None = None
     makes_job: bool | None = None
     pages: Pages | None = None
 
 
-class Overlay(_Strict):
+class Overlay(BaseModel, extra="forbid", frozen=True):
     rules: dict[RouteName, Rule] = {}
     #: The routes that hand-written code calls, each with the body fields that it must have.
     needs: dict[RouteName, list[str]] = {}
@@ -52,7 +47,10 @@ class Overlay(_Strict):
 
     @classmethod
     def load(cls, content: bytes) -> Overlay:
-        return syntax.validate(cls, syntax.parse(content, "The overlay"), "The overlay")
+        return validate(cls, parse(content, "The overlay"), "The overlay")
+
+    def rule(self, key: str) -> Rule:
+        return next((rule for name, rule in self.rules.items() if key_of(name) == key), Rule())
 
     def lacking(self, document: Json) -> list[str]:
         """Return the additions that the document does not have."""

@@ -1,1 +1,0 @@
-"""`openapi.normalized.json`: the whole published API, and the generator's only input."""
