@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import httpx
 
 from .. import errors
-from ..money import read_budget, read_micros, to_micros, to_usd
+from ..money import read_budget, read_micros, round_up_to_cent, to_micros, to_usd
 from ..runtime.call import dig
 from ..transport.settings import setting
 from . import target
@@ -358,10 +358,6 @@ class _PaidChecks:
         page = self._sume.request("GET", "/v1/jobs", params={"limit": 100})
         jobs = _list(dig(page, "data", "jobs"))
         return [str(dig(job, "id")) for job in jobs if dig(job, "idempotency_key") == self._key]
-
-
-def round_up_to_cent(micros: int) -> int:
-    return -(-micros // 10_000) * 10_000
 
 
 def _list(value: Any) -> list[Any]:

@@ -77,10 +77,11 @@ def test_stored_text_cannot_drive_the_terminal(cli, fake, buy):
     job_id, business_id = "job\x1b[2J\n", "a\x9b31m\u202eb"
     fake.faults.rewrite(lambda reply: reply["data"]["job"].update(id=job_id))
     key = buy(business_id=business_id).idempotency_key
+    buy("Only a job that has ended is pruned", business_id=business_id, wait=True)
     for line in "list", f"show {key}", "spend", "list --json", "prune --older-than 0s --dry-run":
         out = cli(f"ledger {line}").out
         assert out.replace("\n", "").isprintable() and "\\u202e" in out
-    [claim] = cli("ledger list --json").json["claims"]
+    claim = cli(f"ledger show {key} --json").json["claim"]
     assert (claim["job_id"], claim["business_id"]) == (job_id, business_id)
 
 

@@ -80,7 +80,9 @@ def test_an_unreachable_request_leaves_no_trace(fake, local):
         ("brand_new", {"status": 418}, 418, None),
     ],
 )
-def test_an_error_has_its_codes_status_and_frees_the_key(fake, local, refusal, code, options, status, retry_after):
+def test_an_error_has_its_codes_status_and_frees_the_key(
+    fake, local, refusal, code, options, status, retry_after
+):
     """An error has its code's status, and `Retry-After` if retryable; the key stays free."""
     fake.faults.error(code, **options)
     reply = local.video("k")
