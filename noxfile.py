@@ -13,7 +13,7 @@ nox.options.sessions = ["lint", "tests"]
 PROJECT = nox.project.load_toml("pyproject.toml")
 EXTRAS = ".[langgraph,postgres,redis]"
 #: Many tests wait for a server, a timeout or another process, so run two for each core.
-IN_PARALLEL = ("-n", str(min(2 * (os.cpu_count() or 1), 12)), "--dist", "worksteal")
+IN_PARALLEL = ("-n", str(min(2 * (os.cpu_count() or 1), 12)), "--dist", "loadgroup")
 
 
 def groups(*names: str) -> tuple[str, ...]:

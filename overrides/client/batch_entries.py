@@ -81,6 +81,8 @@ class EntryReader:
             takes.first_unused(with_take, released[0].claim.take, "{}+{}".format)
             for takes in self._takes[2:]
         ]
+        if first.forms.released == first.forms.released_ignoring:
+            released[0] = released[1]  # it has no ignored field, so it had only this form
         return Entry(call, options, first._replace(forms=Forms(*released, *current)))
 
 

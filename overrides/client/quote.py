@@ -64,7 +64,7 @@ class Quote:
     #: The entry's position in a batch, from 0.
     index: int
     #: The entry as you gave it, or the arguments of a single call.
-    entry: Mapping[str, Any]
+    entry: Mapping[str, Any] = field(repr=False)
 
 
 @public()

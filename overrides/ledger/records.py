@@ -6,6 +6,7 @@ A key is a prefix, a colon and the request's digest. If Sume keeps replaying a r
 call's later keys end in `.1`, `.2` and so on.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..errors import LedgerError
 from ..money import to_usd
+from ..runtime.call import dig
 from ..runtime.public import public
 from .store import Totals
 
@@ -202,6 +204,17 @@ def business_account(
     own = record.get("budget_micros") if record else None
     limit = default_micros if own is None else own
     return Account(f"{scope}/account/{business_id}", limit, business_id)
+
+
+def witness_of(claim: Claim) -> dict[str, Any]:
+    """Return what a new API key needs to try to read a claim's job, and to join its scope."""
+    reply = json.loads((claim.reply or "{}").lstrip("\ufeff") or "{}")
+    return {
+        "job_id": claim.job_id,
+        "status_url": dig(reply, "data", "status_url") or dig(reply, "status_url"),
+        "fingerprint": claim.fingerprint,
+        "created_at": claim.created_at,
+    }
 
 
 def budget_name(period: str) -> str:

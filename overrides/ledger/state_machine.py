@@ -34,6 +34,7 @@ from .records import (
     key_step,
     record_of,
     tenant_of,
+    witness_of,
 )
 from .store import Document, NoRoomError, T, Transaction, accounts_of
 
@@ -235,10 +236,15 @@ class LedgerStateMachine(LedgerDocuments):
                     if not claim.is_settled:  # the cost will never be known; count the reservation
                         spent = changed(claim, cost_micros=claim.hold_micros)
                         self._recount(transaction, claim, spent)
+            if bought := [claim for claim in pruned if claim.job_id]:
+                # A new API key needs one job to recognise this scope by, even if no claim is left.
+                record = transaction.found.get(scope, {})
+                transaction.written[scope] = {**record, "witness": witness_of(bought[-1])}
             return pruned
 
-        names = list({*named, *itertools.chain(*left_behind.values())})
-        return self.store.update(names, change) if names else []
+        scope = f"{self.scope}/scope/"
+        names = list({scope, *named, *itertools.chain(*left_behind.values())})
+        return self.store.update(names, change) if named else []
 
     def set_budget(self, business_id: str, micros: int | None) -> None:
         name = f"{self.scope}/account/{business_id}"

@@ -21,7 +21,7 @@ from ..ledger.budgets import Budget
 from ..ledger.records import Claim, changed, make_key
 from ..money import MAX_USD, to_micros
 from ..runtime.call import CAP_FIELD, UNSET, Call, PaidOptions
-from ..runtime.encoding import Encoded, canonical, encode, plain, whole_body
+from ..runtime.encoding import Encoded, canonical, encode, whole_body
 from ..session import Session
 from ..transport.settings import read_name, read_seconds, tidy
 
@@ -117,7 +117,7 @@ def prepare(session: Session, call: Call, options: PaidOptions) -> Intent:
     def with_cap(body: object) -> Encoded:
         cap = float(options.cap) if isinstance(options.cap, Decimal) else options.cap
         cap_field = {CAP_FIELD: cap} if call.operation.cap_in_body else None
-        return encode(call._replace(body=body, extra_body=cap_field))
+        return encode(call._replace(body=body, extra_body=cap_field, keep_nulls=True))
 
     def identify(hashed: Encoded) -> dict[str, Any]:
         digest = request_digest(hashed, business_id, take)
@@ -127,7 +127,7 @@ def prepare(session: Session, call: Call, options: PaidOptions) -> Intent:
     def with_key(hashed: object, details: dict[str, str] | None) -> Claim:
         return changed(claim, **identify(with_cap(hashed)), details=details)
 
-    as_given = whole_body(call)
+    as_given = whole_body(call._replace(keep_nulls=True))
     fields = as_given if isinstance(as_given, Mapping) else {}
     if fields.get(CAP_FIELD, UNSET) is not UNSET:
         raise SpendCapError(f"Pass the cap as the argument {CAP_FIELD}=, and not inside the body.")
@@ -138,14 +138,15 @@ def prepare(session: Session, call: Call, options: PaidOptions) -> Intent:
         business_id=business_id,
         take=take,
         fingerprint=session.api.fingerprint,
-        model=plain(fields["model"]) if isinstance(fields.get("model"), str) else None,
+        model=fields["model"] if isinstance(fields.get("model"), str) else None,
         tags=dict(session.tags),
     )
     released, current = Form(request, claim), Form(request, changed(claim, details={}))
     forms = Forms(released, released, current, current)
 
-    if request.is_json and isinstance(given := plain(as_given), dict):
-        body = {name: _tidied(name, value) for name, value in given.items()}
+    if request.is_json and isinstance(given := as_given, dict):
+        without_nulls: Any = whole_body(call)
+        body = {name: _tidied(name, value) for name, value in without_nulls.items()}
         hashed, ignored = _hashed_fields(body), session.ignore_in_key
         if hashed != given or not ignored.isdisjoint(given):
             sent, kept = with_cap(body), _without(hashed, ignored)

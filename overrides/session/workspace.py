@@ -5,28 +5,27 @@ Records are kept in a scope, which is made from the base URL and the first API k
 Sume does not tell every key its workspace. But only a key of the same workspace can see a job, so a
 key that sees a job of another scope joins that scope. A 404 proves nothing, and joins nothing.
 
-The answer is stored in the scope records: `same_as` in the new key's, and `fingerprint`, the first
-key's, in the one that it joined.
+Each scope has one record. A key that joined another scope has `same_as` in its own. The scope that
+was joined has `fingerprint`, which is its first key's. A scope that was pruned has a `witness`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import httpx
 
 from ..errors import APIError, AuthenticationError, LedgerError, SumeError
 from ..ledger.reader import LedgerReader
-from ..ledger.records import Claim, has_own_key
+from ..ledger.records import Claim, has_own_key, witness_of
 from ..ledger.state_machine import LedgerStateMachine
 from ..ledger.store import Document, Transaction, index_id, scope_of
 from ..runtime.call import Call, Operation, dig
 from ..runtime.encoding import encode
 from ..transport.api import Api, logger
 from ..transport.flow import Flow
-from ..transport.settings import read_json
 
 if TYPE_CHECKING:
     from . import Session
@@ -41,14 +40,14 @@ LATEST_CLAIMS = 20
 _JOBS, _JOB = Operation("GET", "/v1/jobs"), Operation("GET", "/v1/jobs/{id}")
 
 
-class _Candidate:
-    """A scope of another API key, which has claims."""
+class _Candidate(NamedTuple):
+    """A scope of another API key, in which something may have been bought."""
 
-    def __init__(self, scope: str, fingerprint: str, latest: list[Claim]) -> None:
-        self.scope = scope
-        self.fingerprint = fingerprint
-        self.latest = latest
-        self.bought = next((claim for claim in latest if claim.job_id), None)
+    scope: str
+    fingerprint: str
+    used_at: float
+    #: Its latest job, if it has one.
+    witness: Document | None
 
 
 def other_scopes(ledger: LedgerStateMachine) -> dict[str, Document]:
@@ -62,17 +61,15 @@ def other_scopes(ledger: LedgerStateMachine) -> dict[str, Document]:
 
 def join_workspace(session: Session, scopes: dict[str, Document]) -> Flow[None]:
     """Ask Sume whether one of `scopes` belongs to this key's workspace, and if so join it."""
-    api, candidates = session.api, []
+    candidates = []
     for scope, record in scopes.items():
-        latest = yield from session.in_thread(partial(_latest_claims, scope))
-        if latest:
-            fingerprint = record.get("fingerprint", latest[0].fingerprint)
-            # A namespace, or another base URL, gives a scope that no API key of ours could have.
-            if scope == scope_of(api.base_url, fingerprint):
-                candidates.append(_Candidate(scope, fingerprint, latest))
+        candidate = yield from session.in_thread(partial(_read_candidate, scope, record))
+        # A namespace, or another base URL, gives a scope that no API key of ours could have.
+        if candidate and scope == scope_of(session.api.base_url, candidate.fingerprint):
+            candidates.append(candidate)
     if not candidates:
         return
-    candidates.sort(key=lambda candidate: -candidate.latest[0].created_at)
+    candidates.sort(key=lambda candidate: -candidate.used_at)
     try:
         found = yield from _find_own(session, candidates)
     except (AuthenticationError, LedgerError):
@@ -110,19 +107,18 @@ def _find_own(session: Session, candidates: list[_Candidate]) -> Flow[_Candidate
             return candidate
         if any(claim.state == "open" and not has_own_key(claim) for claim in claims):
             lost_replies.append(candidate)
-    for candidate in [each for each in candidates if each.bought][:MAX_READS]:
-        if candidate.bought and (yield from _can_read(api, candidate.bought)):
+    for candidate in [each for each in candidates if each.witness][:MAX_READS]:
+        if candidate.witness and (yield from _can_read(api, candidate.witness)):
             return candidate
     # Two workspaces can make the same key, so a key counts only where there is no job to try.
-    unproven = [candidate for candidate in lost_replies if not candidate.bought]
+    unproven = [candidate for candidate in lost_replies if not candidate.witness]
     return unproven[0] if len(unproven) == len(lost_replies) == 1 else None
 
 
-def _can_read(api: Api, claim: Claim) -> Flow[bool]:
-    receipt = read_json(claim.reply or "")
-    link = dig(receipt, "data", "status_url") or dig(receipt, "status_url")
-    call, url = Call(_JOB, [claim.job_id]), None
-    if isinstance(link, str) and not link.endswith(f"/v1/jobs/{claim.job_id}/status"):  # a run
+def _can_read(api: Api, witness: Document) -> Flow[bool]:
+    job_id, link = witness["job_id"], witness["status_url"]
+    call, url = Call(_JOB, [job_id]), None
+    if isinstance(link, str) and not link.endswith(f"/v1/jobs/{job_id}/status"):  # a run
         url = api.resolve_link(link)
         if url is None or (yield from _is_public(api, call, url)):
             return False
@@ -150,8 +146,13 @@ def _read(api: Api, call: Call, url: httpx.URL | None = None) -> Flow[Any]:
         raise
 
 
-def _latest_claims(scope: str, ledger: LedgerStateMachine) -> list[Claim]:
-    return LedgerReader(ledger.store, scope, None).latest_claims(LATEST_CLAIMS)
+def _read_candidate(scope: str, record: Document, ledger: LedgerStateMachine) -> _Candidate | None:
+    latest = LedgerReader(ledger.store, scope, None).latest_claims(LATEST_CLAIMS)
+    witness = next((witness_of(claim) for claim in latest if claim.job_id), record.get("witness"))
+    if not (last := witness or (latest and witness_of(latest[0]))):
+        return None
+    fingerprint = record.get("fingerprint", last["fingerprint"])
+    return _Candidate(scope, fingerprint, last["created_at"], witness)
 
 
 def _claims_sent_as(scope: str, keys: Collection[str], ledger: LedgerStateMachine) -> list[Claim]:
@@ -172,7 +173,8 @@ def _store_answer(ledger: LedgerStateMachine, found: _Candidate) -> None:
     def change(transaction: Transaction) -> Document:
         if own not in transaction.found:  # else another worker has answered first
             transaction.written[own] = {"same_as": found.scope}
-            transaction.written[joined] = {"fingerprint": found.fingerprint}
+            record = transaction.found.get(joined, {})
+            transaction.written[joined] = {**record, "fingerprint": found.fingerprint}
         return transaction.written.get(own) or transaction.found[own]
 
     answer = ledger.store.update([own, joined], change)

@@ -133,7 +133,7 @@ def test_a_doubtful_resolve_changes_nothing(cli, buy, lose, line, cause):
     assert states(cli) == ["accepted", "open"]
 
 
-def test_spend(cli, buy):
+def test_spend_shows_the_totals_of_each_business_id(cli, buy):
     """What is settled and what is reserved are apart, for one business id or for all."""
     buy(business_id="a", wait=True)
     buy(business_id="a", run=True)
@@ -205,7 +205,7 @@ def test_an_age_as_people_type_it(cli, buy, monkeypatch, typed):
     for days in 31, 29:
         with monkeypatch.context() as patch:
             patch.setattr(time, "time", lambda days=days: now - days * 86_400)
-            keys.append(buy(take=days).idempotency_key)
+            keys.append(buy(take=days).wait().idempotency_key)
     pruned = cli("ledger prune --json --older-than", typed).json
     assert ([claim["key"] for claim in pruned["claims"]], pruned["dry_run"]) == (keys[:1], False)
 
@@ -229,7 +229,7 @@ def test_a_doubtful_age_prunes_nothing(cli, buy, typed, cause):
     assert states(cli) == ["accepted"]
 
 
-def test_reconcile(cli, fake, buy, lose):
+def test_reconcile_counts_what_it_adopted_and_settled(cli, fake, buy, lose):
     """It adopts what is listed and settles what has ended, for free, and names the rest."""
     ended, found = buy("ended").idempotency_key, lose("found").idempotency_key
     never_sent = lose("never sent", bought=False).idempotency_key

@@ -104,7 +104,7 @@ IMAGE_PROBLEMS = [
     ({"\ufeffprompt": "A"}, "\ufeffprompt", r"'\ufeffprompt'. Did you mean 'prompt'?"),
     ({None: ["a cell past the last column"]}, "None", "no argument"),
     ({"prompt": UNSET}, "prompt", "required"),
-    *[({"quality": cell}, "quality", "empty") for cell in ("", " \t", None, float("nan"))],
+    *[({"quality": cell}, "quality", "empty") for cell in ("", " \t", float("nan"))],
     ({"extra_body": {"resolution": "9K"}}, "resolution", "'9K'"),
 ]
 VIDEO_PROBLEMS = [

@@ -34,7 +34,7 @@ def open_claim(ledger, claim):
     return ledger.claim([claim.key], claim.business_id, (), "me", lambda _: (claim, claim))
 
 
-def test_filters(sume, set_clock):
+def test_claims_are_filtered_by_tag_time_state_and_business_id(sume, set_clock):
     """They combine, `since` is included, `until` is not, and a claim keeps its model and tags."""
     for day, tenant in (1, "acme"), (2, "bolt"), (3, "acme"), (4, "acme"):
         set_clock(datetime(2100, 11, day, tzinfo=UTC))
@@ -138,7 +138,7 @@ def test_prune_takes_documents_with_their_claims(sume, ledger):
     assert sume.ledger.find(gone[0]) is None
 
 
-def test_round_trips(fake, proxy):
+def test_a_new_call_and_a_repeat_take_few_round_trips(fake, proxy):
     """A router call under three budgets takes five, and its repeat takes one."""
     budgets = [Budget("day", 9, per="day"), Budget("month", 9, per="month")]
     with fake.client(ledger=proxy.url, budget_usd=5, budgets=budgets, tags={"a": "b"}) as sume:

@@ -92,7 +92,7 @@ def same(one, other):
         ),
     ],
 )
-def test_golden_keys(path, body, terms, golden):
+def test_keys_never_change_between_releases(path, body, terms, golden):
     """These never change: another key would buy every stored call again."""
     assert sent(body, path, **terms).headers["idempotency-key"] == golden
 
