@@ -18,7 +18,6 @@ from ..errors import (
     SumeError,
     WaitTimeoutError,
 )
-from ..ledger.state_machine import LedgerStateMachine
 from ..money import to_usd
 from ..runtime.call import Call, Operation, dig
 from ..session import Session
@@ -110,8 +109,8 @@ class JobPoller:
         handle = self._handle
         key = handle.idempotency_key or as_text(find(reply, "idempotency_key"))
         cost = read_cost(reply)
-        is_recorded = yield from settle(self._session, handle, status, cost)
-        self.has_ended, self.is_settled = True, is_recorded and cost is not None
+        saved = yield from self._session.settle(handle.idempotency_key, handle.id, status, cost)
+        self.has_ended, self.is_settled = True, saved and cost is not None
         if status in ("failed", "canceled") or (status != "completed" and find(reply, "error")):
             raise _failure(handle.id, key, status, reply)
         artifacts = read_artifacts(reply, is_job=handle.is_job)
@@ -183,28 +182,14 @@ def cancel(session: Session, handle: JobHandle) -> Flow[bool]:
         return False
     if read_status(reply) != "canceled" and find(reply, "canceled") is not True:
         return False
-    yield from settle(session, handle, "canceled", read_cost(reply))
+    yield from session.settle(handle.idempotency_key, handle.id, "canceled", read_cost(reply))
     return True
 
 
 def settle_if_ended(session: Session, handle: JobHandle, reply: Any) -> Flow[None]:
     """Record the end of a job, if this read of it shows one."""
     if (status := read_status(reply)) in ENDINGS:
-        yield from settle(session, handle, status, read_cost(reply))
-
-
-def settle(session: Session, handle: JobHandle, status: str, cost: int | None) -> Flow[bool]:
-    """Tell the ledger how a job ended and what it cost. Gives whether the ledger was reached."""
-
-    def record(ledger: LedgerStateMachine) -> bool:
-        key = handle.idempotency_key
-        if key is None and (claim := ledger.find_by_job(handle.id)):
-            key = claim.key
-        if key is not None:
-            ledger.settle(key, handle.id, status, cost)
-        return True
-
-    return bool((yield from session.try_record(record, f"the end of {handle.id}")))
+        yield from session.settle(handle.idempotency_key, handle.id, status, read_cost(reply))
 
 
 def _status_url(api: Api, handle: JobHandle) -> httpx.URL | None:

@@ -9,7 +9,7 @@ from ..errors import APIConnectionError, APIError, InputError, OutcomeUnknownErr
 from ..jobs import routes
 from ..jobs.handle import JobHandle, from_claim, from_reply
 from ..jobs.polling import JobPoller, settle_if_ended
-from ..jobs.reading import read_status
+from ..jobs.result import read_status
 from ..ledger.budgets import load_time_zones
 from ..ledger.records import Claim, has_own_key
 from ..ledger.state_machine import LedgerStateMachine, is_being_sent

@@ -88,12 +88,17 @@ def send(
         return response
     if is_upload:
         deadline.restart()
-    content = yield from Body(response, deadline).read_all()
-    # `response.read()` has no size limit, and httpx cannot give a response its content afterwards.
-    whole = httpx.Response(response.status_code, stream=httpx.ByteStream(content), request=request)
-    whole.read()
-    whole.headers, whole.extensions = response.headers, response.extensions
-    return whole
+    return _WholeResponse(response, (yield from Body(response, deadline).read_all()))
+
+
+class _WholeResponse(httpx.Response):
+    """A reply with the content that we have read, because `Response.read` has no size limit."""
+
+    content = b""
+
+    def __init__(self, response: httpx.Response, content: bytes) -> None:
+        super().__init__(response.status_code, stream=response.stream, request=response.request)
+        self.headers, self.content = response.headers, content
 
 
 class Deadline:
@@ -275,6 +280,8 @@ class Body:
         self.chunks: Any = None
         names = response.headers.get_list("content-encoding", split_commas=True)
         steps = [step for name in names if (step := _DECODER_STEP.get(name.lower()))]
+        #: The stream can be read as it is, which is faster than through httpx's decoders.
+        self.is_plain = not (steps or response.is_closed)
         if steps and not response.is_closed:  # a caller's transport may have read it already
             response.stream = _CompressedStream(response.stream, steps)
 
@@ -287,6 +294,8 @@ class Body:
         except BaseException:
             yield Close(self)
             raise
+        if chunk is None:
+            yield Close(self)
         return chunk
 
     def read_all(self) -> Flow[bytes]:

@@ -33,13 +33,13 @@ class Send(NamedTuple):
 
 
 class Read(NamedTuple):
-    """Read the next chunk, or `None` at the end, which closes the response."""
+    """Read the next chunk, or `None` at the end."""
 
     body: Body
 
 
 class Close(NamedTuple):
-    """Close a response that will not be read to its end."""
+    """Close the response, unless it is closed."""
 
     body: Body
 

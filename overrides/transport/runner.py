@@ -125,7 +125,9 @@ class Runner:
                     monitor.hand_over(transport)
                     return deadline.call(transport.handle_request, request)
             case Read(body):
-                body.chunks = body.chunks or body.response.iter_bytes()
+                if body.chunks is None:
+                    response: Any = body.response
+                    body.chunks = iter(response.stream) if body.is_plain else response.iter_bytes()
                 return body.deadline.call(next, body.chunks, None)
             case Close(body):
                 return None if body.response.is_closed else body.response.close()
