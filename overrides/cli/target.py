@@ -46,10 +46,10 @@ def namespace(arguments: Namespace) -> str | None:
 def connect(arguments: Namespace, key: str, **options: Any) -> Sume:
     from sume_client import Sume
 
-    settings = {"base_url": arguments.base_url, "ledger": arguments.ledger}
+    settings = {name: getattr(arguments, name) for name in ("base_url", "ledger", "namespace")}
     return Sume(
         api_key=key,
-        **{"timeout": _TIMEOUT, "namespace": namespace(arguments), **settings, **options},
+        **{"timeout": _TIMEOUT, **settings, **options},
     )
 
 

@@ -1,7 +1,5 @@
 """A store that lasts as long as its client."""
 
-from __future__ import annotations
-
 import threading
 import time
 from bisect import bisect_left, bisect_right, insort

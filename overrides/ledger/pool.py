@@ -5,8 +5,6 @@ The drivers' own pools cannot do this job. They keep idle connections for minute
 cannot leave room for other programs, and redis-py's fails a caller when the server is full.
 """
 
-from __future__ import annotations
-
 import abc
 import threading
 import time

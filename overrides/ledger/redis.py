@@ -1,7 +1,5 @@
 """A store for many machines, on one Redis server. Each operation is one atomic Lua script."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -48,25 +46,13 @@ end
 return {{version, redis.call('GET', '{UPGRADING_KEY}')}}
 """
 
-# Format 1 kept a record in a hash. Only an upgrade may read one, because its money is not in the
-# totals. `MGET` would take a hash for a missing record.
-_STORED = f"""
-local function stored(key)
-    local text = redis.pcall('GET', key)
-    if type(text) ~= 'table' then return text end
-    if not string.find(text.err, 'WRONGTYPE') then error(text) end
-    if redis.call('GET', '{UPGRADING_KEY}') then return redis.call('HGET', key, 'document') end
-    error({{err = 'ERR a worker of format 1 wrote ' .. key .. ' after the upgrade. Stop that ' ..
-        'worker, then run SET {UPGRADING_KEY} yes'}})
-end
+_READ = """
+local texts = {}
+for i, key in ipairs(KEYS) do texts[i] = redis.call('GET', key) end
+return {redis.call('TIME'), texts}
 """
 
-_READ = f"""{_STORED}
-local texts = {{}}
-for i, key in ipairs(KEYS) do texts[i] = stored(key) end
-return {{redis.call('TIME'), texts}}
-"""
-
+# Format 1 kept a record in a hash. `_READ` fails on one, because its money is not in the totals.
 _READ_FORMAT_1 = """
 local old = {}
 for _, key in ipairs(KEYS) do
@@ -91,7 +77,7 @@ return rows
 """
 
 #: Returns "done", "conflict", or the totals of the limited accounts if one has no room.
-_COMMIT = f"""{_STORED}
+_COMMIT = f"""
 local change = cjson.decode(ARGV[1])
 if tonumber(redis.call('GET', '{VERSION_KEY}') or 0) > {VERSION} then
     return redis.error_reply('ERR a newer release has upgraded the ledger')
@@ -99,7 +85,9 @@ end
 local clock = redis.call('TIME')
 if change.expires_at and clock[1] + clock[2] / 1e6 > change.expires_at then return 'conflict' end
 for key, text in pairs(change.expected) do
-    if stored(key) ~= text then return 'conflict' end
+    local stored = redis.pcall('GET', key)
+    if type(stored) == 'table' then stored = redis.call('HGET', key, 'document') end
+    if stored ~= text then return 'conflict' end
 end
 local totals, is_full = {{}}, false
 for i, limit in ipairs(change.limits) do
@@ -124,6 +112,10 @@ _TRIALS = [
 
 class RedisStore(ServerStore[Any]):
     driver_errors = (redis.RedisError, OSError)
+    remedy = (
+        "Check that the server is up and that the URL is right. WRONGTYPE means that a worker of "
+        f"format 1 wrote after the upgrade: stop it, then run SET {UPGRADING_KEY} yes."
+    )
 
     def _connect(self, *, is_extra: bool) -> Any:
         try:
@@ -217,17 +209,14 @@ class RedisStore(ServerStore[Any]):
         return version
 
     def _check_server(self) -> dict[str, str]:
-        """Refuse a server that may drop records. Hosts that forbid `CONFIG` still allow `INFO`."""
+        """Refuse a server that may drop records. `INFO` shows that where `CONFIG` is forbidden."""
         try:
             lines = self._call("INFO").splitlines()
         except redis.ResponseError as error:
-            if not isinstance(error, redis.exceptions.NoPermissionError) and "unknown" not in str(
-                error
-            ):
-                raise
             raise self._refusal(
-                "it forbids INFO, so the client cannot make sure that it never evicts a record. "
-                "Allow INFO: in an ACL, add +info."
+                f"it refuses INFO ({error}), so the client cannot make sure that it never evicts a "
+                "record. Allow INFO: in an ACL, add +info.",
+                retryable=self._is_outage(error),
             ) from None
         info = dict(line.split(":", 1) for line in lines if ":" in line)
         if info.get("cluster_enabled") == "1":
@@ -268,7 +257,8 @@ class RedisStore(ServerStore[Any]):
         self._commit(Transaction())
 
     def _describe_location(self) -> str:
-        return f"the keys sume:* of database {redis.connection.parse_url(self._url).get('db', 0)}"
+        settings = redis.ConnectionPool.from_url(self._url).connection_kwargs
+        return f"the keys sume:* of database {settings.get('db', 0)}"
 
     def _find_weaknesses(self) -> list[Weakness]:
         info = self._check_server()

@@ -1,7 +1,5 @@
 """What the SQLite and PostgreSQL stores share: the tables, the queries and the upgrade."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Protocol
@@ -133,17 +131,21 @@ class SqlStore(Store):
 
 
 def read_records(query: Query, names: Sequence[str]) -> dict[str, str]:
-    return dict(_select(query, "name, content FROM sume_ledger", names))
+    return dict(_select(query, "name, content", "sume_ledger", names))
 
 
 def read_totals(query: Query, accounts: Sequence[str]) -> dict[str, Totals]:
-    rows = _select(query, "name, reserved_micros, settled_micros FROM sume_ledger_totals", accounts)
+    rows = _select(query, "name, reserved_micros, settled_micros", "sume_ledger_totals", accounts)
     return {name: Totals(reserved, settled) for name, reserved, settled in rows}
 
 
-def _select(query: Query, what: str, names: Sequence[str]) -> list[Any]:
+def _select(query: Query, columns: str, table: str, names: Sequence[str]) -> list[Any]:
     rows = []
     for start in range(0, len(names), 900):  # some builds of SQLite take only 999 values
         some = names[start : start + 900]
-        rows += query(f"SELECT {what} WHERE name IN ({', '.join('?' * len(some))})", *some)
+        # A join, because SQLite builds a temporary table for `IN`.
+        wanted = f"(VALUES {', '.join(['(?)'] * len(some))}) AS wanted"
+        rows += query(
+            f"SELECT {columns} FROM {wanted} CROSS JOIN {table} WHERE name = column1", *some
+        )
     return rows

@@ -1,7 +1,6 @@
 """The default store: one file, shared by the processes of one machine."""
 
-from __future__ import annotations
-
+import json
 import os
 import random
 import sqlite3
@@ -13,12 +12,19 @@ from functools import partial
 from typing import Any
 
 from .sql import Query, SqlStore, read_records, read_totals
-from .store import Stored, T, Transaction, Weakness, time_left
+from .store import DAMAGE, Listing, Stored, T, Transaction, Weakness, listings, time_left
 
 # Closing any descriptor of a file drops the process's locks on it. So no thread may open the
 # database while another is still creating it.
 _creating = threading.Lock()
 
+# Listing a claim in its indexes writes a page of each, which is most of a paid call's cost. So a
+# new claim is only noted, under the index id 0, and readers work out its entries. Once this many
+# are noted, they are listed together, and share those pages.
+_MAX_UNLISTED = 16
+_UNLISTED = "FROM sume_ledger_index WHERE index_id = 0"
+
+_LIST = "INSERT OR IGNORE INTO sume_ledger_index VALUES (?, ?)"
 _SAVE = """
     INSERT INTO sume_ledger VALUES (?, ?)
     ON CONFLICT (name) DO UPDATE SET content = excluded.content
@@ -149,12 +155,35 @@ class SqliteStore(SqlStore):
                 query("DELETE FROM sume_ledger WHERE name = ?", name)
             else:
                 query(_SAVE, name, text)
-        removed_entries, added_entries = transaction.index_changes()
-        for entry in removed_entries:
-            query("DELETE FROM sume_ledger_index WHERE index_id = ? AND entry = ?", *entry)
-        for entry in added_entries:
-            query("INSERT OR IGNORE INTO sume_ledger_index VALUES (?, ?)", *entry)
+        self._write_indexes(query, transaction)
         return True
+
+    def _write_indexes(self, query: Query, transaction: Transaction) -> None:
+        unlisted = [name for (name,) in query(f"SELECT entry {_UNLISTED}")]
+        created = transaction.written.keys() - transaction.found.keys()
+        new_claims = [name for name in created if name.split("/")[1] == "claim"]
+        removed, added = transaction.index_changes(but_for={*unlisted, *new_claims})
+        for entry in removed:
+            query("DELETE FROM sume_ledger_index WHERE index_id = ? AND entry = ?", *entry)
+        for entry in *added, *((0, name) for name in new_claims):
+            query(_LIST, *entry)
+        if len(unlisted) >= _MAX_UNLISTED or len(new_claims) > 1:
+            for entry in _unlisted_entries(query):
+                query(_LIST, *entry)
+            query(f"DELETE {_UNLISTED}")
+
+    def _read_page(
+        self, index: int, size: int, after: str, before: str, newest_first: bool
+    ) -> Sequence[tuple[str, Stored]]:
+        unlisted = _unlisted_entries(self._query).items()  # first, as they may be listed meanwhile
+        rows = {
+            entry: text for (of, entry), text in unlisted if of == index and after < entry < before
+        }
+        rows.update(super()._read_page(index, size, after, before, newest_first))
+        return sorted(rows.items(), reverse=newest_first)[:size]
+
+    def _count(self, index: int) -> int:
+        return super()._count(index) + sum(of == index for of, _ in _unlisted_entries(self._query))
 
     def _describe_location(self) -> str:
         return "the table sume_ledger"
@@ -164,6 +193,16 @@ class SqliteStore(SqlStore):
         return (
             [] if result == "ok" else [("failed", f"The file is damaged ({result}). Restore it.")]
         )
+
+
+def _unlisted_entries(query: Query) -> dict[Listing, str]:
+    """Return the index entries that the noted claims will get, each with its record."""
+    entries: dict[Listing, str] = {}
+    statement = f"SELECT name, content FROM sume_ledger WHERE name IN (SELECT entry {_UNLISTED})"
+    for name, text in query(statement):
+        with suppress(*DAMAGE):  # only the calls that need a damaged record fail
+            entries.update(dict.fromkeys(listings(name, json.loads(text)), text))
+    return entries
 
 
 def _execute(connection: sqlite3.Connection, statement: str, /, *values: object) -> list[Any]:

@@ -15,7 +15,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -29,6 +29,8 @@ VERSION = 3
 TIME_DIGITS = 16
 #: It sorts after every index entry.
 END = "~"
+#: What reading a damaged record raises.
+DAMAGE = ValueError, TypeError, KeyError, AttributeError
 
 Document: TypeAlias = dict[str, Any]
 #: A record as its store keeps it: JSON text, or the document itself in memory.
@@ -177,10 +179,11 @@ class Transaction:
             name: None if new is None else json.dumps(new) for name, new in self.written.items()
         }
 
-    def index_changes(self) -> tuple[set[Listing], set[Listing]]:
+    def index_changes(self, but_for: Collection[str] = ()) -> tuple[set[Listing], set[Listing]]:
         """Return the index entries to remove and to add."""
-        old = {each for name in self.written for each in listings(name, self.found.get(name))}
-        new = {each for name, record in self.written.items() for each in listings(name, record)}
+        names = [name for name in self.written if name not in but_for]
+        old = {each for name in names for each in listings(name, self.found.get(name))}
+        new = {each for name in names for each in listings(name, self.written[name])}
         return old - new, new - old
 
     def changed_totals(self) -> dict[str, Totals]:
@@ -209,7 +212,8 @@ class Store(abc.ABC):
     blocks: ClassVar[bool] = True
     #: What the driver raises, and `OSError`, which includes a missed deadline.
     driver_errors: tuple[type[Exception], ...] = ()
-    remedy: ClassVar[str] = "Check that the server is up and that the URL is right."
+    #: What to check after an error from the driver.
+    remedy: ClassVar[str]
 
     def __init__(self, label: str, timeout: float, secrets: Sequence[str] = ()) -> None:
         #: The URL without its credentials.
@@ -263,9 +267,6 @@ class Store(abc.ABC):
 
     def count(self, index: int) -> int:
         return self._run(lambda: self._count(index))
-
-    def index_old_format(self, *, thorough: bool) -> None:  # noqa: B027
-        pass
 
     def stored_version(self) -> int | None:
         """Return the ledger's format, or `None` if there is no ledger. It changes nothing."""

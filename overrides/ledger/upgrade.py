@@ -6,7 +6,7 @@ also gain index entries, and the totals move out of each account's record.
 import json
 from collections.abc import Iterable, Mapping
 
-from .store import Document, Transaction, listings
+from .store import DAMAGE, Document, Transaction, listings
 
 #: How many records one step of an upgrade converts.
 BATCH = 500
@@ -24,7 +24,7 @@ def convert(
     for name, text in format_1.items():
         try:
             change.written[name] = _convert(name, json.loads(text), change, recount)
-        except (ValueError, TypeError, KeyError, AttributeError):
+        except DAMAGE:
             # Keep the damaged record. Only the calls that need it will fail.
             change.written[name] = {"unreadable": text}
     return change

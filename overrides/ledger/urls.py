@@ -1,7 +1,5 @@
 """From a ledger URL to its store. This reads no disk and no network: the first use does."""
 
-from __future__ import annotations
-
 import os
 import re
 from urllib.parse import unquote

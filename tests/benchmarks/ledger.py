@@ -1,9 +1,11 @@
 """What the SQLite ledger costs, when it is small and when it is large, and what it saves."""
 
 import itertools
+import re
 import sqlite3
 import tempfile
 from functools import partial
+from pathlib import Path
 
 import httpx
 
@@ -49,14 +51,21 @@ def measure():
             },
             80,
         )
+        written = _bytes_written(partial(buy, small))
+        bare_written = _bytes_written(_bare_claim_and_record(f"{folder}/bytes.db", lambda: None))
     small, large, around = (wall[name] - wall["memory"] for name in ("small", "large", "around"))
     return [
         (
             "What SQLite adds to a paid call",
-            f"{small / around:.2f} times what a bare durable claim and record add around it "
-            f"({around * 1e3:.2f} ms); {small / wall['alone']:.2f} times the two back to back "
-            f"({wall['alone'] * 1e3:.2f} ms)",
-            "2 or less",
+            f"{small / wall['alone']:.2f} times two bare commits back to back "
+            f"({wall['alone'] * 1e3:.2f} ms); {small / around:.2f} times what those two add "
+            f"around a send ({around * 1e3:.2f} ms)",
+            "2.5 or less, back to back",
+        ),
+        (
+            "What a paid call writes to the SQLite file and its log",
+            f"{written / 1000:.0f} kB; two bare commits write {bare_written / 1000:.0f} kB",
+            "None",
         ),
         ("The same at 100,000 records", f"{large / small:.2f} times that at 1,000", "0.8 to 1.2"),
         (
@@ -66,6 +75,18 @@ def measure():
             "Under 0.5",
         ),
     ]
+
+
+def _bytes_written(work, times=1000):
+    """Return the mean for one `work()`, with checkpoints. Linux counts it, and not the sockets."""
+
+    def so_far():
+        return int(re.search(r"wchar: (\d+)", Path("/proc/self/io").read_text())[1])
+
+    before = so_far()
+    for _ in range(times):
+        work()
+    return (so_far() - before) / times
 
 
 def _bare_claim_and_record(path, between):

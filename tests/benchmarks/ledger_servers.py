@@ -37,7 +37,7 @@ def measure():
                 f"{CALLERS} callers against one, {name} 20 ms away",
                 f"{rates['many'] / one:.1f} times {one:.1f} calls a second; "
                 f"{rates['sharing'] / one:.1f} times if they share one `Budget`",
-                "At least 8; at least 4",
+                "At least 12; at least 4",
             ),
         ]
     return rows

@@ -1,7 +1,7 @@
 """Reaches into a ledger's storage, as another release or an administrator would."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import psycopg
 import redis
@@ -21,6 +21,28 @@ def run_sql(url, statement, *values):
 def run_redis(url, *command):
     with redis.Redis.from_url(url, decode_responses=True) as server:
         return server.execute_command(*command)
+
+
+@contextmanager
+def redis_settings(url, **settings):
+    """Change the server's settings for a while. One connection is kept, in case it gets full."""
+    with redis.Redis.from_url(url, decode_responses=True) as server:
+        settings = {name.replace("_", "-"): value for name, value in settings.items()}
+        before = {name: server.config_get(name)[name] for name in settings}
+        try:
+            for name, value in settings.items():
+                server.config_set(name, value)
+            yield server
+        finally:
+            for name, value in before.items():
+                server.config_set(name, value)
+
+
+def redis_user(url, *rules):
+    """Return the URL for a new user who may do everything, but for these ACL rules."""
+    name = f"user{url.rpartition('/')[2]}"
+    run_redis(url, "ACL SETUSER", name, "on", ">hunter2", "~*", "+@all", *rules)
+    return url.replace("//", f"//{name}:hunter2@")
 
 
 def stored_version(url):

@@ -1,6 +1,8 @@
 """One suite for all four stores."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 from decimal import Decimal
 
@@ -13,6 +15,8 @@ from sume_client import (
     InputError,
     ReplyLostError,
 )
+from sume_client.overrides.ledger.store import index_id, time_prefix
+from sume_client.overrides.ledger.urls import open_store
 from tests.support.orders import teaser, video
 
 AWKWARD = 'Zoë\'s 100% "order" */?[a]_\\ 🎬'
@@ -64,7 +68,7 @@ def test_an_own_key_is_bound_to_its_request(fake, sume):
     ]
 
 
-def test_a_budget_of_its_own(fake, sume):
+def test_a_business_ids_own_budget_comes_first(fake, sume):
     """It overrules the client's, for one business id, until it is taken away."""
     sume.ledger.set_budget("a", 1)
     with pytest.raises(BudgetExceededError):
@@ -109,7 +113,7 @@ def test_prune_forgets_only_closed_claims(fake, sume):
     """Open claims, uploads and what was spent all stay."""
     url = sume.upload(b"cup", filename="cup.png")
     video(sume, business_id="a").wait()
-    video(sume, business_id="a", take=1)
+    video(sume, business_id="a", take=1).wait()
     fake.faults.drop()
     with pytest.raises(ReplyLostError):
         teaser(sume, business_id="a")
@@ -127,3 +131,33 @@ def test_records_outlive_a_closed_connection(fake, sume):
     first = teaser(sume, business_id="a")
     sume.close()
     assert (teaser(sume, business_id="a").id, len(fake.submits)) == (first.id, 1)
+
+
+def test_indexes_agree_with_the_records_through_every_change(any_ledger):
+    """There are enough claims for SQLite to list some, and leave others for its readers."""
+    dice, stored = random.Random(0), {}
+    claims, still_open = index_id("s", "claims"), index_id("s", "state", "open")
+    with closing(open_store(any_ledger)) as store:
+        for step in range(150):
+            name, state = f"s/claim/{dice.randrange(60)}", dice.choice(["open", "accepted", None])
+            blank = dict.fromkeys(["job_id", "business_id", "cost_micros"])
+            stored[name] = state and {**blank, "state": state, "created_at": step}
+            change = {name: stored[name]}
+            store.update([name], lambda transaction, new=change: transaction.written.update(new))
+            kept = sorted(filter(None, stored.values()), key=lambda record: record["created_at"])
+            opened = [record for record in kept if record["state"] == "open"]
+            assert [row.record for row in store.page(still_open, 5)] == opened[:5]
+            assert store.count(still_open) == len(opened)
+            between = [record for record in kept if 20 <= record["created_at"] < 140]
+            rows = store.page(claims, 20, time_prefix(20), time_prefix(140), newest_first=True)
+            assert [row.record for row in rows] == between[::-1][:20]
+
+
+def test_scopes_are_listed_and_other_kinds_are_kept(any_ledger):
+    """A kind that the store does not know needs no fields."""
+    written = {"a/scope/": {}, "b/scope/": {"more": 1}, "b/novelty/x": {"any": "thing"}}
+    with closing(open_store(any_ledger)) as store:
+        store.update(list(written), lambda transaction: transaction.written.update(written))
+        listed = store.page(index_id("", "scopes"), 10)
+        assert [row.name for row in listed] == ["a/scope/", "b/scope/"]
+        assert store.get(list(written)) == written

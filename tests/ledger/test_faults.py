@@ -24,12 +24,12 @@ def server(request):
     server.restart()
 
 
-def test_a_corrupt_file(fake, connect, sqlite_ledger, tmp_path):
+def test_a_corrupt_file_stops_the_call(fake, connect, sqlite_ledger, tmp_path):
     """It is left as it is, to be restored."""
     (tmp_path / "ledger.db").write_bytes(b"not a database" * 100)
     with pytest.raises(LedgerError, match=r"not a database.*do not delete") as caught:
         teaser(connect(ledger=sqlite_ledger))
-    assert caught.value.idempotency_key and fake.requests == []
+    assert caught.value.idempotency_key and not caught.value.retryable and fake.requests == []
     assert (tmp_path / "ledger.db").read_bytes() == b"not a database" * 100
 
 
@@ -45,7 +45,7 @@ def test_a_corrupt_file(fake, connect, sqlite_ledger, tmp_path):
     ],
     ids=["no room", "read-only folder"],
 )
-def test_a_file_that_cannot_be_written(
+def test_a_file_that_cannot_be_written_stops_the_call(
     fake, socket_options, sqlite_ledger, tmp_path, hinder, cause
 ):
     """The error gives the system's reason."""
@@ -68,20 +68,21 @@ def test_a_file_that_cannot_be_written(
     assert fake.requests == []
 
 
-def test_a_server_that_is_down(fake, connect, server):
+def test_a_server_that_is_down_gives_a_retryable_error(fake, connect, server):
     """Nothing is sent until it is back, and then its records are there."""
     sume = connect(ledger=server.url())
     first = teaser(sume)
     server.crash()
-    with pytest.raises(LedgerError, match="server is up"):
+    with pytest.raises(LedgerError, match="server is up") as caught:
         teaser(sume, take=1)
+    assert caught.value.retryable
     server.start()
     assert (teaser(sume).id, len(fake.requests)) == (first.id, 1)
     server.restart()  # and a restart between two calls goes unnoticed
     assert teaser(sume, take=1).id == fake.charges[1].id
 
 
-def test_a_failure_after_sume_accepted(fake, connect, server):
+def test_a_failure_after_sume_accepted_hides_no_receipt(fake, connect, server):
     """The caller gets the receipt and a warning, and the open claim guards the repeat."""
     sume = connect(ledger=server.url())
     fake.faults.call(lambda _: server.crash())
@@ -94,7 +95,7 @@ def test_a_failure_after_sume_accepted(fake, connect, server):
 
 
 @pytest.mark.filterwarnings("ignore::sume_client.LedgerWarning")
-def test_a_failure_between_a_lost_reply_and_its_resend(connect, server):
+def test_a_failure_after_a_lost_reply_is_an_unknown_outcome(connect, server):
     """The error must not suggest that nothing was bought."""
 
     def lose_both(request):
@@ -119,9 +120,17 @@ def test_a_newer_format_is_refused(fake, connect, durable_ledger):
             other.commit()
     sume = connect(ledger=durable_ledger)
     for _ in range(2):
-        with pytest.raises(LedgerError, match=r"format 4.*Upgrade"):
+        with pytest.raises(LedgerError, match=r"format 4.*Upgrade") as caught:
             teaser(sume)
+        assert not caught.value.retryable
     assert fake.requests == []
+
+
+def test_a_wrong_redis_password_is_not_retryable(connect, redis):
+    """redis-py calls it a connection error."""
+    with pytest.raises(LedgerError, match="password") as caught:
+        teaser(connect(ledger=redis.url().replace("//", "//nobody:hunter2@")))
+    assert not caught.value.retryable
 
 
 @pytest.mark.parametrize("scheme", ["postgresql", "redis"])
@@ -160,7 +169,7 @@ def test_a_missing_driver_names_its_extra(fake, monkeypatch, driver, extra):
         fake.client(ledger=f"{extra}://127.0.0.1:1/0")
 
 
-def test_every_commit_loses_its_acknowledgement(fake, connect, sqlite_ledger, monkeypatch):
+def test_a_commit_whose_reply_is_lost_counts_once(fake, connect, sqlite_ledger, monkeypatch):
     """Each step is then run again, and counts once."""
     losses = []
 

@@ -15,6 +15,7 @@ import pytest
 import redis as redis_py
 
 from sume_client import Budget, BudgetExceededError, OutcomeUnknownError
+from sume_client.overrides.ledger.store import index_id
 from tests.support.orders import teaser, video
 
 FORMATS = Path(__file__).with_name("formats")
@@ -39,8 +40,8 @@ def restore(url, version=1):
                 connection.execute_command(*command)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_stored_ledger(fake, connect, durable_ledger, version):
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_stored_ledger_opens_whole(fake, connect, durable_ledger, version):
     """Its receipts, open claim, budget and upload all still do their work."""
     restore(durable_ledger, version)
     sume = connect(ledger=durable_ledger, **WHOSE)
@@ -65,9 +66,10 @@ def test_a_stored_ledger(fake, connect, durable_ledger, version):
     assert teaser(sume, take=2, **ORDER).id == fake.charges[0].id
 
 
-def test_the_budgets_and_indexes_of_format_2(fake, durable_ledger):
+@pytest.mark.parametrize("version", [2, 3])
+def test_stored_budgets_and_indexes_are_found(fake, durable_ledger, version):
     """Totals, tags, jobs and documents are found under the names that they were stored with."""
-    restore(durable_ledger, 2)
+    restore(durable_ledger, version)
     with fake.client(ledger=durable_ledger, **WHOSE) as sume:
         claims = sume.ledger.claims(tags={"tenant": "acme"})
         assert (len(claims), claims[0].model) == (4, "kling-4")
@@ -77,6 +79,7 @@ def test_the_budgets_and_indexes_of_format_2(fake, durable_ledger):
             assert sume.ledger.spend(budget, at=claims[0].created_at).total_usd == Decimal("4.80")
         assert [spend.business_id for spend in sume.ledger.spends()] == ["order-42"]
         assert list(sume._session.ledger.iter_documents("sample")) == [("a", {"version": 1})]
+        assert sume._session.ledger.store.count(index_id("", "scopes")) == 1
 
 
 def test_the_fingerprint_of_an_api_key_is_frozen(fake, connect, sqlite_ledger, tmp_path):
@@ -86,11 +89,11 @@ def test_the_fingerprint_of_an_api_key_is_frozen(fake, connect, sqlite_ledger, t
     ).ledger.set_budget("a", 1)
     with closing(sqlite3.connect(tmp_path / "ledger.db")) as connection:
         names = connection.execute("SELECT name FROM sume_ledger").fetchall()
-    assert names == [("eaefb43c52fc05797b0e8856/account/a",)]
+    assert ("eaefb43c52fc05797b0e8856/account/a",) in names
 
 
-def test_a_version_1_receipt(sume):
-    """It resumes whole."""
+def test_a_version_1_receipt_resumes(sume):
+    """Every field is kept."""
     saved = json.loads((FORMATS / "receipt-1.json").read_bytes())
     receipt = sume.resume(saved)
     assert {name: getattr(receipt, name) for name in saved.keys() - {"version"}} == {

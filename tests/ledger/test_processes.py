@@ -75,7 +75,7 @@ async def test_a_locked_ledger_does_not_block_the_loop(fake, sqlite_ledger, tmp_
         assert (await call).id == fake.charges[0].id
 
 
-async def test_a_call_that_is_cancelled_while_it_claims(fake, sqlite_ledger, tmp_path):
+async def test_a_call_cancelled_while_it_claims_holds_nothing(fake, sqlite_ledger, tmp_path):
     """The claim is made all the same, and given up, since nothing was sent."""
     async with fake.async_client(ledger=sqlite_ledger) as sume:
         await sume.ledger.claims()

@@ -6,14 +6,17 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
+import redis as redis_py
 
 from sume_client import Budget, BudgetExceededError, InputError, LedgerError
 from sume_client.overrides.cli import main
-from tests.ledger.raw import run_redis, run_sql
+from tests.ledger.raw import records, redis_settings, redis_user, run_redis, run_sql
 from tests.ledger.test_formats import WHOSE, restore
-from tests.support.orders import teaser
+from tests.support.orders import teaser, video
+from tests.support.servers import NotInstalled, PgBouncer, Redis, free_port
 
 NUMBERS = itertools.count()
 
@@ -43,7 +46,7 @@ def doctor(capsys):
 
 
 @pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
-def test_c20_any_encoding_works(fake, connect, postgres, encoding):
+def test_any_encoding_works(fake, connect, postgres, encoding):
     """One of five $2 runs fits a $3 budget, under names that the encoding cannot hold."""
     url, name = new_database(postgres, encoding), "주문-1\x7f"
     sume = connect(ledger=url, budget_usd=3, budgets=[Budget(name, 9)], tags={name: name})
@@ -64,7 +67,7 @@ def test_an_upgrade_repairs_the_totals_of_a_sql_ascii_database(fake, postgres):
         assert sume.ledger.spend("order-42").reserved_usd == 4
 
 
-def test_c21_two_roles_do_not_get_two_ledgers(fake, connect, postgres, doctor):
+def test_two_roles_do_not_get_two_ledgers(fake, connect, postgres, doctor):
     """The second role is refused, by `doctor` too, until it follows the advice."""
     url = new_database(postgres)
     (first, first_url), (second, second_url) = new_role(url), new_role(url)
@@ -109,8 +112,67 @@ def test_server_defaults_do_not_weaken_a_budget(fake, postgres):
 
 def test_a_wrong_role_is_reported_with_its_cause(fake, postgres):
     """The call does not wait for the timeout."""
-    with pytest.raises(LedgerError, match='role "nobody" does not exist'):
+    with pytest.raises(LedgerError, match='role "nobody" does not exist') as caught:
         teaser(fake.client(ledger=postgres.url().replace("sume@", "nobody@")))
+    assert not caught.value.retryable
+
+
+@pytest.fixture(scope="module", params=["session", "transaction"])
+def pgbouncer(request, postgres):
+    try:
+        server = PgBouncer(postgres, request.param)
+    except NotInstalled as reason:
+        pytest.skip(str(reason))
+    with server:
+        yield server
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["direct first", "pooled first"])
+def test_a_pooler_that_drops_the_options_leads_to_the_same_ledger(
+    fake, connect, postgres, pgbouncer, doctor, first
+):
+    """A $2 budget buys one $2 run, whichever worker creates the ledger."""
+    url = postgres.url()
+    urls = [url, pgbouncer.through(url)]
+    workers = [connect(ledger=each, budget_usd=2) for each in urls]
+    receipt = teaser(workers[first], business_id="a")
+    with pytest.raises(BudgetExceededError):
+        teaser(workers[not first], business_id="a", take=1)
+    assert (teaser(workers[not first], business_id="a").id, len(fake.submits)) == (receipt.id, 1)
+    assert f"the table {url.rpartition('%3D')[2]}.sume_ledger" in doctor(urls[1])
+
+
+def test_a_ledger_that_a_pooler_led_to_is_not_abandoned(fake, connect, postgres, pgbouncer, doctor):
+    """Earlier releases made it in the wrong schema. An empty one would buy its calls again."""
+    url = new_database(postgres)
+    run_sql(url, "CREATE SCHEMA wanted")
+    restore(url, 2)
+    pooled = pgbouncer.through(url) + "?options=-c%20search_path%3D"
+    with pytest.raises(LedgerError, match="Name public in every worker's URL") as caught:
+        teaser(connect(ledger=pooled + "wanted", **WHOSE), business_id="order-42")
+    assert not caught.value.retryable and doctor(pooled + "wanted").startswith("failed")
+    teaser(connect(ledger=pooled + "public", **WHOSE), business_id="order-42")
+    assert fake.requests == []
+
+
+def test_a_pooled_session_that_another_program_changed_leads_to_the_same_ledger(
+    fake, connect, postgres, pgbouncer
+):
+    """In transaction mode, that program's `SET` stays in the session that we get next."""
+    url = pgbouncer.through(new_database(postgres))
+    sume = connect(ledger=url)
+    receipt = teaser(sume)
+    run_sql(url, "CREATE SCHEMA other; SET search_path = other")
+    assert (teaser(sume).id, len(fake.submits)) == (receipt.id, 1)
+
+
+def test_threads_behind_a_pooler_keep_to_a_budget(fake, postgres, pgbouncer):
+    """Three of sixteen $2 runs fit in $6."""
+    url = pgbouncer.through(postgres.url())
+    with fake.client(ledger=url, budget_usd=6) as sume, ThreadPoolExecutor(16) as threads:
+        calls = [threads.submit(teaser, sume, business_id="a", take=take) for take in range(16)]
+        errors = [type(call.exception()) for call in calls]
+    assert (len(fake.charges), errors.count(BudgetExceededError)) == (3, 13)
 
 
 def test_doctor_fails_on_a_read_only_server(fake, connect, postgres, redis, doctor):
@@ -135,15 +197,96 @@ def test_a_full_redis_can_still_be_read(fake, connect, redis):
     """A repeat is answered, and a new call is refused."""
     url = redis.url()
     receipt = teaser(connect(ledger=url), business_id="a")
-    run_redis(url, "CONFIG SET", "maxmemory", 1)
-    try:
+    with redis_settings(url, maxmemory=1):
         sume = connect(ledger=url)
         assert teaser(sume, business_id="a").id == sume.ledger.claims()[0].job_id == receipt.id
-        with pytest.raises(LedgerError, match="maxmemory"):
+        with pytest.raises(LedgerError, match="maxmemory") as caught:
             teaser(sume, business_id="a", take=1)
         assert (sume.ledger.spend("a").total_usd, len(fake.submits)) == (2, 1)
-    finally:
-        run_redis(url, "CONFIG SET", "maxmemory", 0)
+    assert not caught.value.retryable
+
+
+def test_a_full_redis_can_be_pruned(connect, redis):
+    """The records shrink, and no index entry outlives its claim."""
+    url = redis.url()
+    sume = connect(ledger=url, tags={"tenant": "acme"})
+    for take in range(3):
+        video(sume, business_id="a", take=take).wait()
+    before = len(str(records(url)))
+    with redis_settings(url, maxmemory=1) as server:
+        assert len(connect(ledger=url).ledger.prune(timedelta(0))) == 3
+        entries = [server.zrange(key, 0, -1) for key in server.keys("sume:index:*")]
+    assert len(str(records(url))) < before / 2 and "/claim/" not in str(entries)
+    assert float(sume.ledger.spend("a").settled_usd) == 2.4
+
+
+@pytest.mark.parametrize("rules", [[], ["-config"]], ids=["with CONFIG", "without CONFIG"])
+@pytest.mark.parametrize("policy", ["allkeys-lru", "allkeys-random"])
+def test_a_redis_that_may_evict_a_claim_is_refused(fake, connect, redis, doctor, policy, rules):
+    """Nothing is sent or stored. The same client works once the policy spares our keys."""
+    url = redis.url()
+    sume = connect(ledger=redis_user(url, *rules))
+    with redis_settings(url, maxmemory="1gb", maxmemory_policy=policy) as server:
+        with pytest.raises(LedgerError, match=f"{policy}.*noeviction") as caught:
+            teaser(sume)
+        assert (caught.value.retryable, fake.requests, server.keys()) == (False, [], [])
+        assert doctor(url).startswith("failed")
+        server.config_set("maxmemory-policy", "volatile-lru")
+        assert teaser(sume).id == fake.charges[0].id
+
+
+def test_a_redis_that_hides_its_eviction_policy_is_refused(fake, connect, redis):
+    """The error names the rule to add."""
+    with pytest.raises(LedgerError, match=r"add \+info"):
+        teaser(connect(ledger=redis_user(redis.url(), "-@dangerous")))
+    teaser(connect(ledger=redis_user(redis.url(), "-@dangerous", "+info")))
+    assert len(fake.submits) == 1
+
+
+def test_the_acl_in_the_manual_is_enough(fake, redis):
+    """For the upgrade, a purchase, a listing and `prune`."""
+    url = redis.url()
+    restore(url)
+    rules = "resetkeys ~sume:* -@all +@read +@write +@connection +eval +time +info"
+    with fake.client(ledger=redis_user(url, *rules.split()), **WHOSE) as sume:
+        job_id = video(sume, business_id="a").wait().id
+        assert job_id in [claim.job_id for claim in sume.ledger.prune(timedelta(0))]
+
+
+@pytest.mark.usefixtures("redis")  # skips if Redis is not installed
+def test_a_redis_cluster_is_refused(fake, connect):
+    """Even one of a single node, which would take our commands until it grew."""
+    with Redis(f"--cluster-enabled yes --cluster-port {free_port()}") as node:
+        url = f"redis://127.0.0.1:{node.port}"
+        run_redis(url, "CLUSTER ADDSLOTS", *range(16384))
+        with pytest.raises(LedgerError, match="cluster") as caught:
+            teaser(connect(ledger=url))
+    assert (caught.value.retryable, fake.requests) == (False, [])
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        *([f"-{name}"] for name in ("eval", "get", "time", "hmget")),
+        *([f"-{name}"] for name in ("hincrby", "set", "del", "zadd", "zrem")),
+        ["resetkeys", "~sume:[^i]*"],
+        ["resetkeys", "~sume:[^t]*"],
+    ],
+    ids=" ".join,
+)
+def test_an_acl_that_forbids_part_of_a_commit_stops_all_of_it(fake, connect, redis, rules):
+    """Nothing is sent, and nothing is written."""
+    url = redis.url()
+    teaser(connect(ledger=url), business_id="a")
+
+    def contents():
+        return {key: server.dump(key) for key in server.scan_iter()}
+
+    with redis_py.Redis.from_url(url) as server:
+        before = contents()
+        with pytest.raises(LedgerError) as caught:
+            teaser(connect(ledger=redis_user(url, *rules), budget_usd=9), business_id="a", take=1)
+        assert (contents(), len(fake.submits), caught.value.retryable) == (before, 1, False)
 
 
 @pytest.mark.parametrize("scheme", ["rediss", "redis+ssl", "Redis+TLS"])
@@ -159,8 +302,8 @@ def test_a_tls_scheme_sends_no_plain_text(fake, scheme):
     assert isinstance(call.exception(), LedgerError)
 
 
-def test_a_redis_socket(fake, redis):
-    """Both ways to write its URL lead to the same ledger as TCP does."""
+def test_a_redis_socket_leads_to_the_same_ledger_as_tcp(fake, redis):
+    """There are two ways to write its URL."""
     url = redis.url()
     for scheme in "unix", "redis+unix":
         socket_url = f"{scheme}://{redis.folder}/redis.sock?db={url.rpartition('/')[2]}"

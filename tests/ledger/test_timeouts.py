@@ -46,7 +46,7 @@ def test_every_caller_gets_an_error_and_nothing_is_sent(fake, store, is_connecte
         calls = [threads.submit(teaser, sume, take=take) for take in range(30)]
         errors = [call.exception(timeout=5) for call in calls]
         assert all(isinstance(e, LedgerError) and "ledger_timeout" in str(e) for e in errors)
-        assert fake.requests == []
+        assert all(error.retryable for error in errors) and fake.requests == []
         store.thaw()
         set_timeout(sume, 30)
         assert teaser(sume).id == fake.charges[0].id

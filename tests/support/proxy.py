@@ -11,9 +11,12 @@ class Proxy:
     """Runs inside a `with` block. `url` is the ledger's URL through the proxy."""
 
     def __init__(self, url, delay=0.0):
+        self.direct_url = url
         self.delay = delay
         #: How many times a client has sent something and then had an answer to wait for.
         self.round_trips = 0
+        #: Set once it holds something that a client sent.
+        self.is_holding = threading.Event()
         self._freeze_at = None
         self._flowing = threading.Event()
         self._flowing.set()
@@ -64,6 +67,7 @@ class Proxy:
                     self.round_trips += 1
                     time.sleep(self.delay)
                     if self._freeze_at is not None and self.round_trips > self._freeze_at:
+                        self.is_holding.set()
                         self._flowing.wait()
                 target.sendall(data)
             target.shutdown(socket.SHUT_WR)

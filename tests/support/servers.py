@@ -1,4 +1,4 @@
-"""A PostgreSQL and a Redis of the tests' own, on loopback, from the machine's programs."""
+"""Database servers of the tests' own, on loopback, from the machine's programs."""
 
 import glob
 import itertools
@@ -124,16 +124,47 @@ class Postgres(Server):
         return True
 
 
+class PgBouncer(Server):
+    """In front of `postgres`. It ignores a URL's `options`, as most installations are told to."""
+
+    def __init__(self, postgres, mode):
+        self._program = _program("pgbouncer", "/usr/sbin")
+        self._postgres, self._mode = postgres, mode
+        self.user = postgres.user  # it will not run as root either
+
+    def through(self, url):
+        return url.replace(f":{self._postgres.port}/", f":{self.port}/")
+
+    def _create(self):
+        (self.folder / "users").write_text('"sume" ""\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._postgres.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = trust\nauth_file = users\npool_mode = {self._mode}\n"
+            "ignore_startup_parameters = options\n"
+        )
+        if self.user:
+            shutil.chown(self.folder, self.user)
+
+    def _command(self):
+        return [self._program, "pgbouncer.ini"]
+
+    def _answers(self):
+        with socket.socket() as connection:
+            return connection.connect_ex(("127.0.0.1", self.port)) == 0
+
+
 class Redis(Server):
-    def __init__(self):
+    def __init__(self, options=""):
         self._program = _program("redis-server")
+        self._options = options
 
     def url(self):
         return f"redis://127.0.0.1:{self.port}/{next(self._numbers)}"
 
     def _command(self):
         options = f"--bind 127.0.0.1 --port {self.port} --databases 1024"
-        options += f" --unixsocket {self.folder}/redis.sock"
+        options += f" --unixsocket {self.folder}/redis.sock {self._options}"
         return [self._program, *f"{options} --appendonly yes --appendfsync always".split()]
 
     def _answers(self):
