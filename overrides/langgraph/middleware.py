@@ -31,7 +31,7 @@ from .marks import reply_mark
 from .state import SumeChannels, sume_start_turn
 from .tool import ANSWERS_CHANNEL, approval_session, paid_tools, result_marker
 from .tools import sume_tools
-from .wait import add_wait_node
+from .wait import Parking
 
 if TYPE_CHECKING:
     from sume_client import AsyncSume, Sume
@@ -46,7 +46,7 @@ class SumeAgentState(AgentState[Any], SumeChannels):
 
 
 @public("sume_client.langgraph")
-class SumeMiddleware(AgentMiddleware[SumeAgentState, Any]):
+class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
     """
     Gives an agent the tools of `sume_tools` and the channels of `SumeState`.
 
@@ -108,7 +108,7 @@ class SumeMiddleware(AgentMiddleware[SumeAgentState, Any]):
         self._reuses = read_reuse(on_reword)
         waits = [read_waiting(wait, wait_timeout), *(t.waiting for t in self._paid_tools.values())]
         if any(waiting.mode == "interrupt" for waiting in waits):
-            add_wait_node(self, sume._session)
+            self._park_with(sume._session)
 
     def before_agent(self, state: SumeAgentState, runtime: Runtime[Any]) -> dict[str, Any]:
         """Start a new turn."""

@@ -1,24 +1,35 @@
-"""Resumes the threads that `sume_wait` has parked (paused), from a webhook or from a timer."""
+"""
+Resumes the threads that `sume_wait` has parked (paused), from a webhook or from a timer.
+
+`SumeResumer` finds the waits in the ledger. `_Pass` decides for each thread, under a lease, whether
+to resume it. `_LocalGraph` then runs it here, or `_ServedGraph` asks Agent Server to run it.
+"""
 
 from __future__ import annotations
 
+import asyncio
+import copy
 import inspect
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.pregel import Pregel
+from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import Command, PregelTask, StateSnapshot
+from langgraph_sdk.errors import ConflictError, NotFoundError
 
 from ..client.base import BaseClient
 from ..errors import InputError
 from ..jobs.webhooks import WebhookEvent
+from ..runtime.call import dig
 from ..runtime.public import public
-from ..session import Session
 from ..tools.waiting import (
     Lease,
     Wait,
@@ -33,218 +44,17 @@ from ..transport.flow import Await, Flow, block, gather
 from ..transport.settings import read_seconds
 from .wait import INTERRUPT_TYPE
 
-Graph: TypeAlias = Pregel[Any, Any, Any, Any]
-GetState: TypeAlias = Callable[[RunnableConfig], Flow[StateSnapshot]]
-
-#: What LangGraph adds to a checkpoint's metadata. The rest came from the run's config.
-_LANGGRAPH_METADATA = {"source", "step", "parents", "run_id"}
-
-
-def checkpoint_id(snapshot: StateSnapshot) -> str:
-    """Return the id of the snapshot's checkpoint, or "" if the thread has none."""
-    return str(snapshot.config["configurable"].get("checkpoint_id", ""))
-
-
-def saved_config(snapshot: StateSnapshot) -> dict[str, Any]:
-    """Return the text, numbers and booleans that a checkpointer keeps from a run's config."""
-    return {
-        name: value
-        for name, value in (snapshot.metadata or {}).items()
-        if name not in _LANGGRAPH_METADATA and isinstance(value, str | int | float)
-    }
-
-
-def find_interrupts(snapshot: StateSnapshot, waits: Sequence[Wait]) -> list[str]:
-    """Return the ids of the interrupts that the waits raised, if it is safe to resume them."""
-    tasks = list(_unfinished_tasks(snapshot))
-    if not all(task.interrupts for task in tasks):
-        return []  # another branch is still running, has failed, or stands at a breakpoint
-    awaited = {job for w in waits if w.checkpoint_id == checkpoint_id(snapshot) for job in w.jobs}
-    return [
-        interrupt.id
-        for task in tasks
-        for interrupt in task.interrupts
-        if isinstance(interrupt.value, dict)
-        and interrupt.value.get("type") == INTERRUPT_TYPE
-        and awaited.issuperset(interrupt.value["jobs"])
-    ]
-
-
-def is_at_breakpoint(graph: Graph, snapshot: StateSnapshot, get_state: GetState) -> Flow[bool]:
-    """Whether the thread stopped at a breakpoint. A crash between two steps looks the same."""
-    subgraphs = dict(graph.get_subgraphs())
-    for task in snapshot.tasks:
-        subgraph = subgraphs.get(task.name)
-        if isinstance(subgraph, Pregel) and isinstance(task.state, StateSnapshot):  # noqa: SIM102
-            if (yield from is_at_breakpoint(subgraph, task.state, get_state)):
-                return True
-    if not snapshot.tasks or any(map(_has_run, snapshot.tasks)):
-        return False
-    if _includes(graph.interrupt_before_nodes, snapshot.tasks):
-        return True
-    if not graph.interrupt_after_nodes or not snapshot.parent_config:
-        return False
-    parent = yield from get_state(snapshot.parent_config)
-    if _step(parent) != _step(snapshot) - 1:
-        return True  # with durability="exit", a run saves only the place where it stopped
-    return _includes(graph.interrupt_after_nodes, parent.tasks)
-
-
-def _unfinished_tasks(snapshot: StateSnapshot) -> Iterator[PregelTask]:
-    """Look inside subgraphs, because a parent still shows an interrupt that they have passed."""
-    for task in snapshot.tasks:
-        if task.result is not None:
-            continue
-        if isinstance(task.state, StateSnapshot) and task.state.tasks:
-            yield from _unfinished_tasks(task.state)
-        else:
-            yield task
-
-
-def _has_run(task: PregelTask) -> bool:
-    return bool(task.interrupts) or task.error is not None or task.result is not None
-
-
-def _includes(breakpoints: str | Sequence[str], tasks: Sequence[PregelTask]) -> bool:
-    return breakpoints == "*" or any(task.name in breakpoints for task in tasks)
-
-
-def _step(snapshot: StateSnapshot) -> int:
-    return (snapshot.metadata or {}).get("step", 0)
-
-
-#: In a resumed run's config, and so in its checkpoints: the checkpoint that it started from.
-RESUMED_FROM = "sume_resumed_from"
-
-
-@dataclass
-class GraphCaller:
-    """Calls the graph's sync or async methods, and the application's functions, from a flow."""
-
-    graph: Graph
-    custom_invoke: Callable[[Any, RunnableConfig], object] | None
-    is_async: bool
-
-    def get_state(self, config: RunnableConfig) -> Flow[StateSnapshot]:
-        method = self.graph.aget_state if self.is_async else self.graph.get_state
-        snapshot: StateSnapshot = yield from self.call(partial(method, subgraphs=True), config)
-        return snapshot
-
-    def invoke(self, command: Command[Any] | None, config: RunnableConfig) -> Flow[None]:
-        method = self.graph.ainvoke if self.is_async else self.graph.invoke
-        # With "sync", a process that dies loses at most the step that it was in.
-        invoke = self.custom_invoke or partial(method, durability="sync")
-        yield from self.call(invoke, command, config)
-
-    def call(self, function: Callable[..., Any], *arguments: object) -> Flow[Any]:
-        work = partial(function, *arguments)
-        result = work() if inspect.iscoroutinefunction(function) else (yield from block(work))
-        if not inspect.isawaitable(result):
-            return result
-        if not self.is_async:
-            if inspect.iscoroutine(result):
-                result.close()
-            raise InputError("SumeResumer was given an async function. Use ahandle and asweep.")
-        return (yield Await(result))
-
-
-@dataclass
-class ThreadResumer:
-    session: Session
-    caller: GraphCaller
-    lease_seconds: float
-    forget_after: float
-
-    def run(self, thread_id: str, waits: list[Wait], has_old_lease: bool) -> Flow[bool]:
-        """Return whether the graph was run."""
-        over = []
-        for wait in waits:
-            if (yield from all_jobs_ended(self.session, wait)):
-                over.append(wait)
-        if not over and not has_old_lease:
-            return False
-        lease = Lease(self.session.ledger, thread_id, self.lease_seconds)
-        if not (yield from self.session.use_ledger(lambda _: lease.take())):
-            return False
-        # After a cancellation or Ctrl-C the graph may still be saving a checkpoint. In that case we
-        # do not release the lease, and let it expire.
-        try:
-            with lease.renewing():
-                return (yield from self._run_with_lease(lease, over))
-        except Exception:
-            yield from self._release(lease, finished=False)
-            raise
-
-    def _run_with_lease(self, lease: Lease, over: list[Wait]) -> Flow[bool]:
-        # Read them again, since another process may have held the lease in the meantime.
-        ids, jobs = {wait.id for wait in over}, {job for wait in over for job in wait.jobs}
-        found = yield from self.session.use_ledger(lambda ledger: find_waits(ledger, jobs))
-        over = [wait for wait in found if wait.id in ids]
-        thread: RunnableConfig = {"configurable": {"thread_id": lease.thread_id}}
-        snapshot = yield from self.caller.get_state(thread)
-        current, interrupts = checkpoint_id(snapshot), find_interrupts(snapshot, over)
-        for wait in over:
-            if wait.checkpoint_id != current or not interrupts:
-                yield from self._remove_if_abandoned(wait, current, lease.taken_at)
-
-        earlier = lease.previous.resumed_from
-        if interrupts and current != earlier:
-            self._check_context(over)
-            command: Command[Any] = Command(resume=dict.fromkeys(interrupts, True))
-            return (yield from self._invoke(lease, snapshot, current, command))
-        if earlier and earlier in (current, saved_config(snapshot).get(RESUMED_FROM)):
-            # An earlier resume did not finish, and nobody has used the thread since.
-            if lease.previous.retry_at > lease.taken_at:
-                yield from self._release(lease, finished=False)
-                return False
-            if not (
-                yield from is_at_breakpoint(self.caller.graph, snapshot, self.caller.get_state)
-            ):
-                return (yield from self._invoke(lease, snapshot, earlier, None))
-        yield from self._release(lease, finished=True)
-        return False
-
-    def _invoke(
-        self, lease: Lease, snapshot: StateSnapshot, resumed_from: str, command: Command[Any] | None
-    ) -> Flow[bool]:
-        if not (yield from self.session.use_ledger(lambda _: lease.note_resume(resumed_from))):
-            return False  # The lease expired, and another process has it now.
-        ours = {"thread_id": lease.thread_id, RESUMED_FROM: resumed_from}
-        yield from self.caller.invoke(command, {"configurable": saved_config(snapshot) | ours})
-        yield from self._release(lease, finished=True)
-        return True
-
-    def _release(self, lease: Lease, *, finished: bool) -> Flow[None]:
-        yield from self.session.try_record(
-            lambda _: lease.release(finished=finished), "the end of a thread's lease"
-        )
-
-    def _remove_if_abandoned(self, wait: Wait, current: str, now: float) -> Flow[None]:
-        if current <= wait.checkpoint_id:
-            # A checkpoint that is still to be saved looks the same as a deleted thread.
-            if now - wait.parked_at < self.forget_after:
-                return
-            logger.warning(
-                "The thread %r is not parked where it waited for %s, so it will not be resumed. "
-                "It was deleted, its run stopped early, or it belongs to another graph.",
-                wait.thread_id,
-                ", ".join(wait.jobs),
-            )
-        yield from self.session.use_ledger(lambda ledger: remove_wait(ledger, wait))
-
-    def _check_context(self, waits: list[Wait]) -> None:
-        if self.caller.custom_invoke is None and any(wait.had_context for wait in waits):
-            raise InputError(
-                "The thread was run with a context=, which checkpoints do not keep. Give "
-                "SumeResumer an invoke= function that passes the context to the graph."
-            )
-
-
 if TYPE_CHECKING:
     from sume_client import AsyncSume, Sume
 
+Graph: TypeAlias = Pregel[Any, Any, Any, Any] | RemoteGraph
+
 #: How many threads one call checks and resumes at a time.
 WORKERS = 8
+#: In a resumed run's checkpoints: the checkpoint that it started from.
+RESUMED_FROM = "sume_resumed_from"
+#: What LangGraph adds to a checkpoint's metadata. The rest came from the run's config.
+_LANGGRAPH_METADATA = {"source", "step", "parents", "run_id"}
 
 
 @public("sume_client.langgraph")
@@ -255,10 +65,11 @@ class SumeResumer:
     It works in any process that has the same checkpointer and ledger as the one that parked them.
 
     Args:
-        graph: The outermost graph, compiled with its checkpointer.
-        invoke: Called as `invoke(input, config)` in place of the graph's own method, to add a
-            `context=` or callbacks, or to pass the answer on. It must run the graph before it
-            returns. It may be async if you use `ahandle` and `asweep`.
+        graph: The outermost graph, compiled with its checkpointer. On Agent Server, a
+            `RemoteGraph`: the server then runs the graph, with the context that it had.
+        invoke: Called as `invoke(input, config)` in place of a local graph's own method, to add a
+            `context=` or callbacks, or to pass the answer on. It must run the graph with that
+            config before it returns. It may be async if you use `ahandle` and `asweep`.
         on_error: Called with a thread's id and its error. By default the error is logged. Either
             way the other threads go on, and a later sweep tries this one again.
         threads: Says whether a thread id is this graph's, where several graphs share a ledger.
@@ -279,16 +90,21 @@ class SumeResumer:
     ) -> None:
         if not isinstance(sume, BaseClient):
             raise InputError(f"Pass a Sume or an AsyncSume, not a {type(sume).__name__}.")
-        if not isinstance(getattr(graph, "checkpointer", None), BaseCheckpointSaver):
+        if isinstance(graph, RemoteGraph):
+            if invoke is not None:
+                raise InputError("Agent Server runs a RemoteGraph itself. Leave out invoke=.")
+        elif not isinstance(getattr(graph, "checkpointer", None), BaseCheckpointSaver):
             raise InputError(
-                "SumeResumer needs the outermost graph, compiled with a checkpointer. "
-                "Without one, a parked thread is not saved."
+                "SumeResumer needs the outermost graph, compiled with a checkpointer. On Agent "
+                "Server, which has its own checkpointer, pass a RemoteGraph."
             )
         for name, value in {"invoke": invoke, "on_error": on_error, "threads": threads}.items():
             if value is not None and not callable(value):
                 raise InputError(f"{name} must be a function, not a {type(value).__name__}.")
         self._session = sume._session
-        self._graph = graph
+        self._graph = partial(
+            _ServedGraph if isinstance(graph, RemoteGraph) else _LocalGraph, graph
+        )
         self._invoke = invoke
         self._on_error = on_error
         self._threads = threads
@@ -297,21 +113,34 @@ class SumeResumer:
 
     def handle(self, event: WebhookEvent) -> list[str]:
         """Resume the threads waiting for this job, if all their jobs ended. Return their ids."""
-        return self._session.runner.run(self._handle(event, is_async=False))
+        return self._session.runner.run(_Pass(self, is_async=False).handle(event))
 
     async def ahandle(self, event: WebhookEvent) -> list[str]:
         """Resume the threads waiting for this job, if all their jobs ended. Return their ids."""
-        return await self._session.async_runner.run(self._handle(event, is_async=True))
+        return await self._session.async_runner.run(_Pass(self, is_async=True).handle(event))
 
     def sweep(self) -> list[str]:
         """Resume threads whose jobs have ended, and retry unfinished resumes. Return their ids."""
-        return self._session.runner.run(self._sweep(is_async=False))
+        return self._session.runner.run(_Pass(self, is_async=False).sweep())
 
     async def asweep(self) -> list[str]:
         """Resume threads whose jobs have ended, and retry unfinished resumes. Return their ids."""
-        return await self._session.async_runner.run(self._sweep(is_async=True))
+        return await self._session.async_runner.run(_Pass(self, is_async=True).sweep())
 
-    def _handle(self, event: WebhookEvent, *, is_async: bool) -> Flow[list[str]]:
+
+class _ThreadTaken(Exception):
+    """Another run has the thread, so this resume must stop and change nothing."""
+
+
+class _Pass:
+    """One call of `handle` or `sweep`. Its flows give whether, or which, threads were resumed."""
+
+    def __init__(self, resumer: SumeResumer, *, is_async: bool) -> None:
+        self._resumer = resumer
+        self._session = resumer._session
+        self._graph = resumer._graph(resumer._invoke, is_async)
+
+    def handle(self, event: WebhookEvent) -> Flow[list[str]]:
         if not isinstance(event, WebhookEvent):
             raise InputError(
                 f"Pass a verified WebhookEvent, not a {type(event).__name__}: "
@@ -319,51 +148,327 @@ class SumeResumer:
             )
         job_ids = [event.job_id] if event.job_id else []
         waits = yield from self._session.use_ledger(lambda ledger: find_waits(ledger, job_ids))
-        return (yield from self._resume_all(waits, [], is_async=is_async))
+        return (yield from self._visit_all(waits, unfinished=set()))
 
-    def _sweep(self, *, is_async: bool) -> Flow[list[str]]:
+    def sweep(self) -> Flow[list[str]]:
         waits = yield from self._session.use_ledger(list_waits)
         unfinished = yield from self._session.use_ledger(list_unfinished)
-        return (yield from self._resume_all(waits, unfinished, is_async=is_async))
+        return (yield from self._visit_all(waits, unfinished))
 
-    def _resume_all(
-        self, waits: list[Wait], unfinished: list[str], *, is_async: bool
-    ) -> Flow[list[str]]:
-        resumer = ThreadResumer(
-            self._session,
-            GraphCaller(self._graph, self._invoke, is_async=is_async),
-            lease_seconds=self._lease_seconds,
-            forget_after=self._forget_after,
-        )
+    def _visit_all(self, waits: list[Wait], unfinished: set[str]) -> Flow[list[str]]:
         by_thread: dict[str, list[Wait]] = defaultdict(list, {name: [] for name in unfinished})
         for wait in waits:
             by_thread[wait.thread_id].append(wait)
-        left_behind, resumed = set(unfinished), []
         # Each worker stops at a `None` of its own.
-        workers = min(WORKERS, len(by_thread))
+        workers, resumed = min(WORKERS, len(by_thread)), []
         queue: deque[str | None] = deque([*by_thread, *[None] * workers])
 
         def work() -> Flow[None]:
-            while (thread_id := queue.popleft()) is not None:
+            while (name := queue.popleft()) is not None:
                 try:
-                    if self._threads and not self._threads(thread_id):
-                        continue
-                    flow = resumer.run(thread_id, by_thread[thread_id], thread_id in left_behind)
-                    if (yield from flow):
-                        resumed.append(thread_id)
+                    if (yield from self._visit(name, by_thread[name], name in unfinished)):
+                        resumed.append(name)
+                except _ThreadTaken:
+                    logger.info("The thread %r was left to another run that has it.", name)
                 except Exception as error:
-                    yield from self._report(thread_id, error, resumer.caller)
+                    yield from self._report(name, error)
 
         yield from gather([work() for _ in range(workers)])
         return sorted(resumed)
 
-    def _report(self, thread_id: str, error: Exception, caller: GraphCaller) -> Flow[None]:
-        if self._on_error:
+    def _visit(self, thread_id: str, waits: list[Wait], is_unfinished: bool) -> Flow[bool]:
+        if self._resumer._threads and not self._resumer._threads(thread_id):
+            return False
+        over = []
+        for wait in waits:
+            if (yield from all_jobs_ended(self._session, wait)):
+                over.append(wait)
+        if not over and not is_unfinished:
+            return False
+        lease = Lease(self._session.ledger, thread_id, self._resumer._lease_seconds)
+        if not (yield from self._session.use_ledger(lambda _: lease.take())):
+            return False
+        # After a cancellation or Ctrl-C the graph may still be saving a checkpoint. In that case we
+        # do not release the lease, and let it expire.
+        try:
+            with lease.renewing():
+                return (yield from self._visit_with_lease(lease, over))
+        except Exception:
+            yield from self._release(lease, finished=False)
+            raise
+
+    def _visit_with_lease(self, lease: Lease, over: list[Wait]) -> Flow[bool]:
+        # Read them again, since another process may have held the lease in the meantime.
+        ids, jobs = {wait.id for wait in over}, {job for wait in over for job in wait.jobs}
+        found = yield from self._session.use_ledger(lambda ledger: find_waits(ledger, jobs))
+        over = [wait for wait in found if wait.id in ids]
+        state = yield from self._graph.read({"configurable": {"thread_id": lease.thread_id}})
+        current, interrupts = _checkpoint_id(state), _find_interrupts(state, over)
+        for wait in over:
+            if wait.checkpoint_id != current or not interrupts:
+                yield from self._remove_if_abandoned(wait, current, lease.taken_at)
+
+        earlier = lease.previous.resumed_from
+        if interrupts and current != earlier:
+            self._graph.check_context(over)
+            return (yield from self._resume(lease, state, current, dict.fromkeys(interrupts, True)))
+        if earlier and earlier in (current, (state.metadata or {}).get(RESUMED_FROM)):
+            # An earlier resume did not finish, and nobody has used the thread since.
+            if lease.previous.retry_at > lease.taken_at:
+                yield from self._release(lease, finished=False)
+                return False
+            if not (yield from self._graph.was_stopped(state)):
+                return (yield from self._resume(lease, state, earlier, None))
+        yield from self._release(lease, finished=True)
+        return False
+
+    def _resume(
+        self, lease: Lease, state: StateSnapshot, origin: str, answers: dict[str, bool] | None
+    ) -> Flow[bool]:
+        if not (yield from self._session.use_ledger(lambda _: lease.note_resume(origin))):
+            raise _ThreadTaken
+        yield from self._graph.run(lease, state, origin, answers)
+        yield from self._release(lease, finished=True)
+        return True
+
+    def _release(self, lease: Lease, *, finished: bool) -> Flow[None]:
+        yield from self._session.try_record(
+            lambda _: lease.release(finished=finished), "the end of a thread's lease"
+        )
+
+    def _remove_if_abandoned(self, wait: Wait, current: str, now: float) -> Flow[None]:
+        if current <= wait.checkpoint_id:
+            # A checkpoint that is still to be saved looks the same as a deleted thread.
+            if now - wait.parked_at < self._resumer._forget_after:
+                return
+            logger.warning(
+                "The thread %r is not parked where it waited for %s, so it will not be resumed. "
+                "It was deleted, its run stopped early, or it belongs to another graph.",
+                wait.thread_id,
+                ", ".join(wait.jobs),
+            )
+        yield from self._session.use_ledger(lambda ledger: remove_wait(ledger, wait))
+
+    def _report(self, thread_id: str, error: Exception) -> Flow[None]:
+        if on_error := self._resumer._on_error:
             try:
-                yield from caller.call(self._on_error, thread_id, error)
+                yield from self._graph.call(on_error, thread_id, error)
                 return
             except Exception:
                 logger.exception("The on_error function of SumeResumer failed.")
         logger.error(
             "Could not resume the thread %r. A later sweep tries again.", thread_id, exc_info=error
         )
+
+
+@dataclass
+class _LocalGraph:
+    """A graph that runs in this process."""
+
+    graph: Any
+    invoke: Callable[[Any, RunnableConfig], object] | None
+    is_async: bool
+
+    def read(self, config: RunnableConfig) -> Flow[StateSnapshot]:
+        method = self.graph.aget_state if self.is_async else self.graph.get_state
+        state: StateSnapshot = yield from self.call(method, config, subgraphs=True)
+        return state
+
+    def check_context(self, waits: list[Wait]) -> None:
+        if self.invoke is None and any(wait.had_context for wait in waits):
+            raise InputError(
+                "The thread was run with a context=, which checkpoints do not keep. Give "
+                "SumeResumer an invoke= function that passes the context to the graph."
+            )
+
+    def was_stopped(self, state: StateSnapshot, graph: Any = None) -> Flow[bool]:
+        """Whether the thread is at a breakpoint. A crash between two steps looks the same."""
+        graph = graph or self.graph
+        subgraphs = dict(graph.get_subgraphs())
+        for task in state.tasks:
+            subgraph = subgraphs.get(task.name)
+            if isinstance(subgraph, Pregel) and isinstance(task.state, StateSnapshot):  # noqa: SIM102
+                if (yield from self.was_stopped(task.state, subgraph)):
+                    return True
+        if not state.tasks or any(map(_has_run, state.tasks)):
+            return False
+        if _includes(graph.interrupt_before_nodes, state.tasks):
+            return True
+        if not graph.interrupt_after_nodes or not state.parent_config:
+            return False
+        parent = yield from self.read(state.parent_config)
+        if _step(parent) != _step(state) - 1:
+            return True  # with durability="exit", a run saves only the place where it stopped
+        return _includes(graph.interrupt_after_nodes, parent.tasks)
+
+    def run(
+        self, lease: Lease, state: StateSnapshot, origin: str, answers: dict[str, bool] | None
+    ) -> Flow[None]:
+        """Answer the waits' interrupts. With no `answers`, continue from the last checkpoint."""
+        # A checkpointer keeps the text, numbers and booleans of a run's config.
+        configurable = {
+            name: value
+            for name, value in (state.metadata or {}).items()
+            if name not in _LANGGRAPH_METADATA and isinstance(value, str | int | float)
+        } | {
+            "thread_id": lease.thread_id,
+            RESUMED_FROM: origin,
+            CONFIG_KEY_CHECKPOINTER: _fenced(self.graph.checkpointer, lease, _checkpoint_id(state)),
+        }
+        method = self.graph.ainvoke if self.is_async else self.graph.invoke
+        # With "sync", a process that dies loses at most the step that it was in.
+        invoke = self.invoke or partial(method, durability="sync")
+        command: Command[Any] | None = Command(resume=answers) if answers else None
+        yield from self.call(invoke, command, {"configurable": configurable})
+
+    def call(self, function: Callable[..., Any], *args: object, **kwargs: object) -> Flow[Any]:
+        """Call a sync or an async function."""
+        work = partial(function, *args, **kwargs)
+        result = work() if inspect.iscoroutinefunction(function) else (yield from block(work))
+        if not inspect.isawaitable(result):
+            return result
+        if not self.is_async:
+            if inspect.iscoroutine(result):
+                result.close()
+            raise InputError("SumeResumer was given an async function. Use ahandle and asweep.")
+        return (yield Await(result))
+
+
+class _ServedGraph(_LocalGraph):
+    """A graph on Agent Server, which runs it to its end, and one run of a thread at a time."""
+
+    @property
+    def _client(self) -> Any:
+        client = self.graph.client if self.is_async else self.graph.sync_client
+        if client is None:
+            wanted = "client=" if self.is_async else "sync_client= (or use ahandle and asweep)"
+            raise InputError(f"Give the RemoteGraph a url=, or a {wanted}.")
+        return client
+
+    def read(self, config: RunnableConfig) -> Flow[StateSnapshot]:
+        with suppress(NotFoundError):
+            found = yield from self.call(self._client.threads.get, **config["configurable"])
+            if found["status"] == "busy":
+                raise _ThreadTaken
+            if found["values"]:  # `RemoteGraph` cannot read a thread that has no checkpoint
+                return (yield from super().read(config))
+        return StateSnapshot({}, (), config, None, None, None, (), ())
+
+    def check_context(self, waits: list[Wait]) -> None:
+        """The server keeps each run's context."""
+
+    def was_stopped(self, state: StateSnapshot, graph: Any = None) -> Flow[bool]:
+        """Whether our last resume reached the server, and ended with no error."""
+        if any(_is_wait(interrupt.value) for interrupt in state.interrupts):
+            return False
+        return bool((yield from self._last_run(state))["status"] not in ("error", "timeout"))
+
+    def run(
+        self, lease: Lease, state: StateSnapshot, origin: str, answers: dict[str, bool] | None
+    ) -> Flow[None]:
+        last = yield from self._last_run(state)
+        config, context = last["kwargs"]["config"], last["kwargs"].get("context") or {}
+        # The server takes a context or a `configurable`, and makes the other one from it.
+        configurable = {"user_id": config["configurable"].get("user_id"), **context}
+        try:
+            yield from self.call(
+                self._client.runs.wait,
+                lease.thread_id,
+                last["assistant_id"],
+                command=answers and {"resume": answers},
+                config={**config, "configurable": configurable, "metadata": {}},
+                metadata={**last["metadata"], RESUMED_FROM: origin},
+                multitask_strategy="reject",
+                on_disconnect="continue",
+                durability="sync",
+            )
+        except ConflictError:
+            raise _ThreadTaken from None
+
+    def _last_run(self, state: StateSnapshot) -> Flow[Any]:
+        """Give the run that saved this state."""
+        thread_id, run_id = state.config["configurable"]["thread_id"], dig(state.metadata, "run_id")
+        return self.call(self._client.runs.get, thread_id, run_id)
+
+
+def _fenced(saver: BaseCheckpointSaver[Any], lease: Lease, start: str) -> BaseCheckpointSaver[Any]:
+    """
+    Return a copy of `saver` that stops our run once another one has the lease, or has saved.
+
+    Without it, a process that thaws after a freeze would save its answer over the later turns. A
+    freeze just after the check is harmless: the checkpoint already has its id, and so sorts before
+    any that others save later.
+    """
+    thread: RunnableConfig = {"configurable": {"thread_id": lease.thread_id, "checkpoint_ns": ""}}
+    ours = {start}
+
+    def check(latest: CheckpointTuple | None, name: str, args: tuple[Any, ...]) -> None:
+        if not (latest and latest.checkpoint["id"] in ours and lease.renew()):
+            raise _ThreadTaken
+        if name == "put":
+            ours.add(args[1]["id"])
+
+    def fence(name: str) -> None:
+        method, async_method = getattr(saver, name), getattr(saver, f"a{name}")
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            check(saver.get_tuple(thread), name, args)
+            return method(*args, **kwargs)
+
+        async def acall(*args: Any, **kwargs: Any) -> Any:
+            await asyncio.to_thread(check, await saver.aget_tuple(thread), name, args)
+            return await async_method(*args, **kwargs)
+
+        setattr(fenced, name, wraps(method)(call))
+        setattr(fenced, f"a{name}", wraps(async_method)(acall))
+
+    fenced = copy.copy(saver)
+    for name in ("get_tuple", "put", "put_writes"):
+        fence(name)
+    return fenced
+
+
+def _find_interrupts(state: StateSnapshot, waits: Sequence[Wait]) -> list[str]:
+    """Return the ids of the interrupts that the waits raised, if it is safe to resume them."""
+    tasks = list(_unfinished_tasks(state))
+    if not all(task.interrupts for task in tasks):
+        return []  # another branch is still running, has failed, or stands at a breakpoint
+    awaited = {job for w in waits if w.checkpoint_id == _checkpoint_id(state) for job in w.jobs}
+    return [
+        interrupt.id
+        for task in tasks
+        for interrupt in task.interrupts
+        if _is_wait(interrupt.value) and awaited.issuperset(interrupt.value["jobs"])
+    ]
+
+
+def _unfinished_tasks(state: StateSnapshot) -> Iterator[PregelTask]:
+    """Look inside subgraphs, because a parent still shows an interrupt that they have passed."""
+    for task in state.tasks:
+        if task.result is not None:
+            continue
+        if isinstance(task.state, StateSnapshot) and task.state.tasks:
+            yield from _unfinished_tasks(task.state)
+        else:
+            yield task
+
+
+def _is_wait(question: object) -> bool:
+    return bool(dig(question, "type") == INTERRUPT_TYPE)
+
+
+def _has_run(task: PregelTask) -> bool:
+    return bool(task.interrupts) or task.error is not None or task.result is not None
+
+
+def _includes(breakpoints: str | Sequence[str], tasks: Sequence[PregelTask]) -> bool:
+    return breakpoints == "*" or any(task.name in breakpoints for task in tasks)
+
+
+def _checkpoint_id(state: StateSnapshot) -> str:
+    """Return "" if the thread has no checkpoint."""
+    return str(state.config["configurable"].get("checkpoint_id", ""))
+
+
+def _step(state: StateSnapshot) -> int:
+    return (state.metadata or {}).get("step", 0)

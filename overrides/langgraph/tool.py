@@ -17,9 +17,10 @@ from ..errors import SumeError
 from ..session import Session
 from ..tools.approval import Answers
 from ..tools.execute import ToolUse
-from ..tools.messages import AWAITED, Refusal, ToolReply, refused
+from ..tools.messages import Refusal, ToolReply, refused
 from ..tools.paid_tool import PaidTool
 from ..tools.validation import Validator
+from ..tools.waiting import note_wait
 from ..transport.flow import Flow
 from ._compat import RawInputTool
 from .callbacks import ResultMarker
@@ -157,7 +158,7 @@ def _output(reply: ToolReply, call: ToolCall, context: GraphContext, position: i
         name=call["name"],
         tool_call_id=call["id"] or "",
         status="error" if reply.is_error else "success",
-        response_metadata={AWAITED: reply.awaited} if reply.awaited else {},
+        response_metadata=note_wait(reply, call["id"]),
     )
     if context.calls[position].is_from_model:
         mark_result(message)

@@ -1,15 +1,20 @@
-"""The node that parks (pauses) a graph until the jobs of its `wait="interrupt"` tools end."""
+"""
+The node that parks (pauses) a graph until the jobs of its `wait="interrupt"` tools end.
+
+`sume_wait` is the node for a hand-built graph, and `Parking` gives it to an agent.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
+from contextvars import copy_context
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from langchain.agents.middleware.types import AgentMiddleware
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableLambda
 from langgraph.config import get_config
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.errors import GraphInterrupt
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import interrupt
@@ -19,12 +24,13 @@ from ..errors import InputError
 from ..runtime.public import public
 from ..session import Session
 from ..tools.messages import AWAITED, AWAITED_VERSION, ToolReply
-from ..tools.records import PENDING
-from ..tools.waiting import Wait, describe_job, poll_once, remove_wait, save_wait
+from ..tools.records import PENDING, Generation, read_record
+from ..tools.waiting import Wait, collect, describe_job, remove_wait, save_wait
 from ..transport.flow import Flow, gather
 from .context import GraphContext, state_fields
 from .marks import is_intact, mark_result, read_mark
 from .state import record_update
+from .tool import paid_tools
 
 if TYPE_CHECKING:
     from sume_client import AsyncSume, Sume
@@ -39,7 +45,8 @@ def sume_wait(sume: "Sume | AsyncSume", *, messages_key: str = "messages") -> Ru
     Return the node that goes between tools with `wait="interrupt"` and the model.
 
     It checks their jobs once. If any still runs, it interrupts the graph, and `SumeResumer` resumes
-    it later. When all have ended, their results replace the tools' messages.
+    it later. When all have ended, their results replace the tools' messages. A graph that has no
+    checkpointer cannot be resumed, so there the node waits in place.
     """
     if not isinstance(sume, BaseClient):
         raise InputError(f"Pass a Sume or an AsyncSume, not a {type(sume).__name__}.")
@@ -54,88 +61,96 @@ def sume_wait(sume: "Sume | AsyncSume", *, messages_key: str = "messages") -> Ru
     return RunnableLambda(run, arun, name="sume_wait")
 
 
+class _Job(NamedTuple):
+    """A job that a tool has left for the node to wait for."""
+
+    record: Generation
+    note: Mapping[str, Any]
+    #: `None` if it is gone, as when a supervisor keeps only a subagent's last message.
+    message: ToolMessage | None
+
+
 def wait_for_jobs(session: Session, state: object, key: str) -> Flow[dict[str, Any] | None]:
-    config, runtime, fields = get_config(), get_runtime(), state_fields(state)
-    if config["configurable"].get("thread_id") is None:
-        raise InputError(
-            'wait="interrupt" saves the graph and resumes it later. Compile the graph with a '
-            "checkpointer, and run it with a thread_id."
-        )
-    awaited = _find_awaited(fields, key)
-    if not awaited:
+    fields = state_fields(state)
+    jobs = _find_jobs(fields, key)
+    if not jobs:
         return None
-    # The polls run on other threads, where LangGraph's stream writer does not work.
-    events: list[dict[str, Any]] = []
-    replies = yield from gather([_look(session, message, events) for message in awaited])
-    for event in events:
-        runtime.stream_writer(event)
-    pairs = list(zip(awaited, replies, strict=True))
-    running = dict.fromkeys(message.artifact["id"] for message, reply in pairs if reply is None)
-    value = {"type": INTERRUPT_TYPE, "version": VERSION, "jobs": list(running)}
-    wait = _describe_wait(awaited, config, runtime)
-
-    if running:
-        yield from session.use_ledger(lambda ledger: save_wait(ledger, wait))
-        _interrupt_ignoring_answers(value)
-    # Use up any resume value here too. In a subgraph, the next interrupt would receive it.
-    with suppress(GraphInterrupt):
-        _interrupt_ignoring_answers(value)
-    yield from session.try_record(lambda ledger: remove_wait(ledger, wait), "the end of a wait")
-    return _state_update([(message, reply) for message, reply in pairs if reply], fields, key)
+    can_park = bool(get_config()["configurable"].get(CONFIG_KEY_CHECKPOINTER))
+    replies = yield from gather([_collect(session, job, can_park) for job in jobs])
+    pairs = list(zip(jobs, replies, strict=True))
+    if can_park:
+        running = dict.fromkeys(job.record["id"] for job, reply in pairs if reply is None)
+        yield from _park_if_running(session, jobs, list(running))
+    return _state_update([(job.message, reply) for job, reply in pairs if reply], fields, key)
 
 
-def _interrupt_ignoring_answers(value: dict[str, Any]) -> None:
-    """`interrupt` returns each value that the node has been resumed with, and then raises."""
-    while True:
-        interrupt(value)
-
-
-def _find_awaited(fields: Mapping[str, Any], key: str) -> list[ToolMessage]:
+def _find_jobs(fields: Mapping[str, Any], key: str) -> list[_Job]:
+    """Look in each place where `note_wait` leaves a note, since a wrapper may drop the others."""
     if key not in fields:
         raise InputError(f"The state has no {key!r}. Pass its name to sume_wait as messages_key=.")
-    found = [
-        m for m in fields[key] if isinstance(m, ToolMessage) and AWAITED in m.response_metadata
-    ]
+    results = [message for message in fields[key] if isinstance(message, ToolMessage)]
+    jobs = []
+    for message in results:
+        note, record = message.response_metadata.get(AWAITED), read_record(message.artifact)
+        if note := note or (record and record.get("wait")):
+            _check_version(note)
+            jobs.append(_Job(record or note["record"], note, message))
+    found = {job.record["id"] for job in jobs}
+    for record in fields.get("sume_generations") or []:
+        if (note := record.get("wait")) and record["id"] not in found:
+            _check_version(note)
+            own = [m for m in results if m.tool_call_id == note["call"] and record["id"] in m.text]
+            jobs.append(_Job(record, note, own[-1] if own else None))
+
     ids = Counter(getattr(message, "id", None) for message in fields[key])
-    for message in found:
-        if message.response_metadata[AWAITED]["version"] != AWAITED_VERSION:
-            raise InputError("A newer release parked this thread. Upgrade sume-typed-client.")
-        if message.id is None or ids[message.id] > 1:
-            raise InputError(
-                f"sume_wait replaces messages by id, so {key!r} needs the add_messages reducer. "
-                "SumeState and MessagesState have it."
-            )
-    return found
+    if any(m and (m.id is None or ids[m.id] > 1) for _, _, m in jobs):
+        raise InputError(
+            f"sume_wait replaces messages by id, so {key!r} needs the add_messages reducer. "
+            "SumeState and MessagesState have it."
+        )
+    return jobs
 
 
-def _look(
-    session: Session, message: ToolMessage, events: list[dict[str, Any]]
-) -> Flow[ToolReply | None]:
+def _check_version(note: Mapping[str, Any]) -> None:
+    if note["version"] != AWAITED_VERSION:
+        raise InputError("A newer release parked this thread. Upgrade sume-typed-client.")
+
+
+def _collect(session: Session, job: _Job, can_park: bool) -> Flow[ToolReply | None]:
+    call_id = job.message.tool_call_id if job.message else job.note["call"]
+    # The polls run on other threads, and the stream writer works only in the node's context.
+    context, write = copy_context(), get_runtime().stream_writer
+
     def announce(kind: str, fields: Mapping[str, Any]) -> None:
-        events.append({"type": kind, "tool_call_id": message.tool_call_id, **fields})
+        context.run(write, {"type": kind, "tool_call_id": call_id, **fields})
 
-    return poll_once(session, message.artifact, message.response_metadata[AWAITED], announce)
+    return collect(session, job.record, job.note, announce, can_park=can_park)
 
 
-def _describe_wait(
-    awaited: list[ToolMessage], config: RunnableConfig, runtime: Runtime[Any]
-) -> Wait:
-    configurable = config["configurable"]
-    thread_id = str(configurable["thread_id"])
-    return Wait(
-        id=f"{thread_id} {configurable['checkpoint_ns']}",
-        thread_id=thread_id,
+def _park_if_running(session: Session, jobs: list[_Job], running: list[str]) -> Flow[None]:
+    configurable = get_config()["configurable"]
+    wait = Wait(
+        id=f"{configurable['thread_id']} {configurable['checkpoint_ns']}",
+        thread_id=str(configurable["thread_id"]),
         checkpoint_id=configurable["checkpoint_map"][""],
-        jobs={
-            m.artifact["id"]: describe_job(m.artifact, m.response_metadata[AWAITED]["deadline"])
-            for m in awaited
-        },
-        had_context=runtime.context is not None,
+        jobs={job.record["id"]: describe_job(job.record, job.note["deadline"]) for job in jobs},
+        had_context=get_runtime().context is not None,
     )
+    if running:
+        yield from session.use_ledger(lambda ledger: save_wait(ledger, wait))
+    # `interrupt` returns each value that the node has been resumed with, and then raises. Use them
+    # up even if nothing runs: in a subgraph, the next interrupt would receive one.
+    try:
+        while True:
+            interrupt({"type": INTERRUPT_TYPE, "version": VERSION, "jobs": running})
+    except GraphInterrupt:
+        if running:
+            raise
+    yield from session.try_record(lambda ledger: remove_wait(ledger, wait), "the end of a wait")
 
 
 def _state_update(
-    results: list[tuple[ToolMessage, ToolReply]], fields: Mapping[str, Any], key: str
+    results: list[tuple[ToolMessage | None, ToolReply]], fields: Mapping[str, Any], key: str
 ) -> dict[str, Any]:
     # Find the turn of the model's next message. It is a new turn if the user wrote during the wait.
     upcoming = {**fields, key: [*fields[key], AIMessage("")]}
@@ -146,7 +161,7 @@ def _state_update(
         for record in records:
             if "turn" in record:
                 record["turn"] = turn
-    update = {key: [_replacement(message, reply) for message, reply in results]}
+    update = {key: [_replacement(message, reply) for message, reply in results if message]}
     if "sume_generations" not in fields:
         return update
     # Take `sume_next_take` from the finished record with the highest take.
@@ -174,40 +189,54 @@ def _replacement(old: ToolMessage, reply: ToolReply) -> ToolMessage:
     return new
 
 
-class WaitHooks(AgentMiddleware[Any, Any]):
-    _wait_session: Session
+class Parking(AgentMiddleware[Any, Any]):
+    """
+    Gives a middleware the wait node, but only if it may park.
 
+    `create_agent` adds a node for each hook that a middleware's class defines. If `SumeMiddleware`
+    defined these, agents that never park would get extra steps and checkpoints too.
+    """
+
+    _wait_session: Session | None = None
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        extra = paid_tools(options.get("extra_tools", ())).values()
+        modes = [options.get("wait", True), *(tool.waiting.mode for tool in extra)]
+        # A subclass with an `__init__` of its own may pass on other options than these.
+        has_own_init = sum("__init__" in vars(base) for base in cls.__mro__[:-1]) > 1
+        may_park = has_own_init or not all(isinstance(mode, bool) for mode in modes)
+        return super().__new__(_with_wait_hooks(cls) if may_park else cls)
+
+    def _park_with(self, session: Session) -> None:
+        if not isinstance(self, _WaitHooks):
+            raise InputError(
+                'wait="interrupt" needs the before_model and after_agent hooks, and '
+                f"{self.name} overrides one. Move that hook to a middleware of its own."
+            )
+        self._wait_session = session
+
+
+class _WaitHooks(Parking):
     def before_model(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
         """Park the agent until its jobs have ended."""
-        session = self._wait_session
+        if (session := self._wait_session) is None:
+            return None
         return session.runner.run(wait_for_jobs(session, state, "messages"))
 
     async def abefore_model(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
         """Park the agent until its jobs have ended."""
-        session = self._wait_session
+        if (session := self._wait_session) is None:
+            return None
         return await session.async_runner.run(wait_for_jobs(session, state, "messages"))
 
-
-def add_wait_node(middleware: AgentMiddleware[Any, Any], session: Session) -> None:
-    """
-    Give this one middleware the `WaitHooks`, by changing its class to a subclass that has them.
-
-    `create_agent` adds a node for each hook that a middleware's class defines. If `SumeMiddleware`
-    defined these, agents that never park would get an extra node and an extra step too.
-    """
-    kind: type = type(middleware)
-    middleware.__class__ = _with_wait_hooks(kind)
-    vars(middleware)["_wait_session"] = session
+    # A structured answer or a `return_direct` tool ends the agent with no further model call.
+    after_agent, aafter_agent = before_model, abefore_model
 
 
 @cache
-def _with_wait_hooks(kind: type[Any]) -> type[Any]:
-    if issubclass(kind, WaitHooks):
+def _with_wait_hooks(kind: type[Any]) -> Any:
+    """Return a subclass that has the hooks, or `kind` itself if it already defines one of them."""
+    hooks = ("before_model", "abefore_model", "after_agent", "aafter_agent")
+    if any(getattr(kind, hook) is not getattr(AgentMiddleware, hook) for hook in hooks):
         return kind
-    for hook in ("before_model", "abefore_model"):
-        if getattr(kind, hook) is not getattr(AgentMiddleware, hook):
-            raise InputError(
-                f'wait="interrupt" needs the {hook} hook, which {kind.__name__} overrides. '
-                "Move that hook to a middleware of its own."
-            )
-    return type(kind.__name__, (kind, WaitHooks), {"__module__": kind.__module__})
+    return type(kind.__name__, (kind, _WaitHooks), {"__module__": kind.__module__})

@@ -56,6 +56,8 @@ class Generation(TypedDict):
     purchase_list: NotRequired[str]
     #: How many turns have received it, if more than one.
     delivery: NotRequired[int]
+    #: Present while a wait node has still to collect the job.
+    wait: NotRequired[dict[str, Any]]
 
 
 def make_record(handle: JobHandle, status: str, result: Result | None = None) -> Generation:
@@ -113,6 +115,11 @@ def _combine(old: Generation, new: Generation) -> Generation:
         combined = {**old, **new, "key": old["key"] or new["key"]}
         if old["status"] != PENDING and "turn" in old:
             combined["turn"] = old["turn"]  # Fetching a result does not use its take again.
+    if _progress(new) >= _progress(old):  # A wait can begin or end while the job stays pending.
+        combined = combined.copy()
+        combined.pop("wait", None)
+        if "wait" in new:
+            combined["wait"] = new["wait"]
     latest = max(old, new, key=lambda record: record.get("delivery", 1))
     if "delivery" in latest and old.get("delivery") != new.get("delivery"):
         combined = {**combined, "turn": latest["turn"], "delivery": latest["delivery"]}

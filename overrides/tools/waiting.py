@@ -1,8 +1,10 @@
 """
-Which threads wait for which jobs, recorded in the ledger so that any process can resume them.
+What the ledger holds for parked (paused) threads, so that any process can resume them.
 
-There is one document for each job, which holds every wait that includes the job. So a webhook
-finds its threads in one lookup, and a sweep reads only the jobs that somebody waits for.
+A `Wait` says which jobs a thread waits for. There is one document for each job, which holds every
+wait that includes the job. So a webhook finds its threads in one lookup, and a sweep reads only the
+jobs that somebody waits for. A `Lease` lets one process at a time resume a thread, and notes a
+resume until it has finished.
 """
 
 from __future__ import annotations
@@ -11,11 +13,11 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
-from ..errors import JobFailedError, LedgerError, SumeError, WaitTimeoutError
+from ..errors import JobFailedError, LedgerError, SumeError
 from ..jobs.handle import from_saved
 from ..jobs.polling import JobPoller
 from ..ledger.documents import DocumentUpdate, check_version
@@ -25,11 +27,12 @@ from ..transport.api import logger
 from ..transport.flow import Flow
 from . import messages
 from .execute import Announce, follow
-from .messages import ToolReply
+from .messages import AWAITED, ToolReply
 from .records import PENDING, Generation, to_handle
 
-KIND = "waiting"
+KIND, LEASE_KIND = "waiting", "lease"
 VERSION = 1
+LONGEST_RETRY_DELAY = 3600
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,11 +70,6 @@ def list_waits(ledger: LedgerStateMachine) -> list[Wait]:
     return _read_waits(document for _, document in ledger.iter_documents(KIND))
 
 
-def read_fields(kind: type[Any], stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the stored values of a dataclass's fields. A later release may have added others."""
-    return {field.name: stored[field.name] for field in fields(kind)}
-
-
 def _update(
     ledger: LedgerStateMachine, wait: Wait, added: Callable[[float], dict[str, Any]]
 ) -> None:
@@ -95,7 +93,25 @@ def _read_waits(documents: Iterable[Mapping[str, Any]]) -> list[Wait]:
     for document in documents:
         check_version(document, VERSION, "a waiting thread")
         stored.update(document["waits"])
-    return [Wait(**read_fields(Wait, values)) for values in stored.values()]
+    return [_read(Wait, values) for values in stored.values()]
+
+
+def _read(kind: type[Any], stored: Mapping[str, Any]) -> Any:
+    """Make a dataclass from its stored fields. A later release may have added others."""
+    return kind(**{field.name: stored[field.name] for field in fields(kind)})
+
+
+def note_wait(reply: ToolReply, call_id: str | None) -> dict[str, Any]:
+    """
+    If the host must wait for the reply's job, note that in its record and return message metadata.
+
+    Either is enough to wait, because a wrapper may drop a message's metadata or its record.
+    """
+    if not (reply.awaited and reply.record):
+        return {}
+    metadata = {AWAITED: {**reply.awaited, "record": dict(reply.record)}}
+    reply.record["wait"] = {**reply.awaited, "call": call_id}
+    return metadata
 
 
 def describe_job(pending: Generation, deadline: float) -> dict[str, Any]:
@@ -108,24 +124,32 @@ def describe_job(pending: Generation, deadline: float) -> dict[str, Any]:
     }
 
 
-def poll_once(
-    session: Session, pending: Generation, awaited: Mapping[str, Any], announce: Announce
+def collect(
+    session: Session,
+    pending: Generation,
+    awaited: Mapping[str, Any],
+    announce: Announce,
+    *,
+    can_park: bool,
 ) -> Flow[ToolReply | None]:
-    """Poll once. Give the reply that replaces the tool's first one, or `None` to keep waiting."""
-    is_late = time.time() >= awaited["deadline"]
-    handle, is_repeat = to_handle(pending), awaited["is_repeat"]
+    """Give the reply that replaces the tool's first one, or `None` to park and ask again later."""
+    seconds_left = max(awaited["deadline"] - time.time(), 0)
+    handle, timeout = to_handle(pending), 0 if can_park else seconds_left
     try:
-        reply = yield from follow(session, handle, 0, announce, is_repeat=is_repeat)
+        reply = yield from follow(
+            session, handle, timeout, announce, is_repeat=awaited["is_repeat"]
+        )
     except SumeError:
-        if not is_late:
+        if seconds_left:
             raise
         # After the deadline, ignore the error. Otherwise a job that cannot be polled would make
         # every later turn of the thread fail.
         reply = messages.unfinished(pending, is_repeat=False)
     assert reply.record
-    if reply.record["status"] == PENDING and not is_late:
+    if reply.record["status"] == PENDING and can_park and seconds_left:
         return None
     record: Generation = {**pending, **reply.record}
+    record.pop("wait", None)
     return messages.with_origin(reply._replace(record=record), awaited["made_from"])
 
 
@@ -134,17 +158,12 @@ def all_jobs_ended(session: Session, wait: Wait) -> Flow[bool]:
     for job_id, job in wait.jobs.items():
         if time.time() >= job["deadline"]:
             continue
-        try:
-            yield from JobPoller(session, from_saved({"id": job_id, **job}), timeout=0).poll()
-        except JobFailedError:
-            continue
-        except WaitTimeoutError:  # It still runs, or Sume cannot be reached.
-            return False
+        # With no timeout, the poll waits for its turn under Sume's rate limit.
+        poller = JobPoller(session, from_saved({"id": job_id, **job}), timeout=None)
+        with suppress(JobFailedError):
+            if not (yield from poller.poll()):  # It still runs, or Sume cannot be reached.
+                return False
     return True
-
-
-LEASE_KIND = "lease"
-LONGEST_RETRY_DELAY = 3600
 
 
 @dataclass(frozen=True)
@@ -160,11 +179,11 @@ class LeaseRecord:
     retry_at: float = 0
 
 
-def list_unfinished(ledger: LedgerStateMachine) -> list[str]:
+def list_unfinished(ledger: LedgerStateMachine) -> set[str]:
     """Return the threads whose lease was left behind, by a failure or by a dead process."""
     now = ledger.now()
-    records = {thread_id: _read(stored) for thread_id, stored in ledger.iter_documents(LEASE_KIND)}
-    return [name for name, r in records.items() if max(r.expires_at, r.retry_at) <= now]
+    records = {name: _read_lease(stored) for name, stored in ledger.iter_documents(LEASE_KIND)}
+    return {name for name, r in records.items() if max(r.expires_at, r.retry_at) <= now}
 
 
 class Lease:
@@ -183,7 +202,7 @@ class Lease:
         """Take the lease, unless somebody else holds it."""
 
         def change(update: DocumentUpdate) -> bool:
-            self.previous, self.taken_at = self._found(update), update.now
+            self.previous, self.taken_at = _read_lease(update.found.get(self.thread_id)), update.now
             if self.previous.holder != self._holder and self.previous.expires_at > update.now:
                 return False
             expires_at = update.now + self._seconds
@@ -221,7 +240,7 @@ class Lease:
         def keep_renewing() -> None:
             while not stopped.wait(self._seconds / 4):
                 try:
-                    if not self._renew():
+                    if not self.renew():
                         return
                 except LedgerError as error:
                     logger.warning("Could not renew the lease on %r. %s", self.thread_id, error)
@@ -232,28 +251,26 @@ class Lease:
         finally:
             stopped.set()
 
-    def _renew(self) -> bool:
+    def renew(self) -> bool:
+        """Return whether the lease is still ours."""
         return self._change_if_held(
             lambda record, now: replace(record, expires_at=now + self._seconds)
         )
 
     def _change_if_held(self, edit: Callable[[LeaseRecord, float], LeaseRecord | None]) -> bool:
         def change(update: DocumentUpdate) -> bool:
-            record = self._found(update)
+            record = _read_lease(update.found.get(self.thread_id))
             if record.holder == self._holder:
                 self._write(update, edit(record, update.now))
             return record.holder == self._holder
 
         return self._ledger.update_documents(LEASE_KIND, [self.thread_id], change)
 
-    def _found(self, update: DocumentUpdate) -> LeaseRecord:
-        stored = update.found.get(self.thread_id)
-        return _read(stored) if stored else LeaseRecord()
-
     def _write(self, update: DocumentUpdate, record: LeaseRecord | None) -> None:
         update.written[self.thread_id] = {"version": VERSION, **asdict(record)} if record else None
 
 
-def _read(stored: Mapping[str, Any]) -> LeaseRecord:
-    check_version(stored, VERSION, "a lease on a thread")
-    return LeaseRecord(**read_fields(LeaseRecord, stored))
+def _read_lease(stored: Mapping[str, Any] | None) -> LeaseRecord:
+    if stored:
+        check_version(stored, VERSION, "a lease on a thread")
+    return _read(LeaseRecord, stored) if stored else LeaseRecord()

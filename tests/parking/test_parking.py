@@ -4,20 +4,22 @@ import copy
 import json
 import operator
 import time
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command
 
 from sume_client import InputError, LedgerError, NotFoundError
-from sume_client.langgraph import SumeMiddleware, sume_tool, sume_tools, sume_wait
+from sume_client.langgraph import SumeMiddleware, SumeState, sume_tool, sume_tools, sume_wait
 from sume_client.overrides.demo.model import tool_call
-from tests.parking.studio import ASK, assert_valid, leftovers, thread, video
+from tests.parking.studio import ASK, assert_valid, leftovers, statuses, thread, video
 
 BOTH = ["completed completed"]
 
@@ -236,11 +238,12 @@ def test_a_jobs_completion_is_streamed(make_studio, fake):
     assert seen["sume_progress"] == seen["sume_receipt"] and len(seen["sume_receipt"]) == 2
 
 
-def plain_graph(studio, schema):
+def plain_graph(studio, schema, waits=True, **node_options):
     tools = sume_tools(studio.sume, generation_spend_cap_usd=2, wait="interrupt")
     builder = StateGraph(schema)
     builder.add_node("model", lambda state: {"messages": [studio.model.invoke(state["messages"])]})
-    builder.add_node("tools", ToolNode(tools)).add_node("wait", sume_wait(studio.sume))
+    builder.add_node("tools", ToolNode(tools, **node_options))
+    builder.add_node("wait", sume_wait(studio.sume) if waits else lambda state: None)
     builder.add_edge(START, "model").add_edge("tools", "wait").add_edge("wait", "model")
     studio.graph = builder.add_conditional_edges("model", tools_condition).compile(studio.saver)
     studio.set_resumer()
@@ -273,15 +276,122 @@ def test_a_state_that_appends_its_messages_is_refused(make_studio):
         studio.run(None)
 
 
-def test_an_agent_without_a_thread_is_refused_before_it_buys(make_studio, fake):
-    """It could park, but never be resumed."""
-    studio = make_studio()
+@pytest.mark.parametrize("config", [{"configurable": {}}, thread()], ids=["no thread", "thread"])
+def test_h5_a_graph_without_a_checkpointer_waits_in_place(studio, fake, config):
+    """It could never be resumed. Agent Server's stateless runs have a thread id all the same."""
+    fake.job_polls, studio.graph.checkpointer = 2, None
+    state = studio.run({"messages": [HumanMessage(ASK)], "business_id": "order-1"}, config)
+    assert "__interrupt__" not in state
+    assert (len(fake.charges), studio.director.answers, leftovers(studio.sume)) == (2, BOTH, [])
+
+
+def test_waiting_in_place_ends_at_wait_timeout(make_studio, fake):
+    """The model then gets the ids."""
+    studio = make_studio(wait_timeout=0.2)
+    studio.graph.checkpointer = None
+    fake.hold()
+    studio.say()
+    assert studio.director.answers == ["pending pending"]
+
+
+def assert_parks_and_is_collected(studio):
+    [job] = studio.park()
+    studio.fake.release()
+    assert (studio.sweep(), studio.sweep(), leftovers(studio.sume)) == (["order-1"], [], [])
+    assert (studio.state.next, len(studio.fake.charges)) == ((), 1)
+    if "sume_generations" in studio.state.values:
+        [record] = studio.state.values["sume_generations"]
+        assert (record["id"], record["status"], "wait" in record) == (job, "completed", False)
+    assert studio.sume.ledger.spend("order-1").reserved_usd == 0
+
+
+@pytest.mark.parametrize("ending", ["structured answer", "return_direct"])
+def test_h7_an_agent_that_ends_with_its_tools_collects_the_job(make_studio, flavour, ending):
+    """No model call follows the purchase, so the agent parks before it ends."""
+    studio = make_studio(flavour=flavour)
     middleware = SumeMiddleware(studio.sume, generation_spend_cap_usd=2, wait="interrupt")
-    with pytest.raises(InputError, match="checkpointer"):
-        create_agent(studio.model, middleware=[middleware]).invoke(
-            {"messages": [HumanMessage(ASK)], "business_id": "order-1"}
+
+    @dataclass
+    class Answer:
+        title: str
+
+    calls, options = [video("A red fox")], {}
+    if ending == "structured answer":
+        calls.append(tool_call("Answer", title="Fox"))
+        options["response_format"] = ToolStrategy(Answer)
+    else:
+        for tool in middleware.tools:
+            tool.return_direct = True
+    studio.director.first = lambda: calls
+    studio.graph = create_agent(
+        studio.model, middleware=[middleware], checkpointer=studio.saver, **options
+    )
+    studio.set_resumer()
+    assert_parks_and_is_collected(studio)
+    assert (statuses(studio.state.values["messages"]), studio.director.answers) == (
+        ["completed"],
+        [],
+    )
+
+
+def test_h7_a_supervisor_that_keeps_only_the_last_message_collects_the_job(make_studio, flavour):
+    """The subagent has no wait node, and its tool message is gone. The record is enough."""
+    studio = make_studio(flavour=flavour)
+    studio.director.first = lambda: [video("A red fox")]
+    plain_graph(studio, SumeState, waits=False)
+    subagent, studio.graph.checkpointer = studio.graph, None
+
+    def delegate(state):
+        done = subagent.invoke(state)
+        return {**done, "messages": done["messages"][-1:]}
+
+    builder = StateGraph(SumeState).add_sequence([delegate, ("wait", sume_wait(studio.sume))])
+    studio.graph = builder.add_edge(START, "delegate").compile(studio.saver)
+    studio.set_resumer()
+    assert_parks_and_is_collected(studio)
+    assert results(studio.state.values) == []
+
+
+@pytest.mark.parametrize(
+    ("schema", "kept"),
+    [
+        (MessagesState, ["artifact"]),
+        (MessagesState, ["response_metadata"]),
+        (SumeState, ["artifact"]),
+        (SumeState, ["response_metadata"]),
+        (SumeState, []),
+    ],
+)
+def test_h8_a_rebuilt_tool_message_still_parks(make_studio, flavour, schema, kept):
+    """A wrapper makes a new message, and copies only some of its fields."""
+    studio = make_studio(flavour=flavour)
+    studio.director.first = lambda: [video("A red fox")]
+
+    def rebuilt(old):
+        fields = {name: getattr(old, name) for name in kept}
+        return ToolMessage(old.content, tool_call_id=old.tool_call_id, **fields)
+
+    def rebuild(request, handler):
+        result = handler(request)
+        if isinstance(result, ToolMessage):
+            return rebuilt(result)
+        return Command(
+            update=result.update | {"messages": [*map(rebuilt, result.update["messages"])]}
         )
-    assert fake.charges == []
+
+    plain_graph(studio, schema, wrap_tool_call=rebuild)
+    assert_parks_and_is_collected(studio)
+    assert studio.director.answers == ["completed"]
+
+
+def test_a_job_that_timed_out_is_not_polled_before_every_model_call(make_studio, fake):
+    """Its note is gone from the message and from the record."""
+    studio = make_studio(wait_timeout=0)
+    fake.hold()
+    studio.say()
+    before = len(fake.requests)
+    studio.say("Thanks")
+    assert (len(fake.requests), studio.director.answers) == (before, ["pending pending"] * 2)
 
 
 def test_only_an_agent_that_parks_gets_the_wait_node(make_studio):
@@ -299,10 +409,22 @@ def test_only_an_agent_that_parks_gets_the_wait_node(make_studio):
     film = sume_tool(
         studio.sume.video_router.generate, generation_spend_cap_usd=2, wait="interrupt"
     )
+
+    class Preset(SumeMiddleware):
+        name = "Mine"
+
+        def __init__(self, wait):
+            super().__init__(studio.sume, generation_spend_cap_usd=2, wait=wait)
+
     usual = {"__start__", "model", "tools", "Mine.before_agent", "Mine.after_model"}
     assert nodes(make()) == nodes(make(wait=False)) == usual
     for middleware in (parking, copy.deepcopy(parking), make(extra_tools=[film])):
-        assert isinstance(middleware, Mine) and nodes(middleware) == {*usual, "Mine.before_model"}
+        assert isinstance(middleware, Mine)
+        assert nodes(middleware) == {*usual, "Mine.before_model", "Mine.after_agent"}
+    assert nodes(Preset("interrupt")) == nodes(parking)
+    agent = create_agent(studio.model, middleware=[Preset(True)])
+    agent.invoke({"messages": [HumanMessage(ASK)], "business_id": "order-1"})
+    assert studio.director.answers == BOTH
 
 
 def test_bad_arguments_are_refused_with_the_remedy(make_studio):

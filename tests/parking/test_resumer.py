@@ -4,7 +4,8 @@ import asyncio
 import logging
 import threading
 import time
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pytest
@@ -17,6 +18,7 @@ from langgraph.types import Command, interrupt
 from sume_client import InputError, LedgerError, WebhookEvent
 from sume_client.langgraph import SumeMiddleware, SumeResumer, SumeState
 from sume_client.overrides.demo.model import tool_call
+from sume_client.overrides.tools.waiting import list_waits, save_wait
 from tests.parking.studio import ASK, SHAPES, hand_built, leftovers, thread, video
 
 BOTH = ["completed completed"]
@@ -289,6 +291,105 @@ def test_a_slow_resume_keeps_its_lease(make_studio, fake, flavour):
         if each.name == "sume-lease":
             each.join(10)
             assert not each.is_alive()
+
+
+def expire_the_lease(studio):
+    """As time does to the lease of a frozen process, whose renewals are frozen too."""
+
+    def expire(update):
+        update.written["order-1"] = update.found["order-1"] | {"expires_at": 0}
+
+    studio.sume._session.ledger.update_documents("lease", ["order-1"], expire)
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("moment", ["before the graph", "in the model"])
+def test_h13_a_resumer_that_thaws_changes_nothing(studio, fake, moment, durability):
+    """While it was frozen, another finished the thread and the user went on to a breakpoint."""
+    rival, seen = studio.resumer, []
+
+    def others():
+        expire_the_lease(studio)
+        assert rival.sweep() == ["order-1"]
+        studio.graph.invoke({"messages": ["Thanks"]}, thread())
+        studio.graph.invoke({"messages": ["Publish it"]}, thread(), interrupt_before="*")
+        seen.extend(studio.graph.get_state_history(thread()))
+
+    def freeze():
+        studio.director.before_answer = lambda: None
+        with ThreadPoolExecutor() as elsewhere:
+            elsewhere.submit(others).result()
+
+    def invoke(*arguments):
+        if moment == "before the graph":
+            freeze()
+        method = studio.graph.ainvoke if studio.is_async else studio.graph.invoke
+        return method(*arguments, durability=durability)
+
+    studio.park()
+    fake.release()
+    studio.director.before_answer = freeze
+    studio.set_resumer(invoke=invoke)
+    assert studio.sweep() == []
+    assert list(studio.graph.get_state_history(thread())) == seen
+    assert (len(fake.charges), leftovers(studio.sume)) == (2, [])
+
+
+def test_a_resumer_stops_once_another_has_its_lease(make_studio, fake, flavour):
+    """Even before the other has saved anything. The other then gives the one answer."""
+    studio, thawed = make_studio(flavour=flavour), threading.Event()
+    has_lease = threading.Event()
+
+    def invoke_later(*arguments):
+        has_lease.set()
+        thawed.wait(60)
+        studio.graph.invoke(*arguments)
+
+    with ThreadPoolExecutor() as elsewhere:
+        rival, sweeps = SumeResumer(studio.sume, studio.graph, invoke=invoke_later), []
+
+        def freeze():
+            studio.director.before_answer = lambda: None
+            expire_the_lease(studio)
+            sweeps.append(elsewhere.submit(rival.sweep))
+            has_lease.wait(60)
+
+        studio.park()
+        fake.release()
+        studio.director.before_answer = freeze
+        first, last = studio.sweep(), studio.state.values["messages"][-1]
+        thawed.set()
+    assert (first, last.type, sweeps[0].result()) == ([], "tool", ["order-1"])
+
+
+@pytest.mark.parametrize("shape", ["agent", "graph"])
+def test_a_message_that_arrives_during_a_resume_is_not_overwritten(studio, fake):
+    """The resumer gives way, and the user's own run answers with the results in view."""
+
+    def interject():
+        studio.director.before_answer = lambda: None
+        with ThreadPoolExecutor() as elsewhere:
+            elsewhere.submit(studio.graph.invoke, {"messages": ["Well?"]}, thread()).result()
+
+    studio.park()
+    fake.release()
+    studio.director.before_answer = interject
+    assert (studio.sweep(), studio.sweep(), leftovers(studio.sume)) == ([], [], [])
+    assert [m.text for m in studio.state.values["messages"][-2:]] == ["Well?", *BOTH]
+
+
+def test_h12_a_sweep_stays_under_the_read_limit(make_studio, fake, flavour):
+    """It needs more reads than one window allows, so it waits for the next."""
+    studio = make_studio(flavour=flavour)
+    studio.director.first = lambda: [video("A red fox")]
+    studio.park()
+    ledger = studio.sume._session.ledger
+    [wait] = list_waits(ledger)
+    for number in range(60):
+        save_wait(ledger, replace(wait, id=str(number), thread_id=str(number)))
+    fake.read_limit, fake.rate_window_seconds = 50, 2
+    before = len(fake.requests)
+    assert (studio.sweep(), fake.rate_limited, len(fake.requests) - before) == ([], [], 61)
 
 
 async def test_a_cancelled_resume_is_finished_by_a_later_sweep(make_studio, fake):
