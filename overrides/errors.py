@@ -91,7 +91,7 @@ class SumeError(RuntimeError):
         The message, and the fields as plain JSON. `type(error)(*error.args)` makes the error
         again, which is how a task queue carries it.
         """
-        return str(self), json.loads(json.dumps(vars(self), default=str))
+        return str(self), json.loads(json.dumps(vars(self), default=str, skipkeys=True))
 
     @args.setter
     def args(self, args: tuple[Any, ...]) -> None:  # some libraries reword an error this way

@@ -110,3 +110,11 @@ def test_a_transport_of_httpx2_is_refused_with_the_remedy():
     httpx2 = pytest.importorskip("httpx2")
     with pytest.raises(InputError, match=r"httpx\.HTTPTransport\(\).*httpx2"):
         Runners(httpx2.HTTPTransport(verify=False))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_closing_a_client_closes_its_connections_and_its_transport(server, reach, kind):
+    sume, before = reach(server, transport=KINDS[kind]()), portals()
+    sume.request("GET", "/v1/health")
+    sume.close()
+    assert server.becomes_idle() and portals() <= before
