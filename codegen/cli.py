@@ -28,9 +28,6 @@ def main(argv: Sequence[str] | None = None, tree: Tree | None = None) -> int:
     except CodegenError as error:
         _log(f"error: {error} Nothing was changed.")
         return 1
-    except KeyboardInterrupt:
-        _log("Interrupted. Nothing was changed.")
-        return 130
 
     _write_report(outcome.report, options.report)
     if source is None and not (options.offline or options.normalized):

@@ -201,6 +201,12 @@ def dump(document: Json) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
+def dump_table(table: Json, indent: str = "") -> str:
+    """Write one entry to a line, so that a diff shows which entries changed."""
+    lines = (f"{indent}  {json.dumps(key)}: {json.dumps(value)}" for key, value in table.items())
+    return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+
+
 def route_key(method: str, path: str) -> str:
     """Identify a route, ignoring placeholder names and a final slash: `GET /v1/jobs/{}`."""
     return f"{method.upper()} {PLACEHOLDER.sub('{}', path).rstrip('/') or '/'}"

@@ -18,7 +18,7 @@ from typing import Annotated, NamedTuple
 from pydantic import AfterValidator, BaseModel
 
 from codegen import words
-from codegen.document import PLACEHOLDER, mapping, parse, validate
+from codegen.document import PLACEHOLDER, dump_table, mapping, parse, validate
 from codegen.errors import CodegenError
 from codegen.routes import Api, Route
 from codegen.shapes import Array, Record, Shape, Sharing, share, variants
@@ -108,18 +108,11 @@ class Lock(BaseModel, extra="forbid", frozen=True):
         return validate(cls, data, "The names lock")
 
     def dump(self) -> str:
-        """Write one entry to a line, so that a diff shows which names changed."""
-
-        def table(entries: dict[str, MethodEntry] | dict[str, ModelEntry]) -> str:
-            lines = (
-                f"    {json.dumps(key)}: {json.dumps(entry.model_dump(exclude_defaults=True))}"
-                for key, entry in entries.items()
-            )
-            return "{\n" + ",\n".join(lines) + "\n  }"
-
+        data = self.model_dump(exclude_defaults=True)
+        methods, models = (dump_table(data.get(key, {}), "  ") for key in ("methods", "models"))
         return (
             f'{{\n  "format": {FORMAT},\n  "source": {json.dumps(self.source)},\n'
-            f'  "methods": {table(self.methods)},\n  "models": {table(self.models)}\n}}\n'
+            f'  "methods": {methods},\n  "models": {models}\n}}\n'
         )
 
 

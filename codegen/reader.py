@@ -53,7 +53,7 @@ _STATUS = re.compile(r"[1-5](\d\d|XX)|default", re.IGNORECASE | re.ASCII)
 
 def read_api(document: Json, overlay: Overlay) -> Api:
     document = with_full_paths(document)
-    context = Context(overlay.apply(document))
+    context = _Context(overlay.apply(document))
     declared = [_read(context, *operation) for operation in operations(context.document)]
     info = mapping(document.get("info"))
     reconstruction = info.get("x-reconstruction") is True
@@ -67,24 +67,24 @@ def read_api(document: Json, overlay: Overlay) -> Api:
     )
 
 
-def _read(context: Context, method: str, path: str, operation: Json) -> Route:
+def _read(context: _Context, method: str, path: str, operation: Json) -> Route:
     """Read an operation as the document declares it, before any rule of the overlay."""
     place = f"{method} {path}"
     if operation["servers"]:
         context.note(place, "it names servers of its own, but is sent to the base URL")
-    declared = declare(context, path, operation, place)
-    body, fields = read_body(context, operation.get("requestBody"), f"{place} body")
+    declared = _declare(context, path, operation, place)
+    body, fields = _read_body(context, operation.get("requestBody"), f"{place} body")
     arguments = [
-        *placeholders(context, path, declared, place),
+        *_placeholders(context, path, declared, place),
         *fields,
-        *options(context, declared, place),
+        *_options(context, declared, place),
     ]
     responses = {
         status.strip().upper(): context.follow(response, f"{place} {status}")
         for status, response in sorted(mapping(operation.get("responses")).items())
         if _STATUS.fullmatch(status.strip())
     }
-    reply = read_reply(context, method, responses, f"{place} reply")
+    reply = _read_reply(context, method, responses, f"{place} reply")
     keyed = ("header", "idempotency-key") in declared
     return Route(
         method=method,
@@ -95,7 +95,7 @@ def _read(context: Context, method: str, path: str, operation: Json) -> Route:
         arguments=tuple(arguments),
         body=body,
         reply=reply,
-        error=read_error(context, responses, f"{place} error"),
+        error=_read_error(context, responses, f"{place} error"),
         pages=find_pages(path, arguments, reply.shape),
         payment=infer_payment(method, path, body, reply, set(responses), keyed=keyed),
     )
@@ -126,7 +126,7 @@ def _unneeded_entries(
                 yield Note(str(route), "the document says the same as the rule")
 
 
-class Context:
+class _Context:
     """What the readers of parameters, bodies and replies share."""
 
     def __init__(self, document: Json) -> None:
@@ -149,7 +149,7 @@ class Context:
 # Parameters
 
 #: An operation's parameters by location and name. A header's name is in lower case.
-Declared = dict[tuple[Location, str], Json]
+_Declared = dict[tuple[Location, str], Json]
 
 _LOCATIONS: tuple[Location, ...] = ("path", "query", "header", "cookie")
 _SEPARATORS: dict[str, Style] = {"spaceDelimited": " ", "pipeDelimited": "|"}
@@ -158,7 +158,7 @@ _TRANSPORT_HEADERS = ("accept", "content-length", "content-type", "host")
 _OWN_HEADERS = ("authorization", "idempotency-key", "x-api-key", *_TRANSPORT_HEADERS)
 
 
-def declare(context: Context, path: str, operation: Json, place: str) -> Declared:
+def _declare(context: _Context, path: str, operation: Json, place: str) -> _Declared:
     declared = _query_in_path(path)
     for each in operation["parameters"]:
         parameter = context.follow(each, f"{place} parameter")
@@ -173,7 +173,9 @@ def declare(context: Context, path: str, operation: Json, place: str) -> Declare
     return declared
 
 
-def placeholders(context: Context, path: str, declared: Declared, place: str) -> Iterator[Argument]:
+def _placeholders(
+    context: _Context, path: str, declared: _Declared, place: str
+) -> Iterator[Argument]:
     # Follow the path itself, because a placeholder may be undeclared or a parameter unused.
     for position, name in enumerate(PLACEHOLDER.findall(bare_path(path))):
         argument = _argument(context, "path", name, declared.get(("path", name), {}), place)
@@ -181,7 +183,7 @@ def placeholders(context: Context, path: str, declared: Declared, place: str) ->
         yield replace(argument, shape=union(kept or [STRING]), required=True, position=position)
 
 
-def options(context: Context, declared: Declared, place: str) -> Iterator[Argument]:
+def _options(context: _Context, declared: _Declared, place: str) -> Iterator[Argument]:
     """Yield the parameters outside the path, except credentials and what the client sets."""
     schemes = mapping(mapping(context.document.get("components")).get("securitySchemes"))
     ours = {("header", name) for name in _OWN_HEADERS} | {
@@ -193,7 +195,7 @@ def options(context: Context, declared: Declared, place: str) -> Iterator[Argume
             yield _argument(context, location, text_of(parameter["name"]), parameter, place)
 
 
-def _query_in_path(path: str) -> Declared:
+def _query_in_path(path: str) -> _Declared:
     """Declare the query that some documents write into a path: `/search?kind=all&q={q}`."""
     query = path.partition("#")[0].partition("?")[2]
     return {
@@ -207,9 +209,9 @@ def _query_in_path(path: str) -> Declared:
 
 
 def _argument(
-    context: Context, location: Location, name: str, parameter: Json, place: str
+    context: _Context, location: Location, name: str, parameter: Json, place: str
 ) -> Argument:
-    media_type, media = pick(mapping(parameter.get("content")))
+    media_type, media = _pick(mapping(parameter.get("content")))
     schema = (media or parameter).get("schema")
     shape = context.inputs.shape(schema, f"{place} {location}.{name}")
     has_default = "default" in (resolve(context.document, schema) or {})
@@ -219,7 +221,7 @@ def _argument(
         shape,
         required=parameter.get("required") is True and not has_default,
         description=text_of(parameter.get("description") or mapping(schema).get("description")),
-        style="json" if is_json(media_type) else _style(location, parameter, shape),
+        style="json" if _is_json(media_type) else _style(location, parameter, shape),
     )
 
 
@@ -243,13 +245,13 @@ _JSON = "application/json"
 _FORMS = ("multipart/form-data", "application/x-www-form-urlencoded")
 
 
-def read_body(context: Context, value: Any, place: str) -> tuple[Body | None, list[Argument]]:
+def _read_body(context: _Context, value: Any, place: str) -> tuple[Body | None, list[Argument]]:
     """An object's fields become arguments. Any other body is one argument."""
     if not value:
         return None, []
     declared = context.follow(value, place)
     offered = mapping(declared.get("content"))
-    media_type, media = pick(offered or {_JSON: {}})
+    media_type, media = _pick(offered or {_JSON: {}})
     if len(offered) > 1:
         context.note(place, f"sent as {media_type}, of {len(offered)} media types")
     required, about = declared.get("required") is True, text_of(declared.get("description"))
@@ -258,7 +260,7 @@ def read_body(context: Context, value: Any, place: str) -> tuple[Body | None, li
 
     if media_type == "*/*" and shape not in (ANY, FILE, STRING):
         media_type = _JSON
-    if not is_json(media_type) and media_type not in _FORMS:
+    if not _is_json(media_type) and media_type not in _FORMS:
         shape = union([STRING, FILE]) if media_type.startswith("text/") else FILE
         media_type = "application/octet-stream" if "*" in media_type else media_type
         whole = Argument("content", "content", shape, True, about)
@@ -282,45 +284,45 @@ def read_body(context: Context, value: Any, place: str) -> tuple[Body | None, li
     ]
 
 
-def read_reply(context: Context, method: str, responses: dict[str, Json], place: str) -> Reply:
+def _read_reply(context: _Context, method: str, responses: dict[str, Json], place: str) -> Reply:
     successes = {status: each for status, each in responses.items() if status.startswith("2")}
     if method == "HEAD" or (successes and set(successes) <= {"204", "205"}):
         return Reply("nothing")
     offered = [mapping(response.get("content")) for response in successes.values()]
-    picked = [pick(content) for content in offered if content]
-    media_type, _ = pick(dict(picked))
+    picked = [_pick(content) for content in offered if content]
+    media_type, _ = _pick(dict(picked))
     if others := {_base_type(each) for content in offered for each in content} - {media_type}:
         context.note(place, f"read as {media_type}, not {', '.join(sorted(others))}")
     if media_type in ("", "*/*"):
         return Reply("undeclared")
-    if not is_json(media_type):
+    if not _is_json(media_type):
         is_text = media_type.startswith("text/") and media_type != "text/event-stream"
         return Reply("text" if is_text else "stream", media_type=media_type)
-    schemas = [media.get("schema") for name, media in picked if is_json(name)]
+    schemas = [media.get("schema") for name, media in picked if _is_json(name)]
     shapes = [context.outputs.shape(schema, place) for schema in schemas]
     return Reply("json", union(shapes if all(offered) else [*shapes, NULL]), media_type)
 
 
-def read_error(context: Context, responses: dict[str, Json], place: str) -> Shape:
+def _read_error(context: _Context, responses: dict[str, Json], place: str) -> Shape:
     """Only the first error that has a JSON body gets a model."""
     for status, response in responses.items():
-        media_type, media = pick(mapping(response.get("content")))
-        if status.startswith(("4", "5", "DEFAULT")) and is_json(media_type):
+        media_type, media = _pick(mapping(response.get("content")))
+        if status.startswith(("4", "5", "DEFAULT")) and _is_json(media_type):
             return context.outputs.shape(media.get("schema"), place)
     return ANY
 
 
-def pick(content: Json) -> tuple[str, Json]:
+def _pick(content: Json) -> tuple[str, Json]:
     """Choose among media types: JSON, then a form, then the first."""
 
     def rank(option: tuple[str, Json]) -> tuple[bool, ...]:
-        return option[0] != _JSON, not is_json(option[0]), option[0] not in _FORMS
+        return option[0] != _JSON, not _is_json(option[0]), option[0] not in _FORMS
 
     options = [(_base_type(name), mapping(media)) for name, media in content.items()]
     return min(options, key=rank, default=("", {}))
 
 
-def is_json(media_type: str) -> bool:
+def _is_json(media_type: str) -> bool:
     # `application/stream+json` is a stream of JSON values, despite its suffix.
     return media_type.endswith(("/json", "+json")) and not media_type.endswith("/stream+json")
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 
 from codegen import layout
-from codegen.document import Json
+from codegen.document import Json, dump_table
 from codegen.layout import Value
 
 #: Each object is copied to where it is used, because some model providers do not follow `$ref`.
@@ -23,16 +22,22 @@ def argument_schemas(document: Json) -> str:
         for method, path, operation in layout.operations(document)
         if layout.extension(operation)["paid"]
     }
-    return _one_entry_to_a_line(tools)
+    return dump_table(dict(sorted(tools.items()))) + "\n"
 
 
 def null_rules(document: Json) -> str:
-    """`_nulls.json`: which fields of each body and input model are sent when they are `None`."""
-    inputs = {n: m for n, m in layout.models(document).items() if layout.extension(m).get("input")}
-    for method, path, operation in layout.operations(document):
-        if "requestBody" in operation:
-            inputs[f"{method} {path}"] = layout.content_of(operation["requestBody"])[1]
-    return _one_entry_to_a_line({name: _objects(schema) for name, schema in inputs.items()})
+    """
+    `_nulls.json`: for each field of a request's object, whether `None` is sent as null, and which
+    objects it holds. The object called "bodies" has a field for each route.
+    """
+    bodies = {
+        f"{method} {path}": [True, _objects(layout.content_of(operation["requestBody"])[1])]
+        for method, path, operation in layout.operations(document)
+        if "requestBody" in operation
+    }
+    models = layout.models(document).items()
+    inputs = {name: _objects(m)[0] for name, m in models if layout.extension(m).get("input")}
+    return dump_table({"bodies": bodies, **dict(sorted(inputs.items()))}) + "\n"
 
 
 def _objects(schema: Json) -> list[Json | str]:
@@ -50,11 +55,6 @@ def _objects(schema: Json) -> list[Json | str]:
         case {"additionalProperties": values} if inner := _objects(values):
             return [{"*": [True, inner]}]
     return []
-
-
-def _one_entry_to_a_line(table: Json) -> str:
-    lines = (f"  {json.dumps(name)}: {json.dumps(table[name])}" for name in sorted(table))
-    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def _tool(route: str, operation: Json, models: Json) -> Json:

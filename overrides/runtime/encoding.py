@@ -1,7 +1,5 @@
 """Encodes a `Call` as the bytes to send. Equal calls give equal bytes, in every media type."""
 
-from __future__ import annotations
-
 import datetime
 import enum
 import functools
@@ -57,7 +55,7 @@ def encode(call: Call) -> Encoded:
 
 def whole_body(call: Call) -> object:
     """Return the body with the fields of `extra_body` added or replaced. JSON is made plain."""
-    is_json, body = _base_type(call).endswith(("/json", "+json")), call.body
+    is_json, body = call.media_type.endswith(("/json", "+json")), call.body
     if is_json and body is not UNSET:
         body = plain(body, body_of=call)
     if not call.extra_body:
@@ -78,7 +76,9 @@ def plain(given: Any, what: str = "body", body_of: Call | None = None) -> Any:
         room -= len(value) if isinstance(value, str | list | tuple | dict) else 1
         if room < 0:
             raise InputError(_TOO_LARGE)
-        if value is None or type(value) in (str, int, float, bool):
+        if isinstance(value, enum.Enum) and value is not UNSET:
+            return copy(value.value, path)
+        if value is None or isinstance(value, str | int | float):
             return value
         if len(path) >= MAX_DEPTH:
             raise InputError(
@@ -93,10 +93,6 @@ def plain(given: Any, what: str = "body", body_of: Call | None = None) -> Any:
             }
         if isinstance(value, list | tuple):
             return [copy(item, (*path, index)) for index, item in enumerate(value)]
-        if isinstance(value, enum.Enum) and value is not UNSET:
-            return copy(value.value, path)
-        if isinstance(value, str | int | float):
-            return value
         if isinstance(value, Decimal) and value.is_finite():
             # A whole number becomes an int, so that a very large one is refused and not rounded.
             whole = value == value.to_integral_value() and value.adjusted() < 30
@@ -121,17 +117,13 @@ def _leaves_out(call: Call | None, path: tuple[str | int, ...]) -> bool:
     """Whether the field at `path` in the call's body is optional, and cannot be null."""
     if call is None or call.keep_nulls:
         return False
-    rules: list[Any] = [(True, [str(call.operation)])]
-    for name in (step for step in path if isinstance(step, str)):
-        objects = (each for _, held in rules for each in _objects(held))
+    table = _null_rules()
+    # A rule says whether a field's null is sent, and which objects it holds, in place or by name.
+    rules: list[Any] = [(True, ["bodies"])]
+    for name in (str(call.operation), *(step for step in path if isinstance(step, str))):
+        objects = (table[e] if isinstance(e, str) else e for _, held in rules for e in held)
         rules = [rule for each in objects if (rule := each.get(name, each.get("*")))]
     return bool(rules) and not any(sends_null for sends_null, _ in rules)
-
-
-def _objects(held: list[Any]) -> Iterator[dict[str, Any]]:
-    """Yield each object's rules: by field, whether null is sent and which objects it holds."""
-    for each in held:
-        yield from _objects(_null_rules().get(each, [])) if isinstance(each, str) else [each]
 
 
 @functools.cache
@@ -168,8 +160,7 @@ def _path(call: Call) -> str:
         # Quoting leaves dots alone, and some proxies unquote a slash before they route.
         if not text or not {".", ".."}.isdisjoint(re.split(r"[/\\]", text)):
             raise InputError(
-                f"{shown(value)} would change the route of {call.operation}. Pass the id that Sume "
-                "gave."
+                f"{shown(value)} would change the route of {call.operation}. Pass an id from Sume."
             )
         path += quote(text, safe="") + literal
     return path
@@ -202,8 +193,7 @@ def _headers(given: Mapping[str, object]) -> dict[str, str]:
             continue
         if name.lower() in _CLIENT_HEADERS:
             raise InputError(f"The client sets the {name} header itself. Leave it out.")
-        text = ",".join(map(_text, value if isinstance(value, list) else [value]))
-        headers[name] = _header_value(name, text.strip())
+        headers[name] = _header_value(name, _text(joined(value, ",")).strip())
     return headers
 
 
@@ -213,17 +203,12 @@ def _header_value(name: str, text: str) -> str:
     return text
 
 
-def _base_type(call: Call) -> str:
-    return call.media_type.partition(";")[0].strip().lower()
-
-
 def _content(body: Any, call: Call) -> tuple[bytes, str]:
-    base_type = _base_type(call)
-    if base_type.endswith(("/json", "+json")):
+    if call.media_type.endswith(("/json", "+json")):
         return canonical(body), call.media_type
-    if base_type == "application/x-www-form-urlencoded" and not isinstance(body, str | bytes):
+    if call.media_type == "application/x-www-form-urlencoded":
         return _form(body).encode(), call.media_type
-    if base_type == "multipart/form-data" and isinstance(body, Mapping):
+    if call.media_type == "multipart/form-data" and isinstance(body, Mapping):
         objects = {name: each for name, each in body.items() if isinstance(each, Mapping)}
         return _multipart({**body, **plain(objects, body_of=call)})
     return _read(body), call.media_type

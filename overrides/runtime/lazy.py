@@ -1,7 +1,5 @@
 """Imports modules on first use, so that startup stays fast however large the API is."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -23,10 +21,7 @@ def lazy_exports(
         namespace[name] = source if is_submodule else getattr(source, name)
         return namespace[name]
 
-    def names() -> list[str]:
-        return sorted({*namespace, *sources})
-
-    return load, names
+    return load, lambda: sorted({*namespace, *sources})
 
 
 class LazyModule:

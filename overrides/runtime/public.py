@@ -1,7 +1,5 @@
 """Makes tracebacks, `repr`, `help` and pickles show the name that users import."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TypeVar
 

@@ -4,8 +4,6 @@ What generated methods are made of: the base class of a resource, and the reader
 A reader raises `ValueError` if the reply cannot be read.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, ClassVar, Generic, TypeVar, cast, get_args
@@ -51,9 +49,7 @@ class Parser(Generic[T]):
             raise ValueError("the JSON is nested too deeply") from None
 
     def item(self, value: Any) -> T:
-        """
-        Read one item of a page. It raises our own error, as no caller converts a `ValueError`.
-        """
+        """Read one item of a page. It raises our own error: no caller converts a `ValueError`."""
         try:
             return self._decode(value)
         except (ValueError, RecursionError):

@@ -1,77 +1,73 @@
-"""What programs of the released commit stored and called still works."""
+"""Programs that follow the last release's docs still run, and what releases stored still loads."""
 
 import base64
 import pickle
+import re
 from decimal import Decimal
 
+import pytest
+
 import sume_client
-from sume_client.testing import Charge
+from sume_client.overrides.demo.model import ScriptedModel
 from tests.support.orders import teaser, video
-from tests.support.released import run_released
+from tests.support.released import RELEASES, released_tree, run_released
 
-PICKLER = """
-    import base64, pickle
-    import sume_client
-    from sume_client.testing import FakeSume, sign_webhook
-    from tests.support.orders import teaser, video
+#: The pages of release 0.2.0 that have examples.
+PAGES = """README batches budgets errors files jobs langgraph ledger migrating network paid-calls
+production regenerating replays testing""".split()  # noqa: SIM905
+#: What its examples must change to run today, by page: the old text, the new text, and the words of
+#: the changelog that tell users so.
+UPGRADES = {}
 
-    def error_of(call):
-        try:
-            call()
-        except sume_client.SumeError as error:
-            return error
 
-    fake = FakeSume()
-    sume = fake.client()
-    receipt, seen = video(sume, business_id="order"), []
-    result = receipt.wait(on_progress=seen.append)
-    body = fake.webhook_body(receipt.id)
-    entries = [{"model": "kling-4", "prompt": "A mug"}]
-    things = {
-        "result": result,
-        "progress": seen[0],
-        "claim": sume.ledger.claims()[0],
-        "spend": sume.ledger.spend("order"),
-        "job": sume.jobs.get(receipt.id),
-        "unset": sume_client.UNSET,
-        "event": sume_client.verify_webhook(body, sign_webhook(body, "s"), "s"),
-        "item": next(sume.batch(sume.video_router.generate, entries, generation_spend_cap_usd=1)),
-        "cap_error": error_of(lambda: video(sume, take=1, generation_spend_cap_usd=0.1)),
-        "charge": fake.charges[0],
-        "request": fake.submits[0],
-        "function": sume_client.verify_webhook,
+def examples_by_page():
+    tree = released_tree("0.2.0")
+    texts = {
+        page.stem: page.read_text(encoding="utf-8")
+        for page in (tree / "README.md", *tree.glob("docs/*.md"))
     }
-    sume.upload(b"a", content_type="image/png")
-    things["upload"] = fake.uploads[0]
-    sume.ledger.set_budget("poor", 0)
-    things["budget_error"] = error_of(lambda: teaser(sume, business_id="poor"))
-    fake.faults.drop().error("idempotency_conflict")
-    things["conflict"] = error_of(lambda: teaser(sume))
-    print(base64.b64encode(pickle.dumps(things)).decode())
-"""
+    found = {name: re.findall(r"(?ms)^```python\n(.*?)^```$", text) for name, text in texts.items()}
+    return {name: "\n".join(examples) for name, examples in found.items() if examples}
 
 
-def test_pickles_of_the_release_load():
-    """Whole, with defaults for the fields that are new, and they can be pickled again."""
-    things = pickle.loads(base64.b64decode(run_released(PICKLER)))
-    things = pickle.loads(pickle.dumps(things))
-    assert all(map(repr, things.values()))
-    job_id, price = things["result"].id, Decimal("0.8")
-    assert type(things["result"].output) is sume_client.Artifact
-    assert things["progress"].id == things["event"].job_id == things["charge"].id == job_id
-    assert things["job"].to_dict()["data"]["job"]["id"] == job_id
-    claim = things["claim"]
-    assert (claim.job_id, claim.cost_usd, claim.tags, claim.model) == (job_id, price, {}, None)
-    assert things["spend"].settled_usd == things["cap_error"].estimate_usd == price
-    assert things["unset"] is sume_client.UNSET and things["function"] is sume_client.verify_webhook
-    assert things["item"].result.status == "completed" and not things["item"].already_paid
-    assert things["budget_error"].resets_at is None and type(things["charge"]) is Charge
-    assert (things["request"].json["model"], things["upload"].size_bytes) == ("kling-4", 1)
-    assert isinstance(things["conflict"], sume_client.OutcomeUnknownError)
-    assert things["conflict"].status_code == 409
+def test_no_page_of_the_release_is_left_out():
+    assert sorted(examples_by_page()) == PAGES
 
 
-def test_the_releases_purchases_are_repeats(fake, connect, socket_options):
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_of_the_release_still_run(page, fake, monkeypatch, tmp_path, sqlite_ledger):
+    """Top to bottom, against the fake, after only the steps that the changelog gives."""
+    program = examples_by_page()[page]
+    for old, new, _ in UPGRADES.get(page, ()):
+        assert old in program
+        program = program.replace(old, new)
+    monkeypatch.chdir(tmp_path)
+    with fake.serve() as url:
+        monkeypatch.setenv("SUME_API_KEY", fake.api_key)
+        monkeypatch.setenv("SUME_API_BASE_URL", url)
+        monkeypatch.setenv("SUME_LEDGER_URL", sqlite_ledger)
+        exec(compile(program, page, "exec"), {"model": ScriptedModel(), "__name__": "example"})
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_result_that_a_release_pickled_still_loads(release):
+    """Checkpoints and task queues hold them."""
+    script = """
+        import base64, pickle
+        from sume_client.testing import FakeSume
+        from tests.support.orders import video
+
+        result = video(FakeSume().client(), business_id="order").wait()
+        print(base64.b64encode(pickle.dumps((result, result.id, result.output.url))).decode())
+    """
+    result, job_id, url = pickle.loads(base64.b64decode(run_released(script, release=release)))
+    assert type(result) is sume_client.Result and type(result.output) is sume_client.Artifact
+    assert (result.id, result.output.url, result.cost_usd) == (job_id, url, Decimal("0.8"))
+    assert sume_client.Result.from_dict(result.to_dict()) == result
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_releases_purchases_are_repeats(fake, connect, socket_options, release):
     """From an empty ledger, so it is the keys that match. Its saved receipts resume too."""
     script = """
         import json, sys
@@ -79,13 +75,13 @@ def test_the_releases_purchases_are_repeats(fake, connect, socket_options):
         from tests.support.orders import teaser, video
         sume = Sume(api_key=sys.argv[1], base_url=sys.argv[2], ledger="memory://")
         print(json.dumps(teaser(sume, business_id="주문 1", take="b").to_dict()))
-        print(json.dumps(video(sume, metadata={"a": 1.0}).to_dict()))
+        print(json.dumps(video(sume, model_params={"a": 1.0}).to_dict()))
     """
-    saved = run_released(script, fake.api_key, socket_options["base_url"]).splitlines()
+    saved = run_released(script, fake.api_key, socket_options["base_url"], release=release)
     sume, ids = connect(**socket_options), [charge.id for charge in fake.charges]
-    assert [sume.resume(receipt).wait().id for receipt in saved] == ids
+    assert [sume.resume(receipt).wait().id for receipt in saved.splitlines()] == ids
     assert [
         teaser(sume, business_id="주문 1", take="b").id,
-        video(sume, metadata={"a": 1}).id,
+        video(sume, model_params={"a": 1}).id,
     ] == ids
     assert len(fake.charges) == 2

@@ -1,6 +1,7 @@
 """The public modules, and what using them loads."""
 
 import importlib
+import re
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,7 @@ import textwrap
 import pytest
 
 from codegen.pipeline import Tree
+from tests.support.orders import video
 
 CALL = """
     import sys, httpx
@@ -61,3 +63,17 @@ def test_the_langgraph_module_names_its_extra(missing):
     done = run(f"import sys; sys.modules[{missing!r}] = None", "import sume_client.langgraph")
     assert "ModuleNotFoundError" in done.stderr
     assert "sume-typed-client[langgraph]" in done.stderr
+
+
+def test_a_warm_paid_call_enters_at_most_four_generated_or_runtime_files(fake):
+    entered = set()
+    with fake.client() as sume:
+        video(sume, take=1)
+        sys.setprofile(lambda frame, *_: entered.add(frame.f_globals.get("__name__", "")))
+        try:
+            video(sume, take=2)
+        finally:
+            sys.setprofile(None)
+    ours = [n for n in entered if re.match(r"sume_client\.(?!overrides\.(?!runtime))", n)]
+    assert "sume_client.overrides.runtime.encoding" in ours
+    assert len(ours) <= 4, ours

@@ -115,7 +115,7 @@ def test_an_interrupt_leaves_the_tree_as_it_was(project, tmp_path, number):
     with project.start("-m", "codegen", "--spec", spec, TMPDIR=str(scratch)) as process:
         next(line for line in process.stderr if "Importing every module" in line)
         process.send_signal(number)
-        assert process.stderr.read() == "Interrupted. Nothing was changed.\n"
+        assert process.stderr.read() == "Interrupted.\n"
     assert process.returncode == 130
     assert project.contents() == before
     assert not list(scratch.iterdir())
