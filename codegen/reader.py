@@ -19,7 +19,7 @@ from codegen.document import (
     text_of,
     with_full_paths,
 )
-from codegen.overlay import Overlay, Rule
+from codegen.overlay import Overlay, Rule, key_of
 from codegen.routes import (
     Api,
     Argument,
@@ -55,6 +55,7 @@ def read_api(document: Json, overlay: Overlay) -> Api:
     document = with_full_paths(document)
     context = _Context(overlay.apply(document))
     declared = [_read(context, *operation) for operation in operations(context.document)]
+    declared = list(_without_common_signs(document, overlay, declared))
     info = mapping(document.get("info"))
     reconstruction = info.get("x-reconstruction") is True
     return Api(
@@ -99,6 +100,22 @@ def _read(context: _Context, method: str, path: str, operation: Json) -> Route:
         pages=find_pages(path, arguments, reply.shape),
         payment=infer_payment(method, path, body, reply, set(responses), keyed=keyed),
     )
+
+
+def _without_common_signs(document: Json, overlay: Overlay, routes: list[Route]) -> Iterator[Route]:
+    """
+    On an edit or a deletion, ignore signs of payment that the known free writes all have too.
+
+    A repeated paid call is answered from the ledger. If an edit had to be paid, changing a value
+    back to an earlier one would send nothing.
+    """
+    called = set(map(key_of, overlay.needs)) - set(map(key_of, overlay.lacking(document)))
+    free = [each for each in routes if each.key in called and overlay.rule(each.key).paid is False]
+    common = set.intersection(*(set(each.payment.reasons) for each in free)) if free else set()
+    for route in routes:
+        if route.method != "POST" and common.issuperset(route.payment.reasons):
+            route = replace(route, payment=replace(route.payment, paid=False, reasons=()))
+        yield route
 
 
 def _apply_rule(route: Route, rule: Rule) -> Route:

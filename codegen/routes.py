@@ -126,14 +126,11 @@ def infer_payment(
     has_cap = body is not None and body.has_cap
     last = path.rstrip("/").rpartition("/")[2].lower()
     creates = last in _CREATING or "202" in statuses or names_a_job(reply.shape)
-    # Some documents declare the key and a 402 on every write. An edit that had to be paid would be
-    # answered from the ledger, so changing a value back to an earlier one would send nothing.
-    is_post = method == "POST"
     signs = {
         "its body has the cap field": has_cap,
-        "it declares Idempotency-Key": is_post and keyed,
-        "it declares a 402": is_post and "402" in statuses,
-        "it creates a job or run": is_post and creates and last not in _NOT_CREATING,
+        "it declares Idempotency-Key": keyed,
+        "it declares a 402": "402" in statuses,
+        "it creates a job or run": method == "POST" and creates and last not in _NOT_CREATING,
     }
     reasons = tuple(sign for sign, seen in signs.items() if seen)
     return Payment(bool(reasons), has_cap, resendable=keyed, makes_job=makes_job, reasons=reasons)

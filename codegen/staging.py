@@ -18,8 +18,6 @@ from codegen.emit import sync
 from codegen.emit.generator import PACKAGE
 from codegen.errors import CodegenError
 
-#: Lint rules that a document's own text can break: a long URL, a curly quote, a key called `l`.
-_RULES_FOR_NOQA = "E501,E741,E743,RUF001,RUF002,UP013"
 _SYNC_CLIENT = f"{PACKAGE}/overrides/{sync.TARGET}"
 
 
@@ -39,7 +37,6 @@ def format_package(root: Path, folder: Path) -> dict[str, bytes]:
     in_init_files = ["--unsafe-fixes", "--config=lint.ignore-init-module-imports=false"]
     _ruff(folder, "check", "--fix-only", "--select=F401,I,RUF022", *in_init_files)
     _ruff(folder, "format", "--config=format.line-ending='lf'")
-    _add_noqa_headers(folder)
     return {name: path.read_bytes() for name, path in paths.items()}
 
 
@@ -49,33 +46,19 @@ def verify(folder: Path, methods: list[str]) -> None:
     _run("The new client does not work", ["-I", "-B", str(probe)], folder, json.dumps(methods))
 
 
-def _add_noqa_headers(folder: Path) -> None:
-    """Silence rules for whole files, because a `noqa` on a line can change its formatting."""
-    found = _ruff(
-        folder, "check", "--exit-zero", "--output-format=json", f"--select={_RULES_FOR_NOQA}"
-    )
-    codes: dict[Path, set[str]] = {}
-    for finding in json.loads(found):
-        codes.setdefault(Path(finding["filename"]), set()).add(finding["code"])
-    for path, each in codes.items():
-        directive = f"\n# ruff: noqa: {', '.join(sorted(each))}\n"
-        path.write_bytes(path.read_bytes().replace(b"\n", directive.encode(), 1))
-
-
-def _ruff(folder: Path, *arguments: str) -> bytes:
+def _ruff(folder: Path, *arguments: str) -> None:
     common = ["--no-cache", "--no-respect-gitignore", f"--exclude={PACKAGE}/overrides", PACKAGE]
     command = ["-m", "ruff", *arguments, *common, _SYNC_CLIENT]
-    return _run("Ruff failed on the new client", command, folder)
+    _run("Ruff failed on the new client", command, folder)
 
 
-def _run(failure: str, arguments: list[str], folder: Path, stdin: str = "") -> bytes:
+def _run(failure: str, arguments: list[str], folder: Path, stdin: str = "") -> None:
     done = subprocess.run(
         [sys.executable, *arguments], cwd=folder, input=stdin.encode(), capture_output=True
     )
     if done.returncode:
         output = (done.stderr or done.stdout).decode(errors="replace").strip()
         raise CodegenError(f"{failure}: {output[-2000:]}")
-    return done.stdout
 
 
 _LINK = "overrides"

@@ -34,7 +34,7 @@ class LazyModule:
         if name.startswith("_"):
             # Tools such as `inspect` and `copy` look for these. That must not cause an import.
             raise AttributeError(name)
-        return getattr(import_module(self._name), name)
+        return vars(self).setdefault(name, getattr(import_module(self._name), name))
 
 
 def require_extra(module: str, extra: str, *packages: str) -> None:

@@ -15,9 +15,17 @@ from tests.support.released import RELEASES, released_tree, run_released
 #: The pages of release 0.2.0 that have examples.
 PAGES = """README batches budgets errors files jobs langgraph ledger migrating network paid-calls
 production regenerating replays testing""".split()  # noqa: SIM905
-#: What its examples must change to run today, by page: the old text, the new text, and the words of
-#: the changelog that tell users so.
-UPGRADES = {}
+#: What its examples must change to run today, by page: the old text, the new text, and the reason
+#: that the changelog gives.
+UPGRADES = {
+    "testing": [
+        (
+            'webhook_url="https://shop.example/hook",',
+            'webhook_url="https://shop.example/hook", take=1,',
+            "With no business id, a repeat with another webhook_url raises AmbiguousRepeatError.",
+        )
+    ],
+}
 
 
 def examples_by_page():

@@ -87,7 +87,7 @@ def test_a_new_layout_is_not_drift():
     assert sections(old, document({"GET /a/{key}": operation(obj(next=node))}, Node=node)) == {}
 
 
-def test_unneeded_overlay_entries():
+def test_an_overlay_rule_that_the_document_agrees_with_is_listed():
     """A rule that the document agrees with is listed. One for an absent route still waits."""
     rules = {"POST /a": {"paid": True}, "POST /b": {"paid": True}, "POST /c": {"paid": True}}
     spec = document({"POST /a": operation(JOB), "POST /b": operation()})

@@ -14,7 +14,9 @@ import pytest
 
 from codegen import layout
 from codegen.document import operations
+from codegen.errors import CodegenError
 from tests.codegen.awkward import CLASHING, FREE_WRITES, HOSTILE, awkward
+from tests.codegen.documents import STRING, document, merge, obj, operation
 from tests.codegen.projects import Project
 from tests.runtime.unsendable import UNSENDABLE
 
@@ -129,7 +131,7 @@ def test_a_discriminator_picks_the_variant(generated, sume, server):
     assert (newt.kind, newt.legs) == ("newt", 4)
 
 
-def test_recursive_schemas(sume, server):
+def test_a_model_can_hold_itself(sume, server):
     """A model that holds itself goes out as dicts and comes back as models."""
     server.replies = [{"children": [{"parent": {"parent": None}}]}]
     node = sume.nodes.create(children=[{"children": []}])
@@ -249,7 +251,7 @@ def test_replies_that_are_not_json(sume, server):
     assert sume.pets.replace("a").kind == "cat"
 
 
-def test_parameter_styles(sume, server):
+def test_each_parameter_is_written_in_its_style(sume, server):
     """Each is written as the document asks, and credentials are never arguments."""
     sume.search.get(
         many=["a", "b"],
@@ -274,7 +276,7 @@ def test_parameter_styles(sume, server):
     assert (server.last.url.query, "cookie" in server.last.headers) == (b"", False)
 
 
-def test_odd_paths(sume, server):
+def test_odd_paths_get_working_methods(sume, server):
     """Keywords, hand-written members, repeated placeholders and written-in queries all work."""
     sume.close_.get()
     sume.async_.jobs.import_()
@@ -411,6 +413,16 @@ def test_an_unknown_write_can_be_quoted_batched_adopted_and_given_to_an_agent(ge
         with pytest.raises(generated.package.InputError, match="'paid'"):
             sume.adopt(speak, id=item.result.id, text="Ha", paid=False, **options)
     assert len(fake.charges) == 1
+
+
+def test_a_published_argument_called_paid_stops_an_unknown_write(project):
+    """It would hide our own `paid=`. A new one is named `paid_`."""
+    spec = merge(document({"POST /v1/bills": operation(body=obj(paid=STRING))}))
+    project.regenerate(spec)
+    lock = project.root / "codegen" / "names.lock"
+    lock.write_text(lock.read_text().replace('"paid_"', '"paid"'))
+    with pytest.raises(CodegenError, match="Give POST /v1/bills a rule"):
+        project.regenerate(spec)
 
 
 def test_none_leaves_out_an_optional_field_that_cannot_be_null(sume, server):

@@ -36,11 +36,11 @@ def flags(*arguments):
         ("POST /v1/a", operation(body=obj(CAP)), (True, True, False)),
         ("POST /v1/a", operation(body={"allOf": [obj(a=STRING), obj(CAP)]}), (True, True, False)),
         ("POST /v1/a", operation(body={"oneOf": [obj(a=STRING), obj(CAP)]}), (True, True, False)),
-        ("PUT /v1/a", operation(parameters=[KEY]), (EITHER, False, True)),
+        ("PUT /v1/a", operation(parameters=[KEY]), (True, False, True)),
         ("POST /v1/a", operation(parameters=[KEY]), (True, False, True)),
         ("PUT /v1/a", operation(body=obj(CAP)), (True, True, False)),
         ("POST /v1/a", {"responses": {"402": {}}}, (True, False, False)),
-        ("DELETE /v1/a", {"responses": {"402": {}}}, (EITHER, False, False)),
+        ("DELETE /v1/a", {"responses": {"402": {}}}, (True, False, False)),
         ("POST /v1/a", operation(JOB), (True, False, False)),
         ("POST /v1/a", {"responses": {"202": {}}}, (True, False, False)),
         ("POST /v1/a/runs", operation(), (True, False, False)),
@@ -50,7 +50,7 @@ def flags(*arguments):
         ("GET /v1/a", EVERY_SIGN, (False, False, False)),
     ],
 )
-def test_what_is_paid(name, spec, expected):
+def test_one_sign_makes_a_write_paid_and_none_is_free(name, spec, expected):
     """One sign makes a write paid, none is taken for free, and a declared key allows a resend."""
     assert flags(name, spec) == expected
 
@@ -144,3 +144,16 @@ def test_a_route_known_to_be_paid_is_paid_once_the_document_has_it(path):
 def test_every_write_of_the_snapshot_is_settled():
     routes = named_api(sume_routes(), overlay=Tree().overlay()).api.routes
     assert [str(each) for each in routes if each.payment.may_be_free] == []
+
+
+@pytest.mark.parametrize("everywhere", [True, False])
+def test_a_sign_that_free_writes_have_too_leaves_an_edit_to_the_caller(everywhere):
+    """A POST and a body with the cap stay paid, and so does an edit if the sign is its own."""
+    spec = sume_routes()
+    signed = {**operation(parameters=[KEY]), "responses": {"402": {}}}
+    spec["paths"]["/v1/a"] = {"post": signed, "put": EVERY_SIGN, "patch": signed, "delete": signed}
+    spec["paths"]["/v1/jobs/{id}/cancel"] = {"post": signed}
+    spec["paths"]["/v1/files/generate-upload-url"] = {"post": signed if everywhere else operation()}
+    routes = named_api(spec, overlay=Tree().overlay()).api.routes
+    unsettled = {each.method for each in routes if each.payment.may_be_free}
+    assert unsettled == ({"PATCH", "DELETE"} if everywhere else set())
