@@ -107,7 +107,5 @@ class _Writer:
         known = [each for each in variants if "enum" in each and each["type"] in plain]
         options = [self._schema(each, parents) for each in variants if each not in known]
         schema = options[0] if len(options) == 1 else {"anyOf": options}
-        values = ", ".join(str(value) for each in known for value in each["enum"])
-        listed = [value for each in known for value in each["enum"]]
-        prose = f"Known values: {values}."
-        return {**schema, "x-known-values": listed, "description": prose} if values else schema
+        values = [value for each in known for value in each["enum"]]
+        return {**schema, "x-known-values": values} if values else schema

@@ -29,8 +29,6 @@ Schema: TypeAlias = dict[str, Any]
 Cleaner: TypeAlias = Callable[[Schema, object], object]
 
 NULL: Schema = {"type": "null"}
-#: If an enum is not enforced, the generator ends its description with this text and the values.
-KNOWN_VALUES = "Known values: "
 
 _SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "null": type(None)}
 _LIMITS = {

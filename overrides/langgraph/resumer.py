@@ -55,6 +55,8 @@ WORKERS = 8
 RESUMED_FROM = "sume_resumed_from"
 #: What LangGraph adds to a checkpoint's metadata. The rest came from the run's config.
 _LANGGRAPH_METADATA = {"source", "step", "parents", "run_id"}
+#: How the names begin that Agent Server adds to a run's `configurable`.
+_SERVERS_SETTINGS = ("__", "checkpoint", "langgraph_", "run_id", "thread_id", "cron_id")
 
 
 @public("sume_client.langgraph")
@@ -369,7 +371,8 @@ class _ServedGraph(_LocalGraph):
         last = yield from self._last_run(state)
         config, context = last["kwargs"]["config"], last["kwargs"].get("context") or {}
         # The server takes a context or a `configurable`, and makes the other one from it.
-        configurable = {"user_id": config["configurable"].get("user_id"), **context}
+        given = config["configurable"].items()
+        configurable = context | {k: v for k, v in given if not k.startswith(_SERVERS_SETTINGS)}
         try:
             yield from self.call(
                 self._client.runs.wait,

@@ -1,4 +1,5 @@
 import copy
+import json
 
 import pytest
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -99,6 +100,34 @@ def test_spellings_of_a_request_are_one_purchase(use, fake):
     assert len(fake.charges) == 1
 
 
+@pytest.mark.parametrize("word", ["null", "None", " NULL ", "undefined", "[]"])
+def test_h9_a_word_for_nothing_leaves_an_optional_field_out(use, fake, word):
+    """Whatever the field's type. A required field keeps it, because it may be meant."""
+    names = ["aspect_ratio", "mask_url", "resolution", "num_images", "image_size", "another_take"]
+    for urls in (word, [word], [""]):
+        use(image(prompt=word, image_urls=urls, **dict.fromkeys(names, word)))
+    assert [c.body for c in fake.charges] == [{"model": "gpt-image-2", "prompt": word.strip()}]
+
+
+def test_a_listed_value_called_none_is_sent(document, client, fake):
+    """It is a choice, and not a blank."""
+    document["properties"]["background"]["enum"].append("none")
+    tool = sume_tool(client.image_router.generate, generation_spend_cap_usd=1)
+    tool.invoke(image(background="None"), CONFIG)
+    assert fake.requests[0].json["input"]["background"] == "none"
+
+
+def test_h9_json_text_is_read_as_the_object_or_list(use, fake):
+    """Even where text is allowed too. A prompt stays text, and broken JSON is never sent."""
+    fields = {"image_size": {"width": 512, "height": 512}, "image_urls": ["https://a.test/a.png"]}
+    for each in ({name: f" {json.dumps(value)}" for name, value in fields.items()}, fields):
+        use(image(prompt='{"subject": "cup"}', **each))
+    for broken in ("{'width': 512, 'height': 512}", '{"width": 512}', '{"a":' * 10_000):
+        assert "image_size" in use(image(image_size=broken)).text
+    [charge] = fake.charges
+    assert charge.body == {"model": "gpt-image-2", "prompt": '{"subject": "cup"}', **fields}
+
+
 def test_cleaning_keeps_meaningful_values(use, fake):
     """False, both cases of an enum value and a model newer than the document all get through."""
     fake.prices["kling-9"] = 1
@@ -114,13 +143,13 @@ def test_cleaning_keeps_meaningful_values(use, fake):
 def test_the_schema_follows_the_document(document, client):
     """A new field is shown with its description cut short; a new webhook or amount is not."""
     document["properties"] |= {
-        "style": {"type": "string", "description": "word " * 500 + "Known values: ink, oil."},
+        "style": {"type": "string", "description": "word " * 500, "x-known-values": ["ink", "oil"]},
         "Callback_URL": {"type": "string"},
         "max_cost_usd": {"type": "number"},
     }
     shown = sume_tool(client.image_router.generate, generation_spend_cap_usd=1).args
     assert "Callback_URL" not in shown and "max_cost_usd" not in shown
-    assert shown["style"]["description"].endswith("… Known values: ink, oil.")
+    assert "… Known values: ink, oil." in shown["style"]["description"]
     assert len(shown["style"]["description"]) < 300
 
 

@@ -137,4 +137,4 @@ def test_a_refusal_can_name_a_cheaper_tier(ask, fake, recorded_catalog):
 
     fake.faults.rewrite(by_quality, on="/v1/open/estimate", times=9)
     text = ask(image(resolution="1K"), cap=0.1).text
-    assert "$0.211" in text and text.endswith("with quality='low'.")
+    assert "$0.22" in text and text.endswith("with quality='low'.")

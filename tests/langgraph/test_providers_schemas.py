@@ -69,6 +69,12 @@ def parts(schema):
         yield from parts(each)
 
 
+def blanks(schema):
+    """What a strict model writes in each field that it does not use."""
+    empty = {"string": "", "array": []}
+    return {name: empty.get(field.get("type")) for name, field in schema["properties"].items()}
+
+
 def test_openais_own_sdk_finds_nothing_to_make_stricter(tools):
     """Every object is closed and has all its fields required. Binding changes no tool."""
     before = for_openai(tools, strict=None)
@@ -87,6 +93,17 @@ def test_anthropics_own_sdk_finds_nothing_unsupported(tools):
             if "enum" in part:
                 part.pop("type", None)
         assert transformed == schema
+
+
+def test_h10_the_default_tools_fit_anthropics_strict_limits(client):
+    """A request may have 16 parameters with a union type, and 24 that are optional."""
+    tools = {tool.name: tool for tool in sume_tools(client, generation_spend_cap_usd=2)}
+    # Some releases of langchain-anthropic make every field required, and some send it as it is.
+    for schemas in (for_anthropic(tools).values(), [tool.args_schema for tool in tools.values()]):
+        every = [part for schema in schemas for part in parts(schema)]
+        unions = [part for part in every if "anyOf" in part or isinstance(part["type"], list)]
+        optional = [n for p in every for n in p.get("properties", ()) if n not in p["required"]]
+        assert 0 < len(unions) <= 16 and len(optional) <= 24
 
 
 def test_geminis_converter_keeps_every_field_without_a_warning(tools, caplog):
@@ -117,9 +134,9 @@ def test_every_field_has_a_description(tools):
 
 @pytest.mark.parametrize("convert", [for_openai, for_anthropic])
 def test_t9_a_strict_model_can_ask_for_text_to_image(tools, fake, convert):
-    """It must write every field, and null leaves a field out."""
+    """It must write every field, and a blank leaves a field out."""
     schema, wanted = convert(tools)["sume_generate_image"], {"model": "flux-2-pro", "prompt": "A"}
-    arguments = dict.fromkeys(schema["required"]) | wanted
+    arguments = blanks(schema) | wanted
     jsonschema.validate(arguments, schema)
     for each in (arguments, wanted):
         assert tools["sume_generate_image"].invoke(each, CONFIG).count("completed") == 1
@@ -129,11 +146,12 @@ def test_t9_a_strict_model_can_ask_for_text_to_image(tools, fake, convert):
 def test_what_a_strict_schema_cannot_say_is_still_sent_and_enforced(tools, fake):
     """An object with free keys arrives as JSON text, and the limits hold."""
     schema = for_openai(tools)["awkward"]
+    nested = schema["properties"]["image_size"]["anyOf"][0]
 
     def arguments(**change):
         given = {"weights": '{"a": 1}', "layers": [{"logo_url": "u", "x": None}], **change}
-        call = {"model": "flux-2-pro", "prompt": "A", "image_size": dict.fromkeys(AWKWARD) | given}
-        return dict.fromkeys(schema["required"]) | call
+        call = {"model": "flux-2-pro", "prompt": "A", "image_size": blanks(nested) | given}
+        return blanks(schema) | call
 
     jsonschema.validate(arguments(), schema)
     for name, wrong in {"fps": 25, "style_ids": ["a"], "weights": "{"}.items():
