@@ -84,8 +84,8 @@ class Intent(NamedTuple):
     cap_micros: int
     allow_unpriced: bool
     budgets: tuple[Budget, ...]
-    #: The fields in which a repeat may differ. Any other difference might mean a new purchase.
-    may_differ: frozenset[str]
+    #: The client's `ignore_in_key`.
+    ignored: frozenset[str]
     #: How many seconds after its first send a resend may still start.
     resend_window: float
 
@@ -106,7 +106,7 @@ class Intent(NamedTuple):
     @property
     def keys(self) -> list[str]:
         """Every key under which the ledger may hold it."""
-        return list(dict.fromkeys(form.claim.key for form in self.forms))
+        return list({form.claim.key: None for form in self.forms})
 
 
 def prepare(session: Session, call: Call, options: PaidOptions) -> Intent:
@@ -114,24 +114,30 @@ def prepare(session: Session, call: Call, options: PaidOptions) -> Intent:
     cap_micros = read_cap(options.cap)
     business_id, take, own_key = _read_options(session, call, options)
 
-    def with_cap(body: object) -> Encoded:
-        cap = float(options.cap) if isinstance(options.cap, Decimal) else options.cap
-        cap_field = {CAP_FIELD: cap} if call.operation.cap_in_body else None
-        return encode(call._replace(body=body, extra_body=cap_field, keep_nulls=True))
+    body = whole_body(call._replace(keep_nulls=True))
+    fields = body if isinstance(body, Mapping) else {}
+    if fields.get(CAP_FIELD, UNSET) is not UNSET:
+        raise SpendCapError(f"Pass the cap as the argument {CAP_FIELD}=, and not inside the body.")
+    cap = float(options.cap) if isinstance(options.cap, Decimal) else options.cap
+    cap_field = {CAP_FIELD: cap} if call.operation.cap_in_body else {}
+
+    def with_body(body: dict[str, Any]) -> Encoded:
+        return request._replace(content=canonical(body | cap_field))
 
     def identify(hashed: Encoded) -> dict[str, Any]:
         digest = request_digest(hashed, business_id, take)
         key = own_key or make_key(business_id, digest)
         return {"key": key, "sent_key": key, "digest": digest}
 
-    def with_key(hashed: object, details: dict[str, str] | None) -> Claim:
-        return changed(claim, **identify(with_cap(hashed)), details=details)
+    def with_key(hashed: dict[str, Any], details: dict[str, str] | None) -> Claim:
+        return changed(claim, **identify(with_body(hashed)), details=details)
 
-    as_given = whole_body(call._replace(keep_nulls=True))
-    fields = as_given if isinstance(as_given, Mapping) else {}
-    if fields.get(CAP_FIELD, UNSET) is not UNSET:
-        raise SpendCapError(f"Pass the cap as the argument {CAP_FIELD}=, and not inside the body.")
-    body, request = as_given, with_cap(as_given)
+    given = body if isinstance(body, dict) and "json" in call.media_type else None
+    if given is None:
+        request = encode(call._replace(body=body, extra_body=cap_field))
+    else:  # the body is plain already
+        request = encode(call._replace(body={}, extra_body=None))
+        request = with_body(given)
     claim = Claim(
         **identify(request),
         route=f"{request.operation.method} {request.path}",
@@ -144,12 +150,12 @@ def prepare(session: Session, call: Call, options: PaidOptions) -> Intent:
     released, current = Form(request, claim), Form(request, changed(claim, details={}))
     forms = Forms(released, released, current, current)
 
-    if request.is_json and isinstance(given := as_given, dict):
-        without_nulls: Any = whole_body(call)
-        body = {name: _tidied(name, value) for name, value in without_nulls.items()}
+    if given is not None:
+        without_nulls: Any = whole_body(call) if b"null" in request.content else given
+        body = without_nulls | _tidied_text(without_nulls)
         hashed, ignored = _hashed_fields(body), session.ignore_in_key
         if hashed != given or not ignored.isdisjoint(given):
-            sent, kept = with_cap(body), _without(hashed, ignored)
+            sent, kept = with_body(body), _without(hashed, ignored)
             forms = Forms(
                 released,
                 Form(request, with_key(_without(given, ignored), None)),
@@ -157,7 +163,6 @@ def prepare(session: Session, call: Call, options: PaidOptions) -> Intent:
                 Form(sent, with_key(kept, _details(body, kept))),
             )
 
-    may_differ = {"mode", "wait_timeout_seconds", *session.ignore_in_key}
     timeout = session.api.total_timeout(call.timeout)
     return Intent(
         forms,
@@ -165,7 +170,7 @@ def prepare(session: Session, call: Call, options: PaidOptions) -> Intent:
         cap_micros,
         options.allow_unpriced,
         session.budgets,
-        frozenset(may_differ),
+        session.ignore_in_key,
         resend_window(session.key_retention, timeout),
     )
 
@@ -222,10 +227,12 @@ def _read_options(
     return business_id, take, own_key
 
 
-def _tidied(name: str, value: Any) -> Any:
-    if name not in _TEXT_FIELDS or not isinstance(value, str):
-        return value
-    return unicodedata.normalize("NFC", tidy(value).replace("\r\n", "\n").replace("\r", "\n"))
+def _tidied_text(body: dict[str, Any]) -> dict[str, str]:
+    return {
+        name: unicodedata.normalize("NFC", tidy(text).replace("\r\n", "\n").replace("\r", "\n"))
+        for name in _TEXT_FIELDS
+        if isinstance(text := body.get(name), str)
+    }
 
 
 def _hashed_fields(body: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from ..money import MAX_USD, MICROS, round_up_to_cent, to_micros
 from ..runtime.call import Call, dig
 from ..session import Session
 from ..transport.flow import Flow
-from .catalog import Catalog, read_catalog
+from .catalog import read_catalog
 from .prepare import Intent
 from .rules import Price as Price
 from .rules import cap_error as cap_error
@@ -37,16 +37,17 @@ def find_price(session: Session, intent: Intent, *, fetch: Fetch | None = None) 
     if "Content-Type" in intent.request.headers and not intent.request.is_json:
         return Price(intent.cap_micros, "unpriced", "Sume estimates only JSON requests.")
     # The catalog maps a slug, or a route with no model, to an id. But an id can have a slash too.
-    catalog, catalog_error = Catalog([]), None
+    catalog, catalog_error = None, None
     if not model or "/" in str(model):
         try:
             catalog = yield from read_catalog(session)
         except (APIError, APIConnectionError) as error:
             catalog_error = error
     if model:
-        model_ids = [dig(catalog.find(str(model)), "id") or model]
+        model_ids = [dig(catalog and catalog.find(str(model)), "id") or model]
     else:
-        model_ids = [row["id"] for row in catalog.for_route(intent.request.operation)]
+        rows = catalog.for_route(intent.request.operation) if catalog else []
+        model_ids = [row["id"] for row in rows]
     try:
         if not model_ids:
             raise _NoPriceError("It names no model, and Sume's catalog does not list its route.")

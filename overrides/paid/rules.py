@@ -135,7 +135,7 @@ def new_claim(intent: Intent, records: Records, micros: int, key_step: int = 0) 
 def _find(intent: Intent, records: Records) -> tuple[Form, Claim | None]:
     """Return the form that has a claim, if there is one, and that claim."""
     claims = {key: claim for key, claim in records.claims.items() if claim.state != "refused"}
-    for form in intent.forms[:-1]:
+    for form in intent.forms[:-1] if claims else ():
         claim = claims.get(form.claim.key)
         # A released form can have the key that a different entry of a batch has today.
         is_same_age = claim and (claim.details is None) == (form.claim.details is None)
@@ -183,7 +183,7 @@ def ambiguous_repeat_error(intent: Intent, differing: list[str]) -> AmbiguousRep
     names_its_order = intent.claim.business_id is not None or has_own_key(intent.claim)
     fields = sorted(
         name
-        for name in set(differing) - intent.may_differ
+        for name in set(differing) - intent.ignored - {"mode", "wait_timeout_seconds"}
         if name == "metadata" or not names_its_order
     )
     if not fields:

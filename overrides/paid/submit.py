@@ -46,14 +46,14 @@ from ..transport.exchange import SendMonitor
 from ..transport.failures import SendFailure, unreadable
 from ..transport.flow import Flow, Queue, Sleep
 from .prepare import Intent
+from .pricing import find_price
 from .rules import Action, Decision, Price, ambiguous_repeat_error, decide, outcome_unknown_error
 
 if TYPE_CHECKING:
-    from . import budget_check, funds_check, pricing, recovery
+    from . import budget_check, funds_check, recovery
 else:  # Not every call needs these, and a program starts faster without them.
     budget_check = LazyModule(f"{__package__}.budget_check")
     funds_check = LazyModule(f"{__package__}.funds_check")
-    pricing = LazyModule(f"{__package__}.pricing")
     recovery = LazyModule(f"{__package__}.recovery")
 
 #: How many idempotency keys one call may try. When Sume stores a refusal under a key, that key
@@ -112,7 +112,7 @@ def preview(session: Session, intent: Intent) -> Flow[Decision]:
 
 def _price_or_error(session: Session, intent: Intent) -> Flow[Price | SumeError]:
     try:
-        return (yield from pricing.find_price(session, intent))
+        return (yield from find_price(session, intent))
     except SumeError as error:
         return error
 
@@ -247,7 +247,7 @@ class _Purchase:
             with self._lock:
                 if self._last_ended == sender:
                     raise LedgerError("The call ended before it had claimed its key.")
-                business_id = intent.claim.business_id
+                business_id = self.claim.business_id
                 return ledger.claim(intent.keys, business_id, intent.budgets, sender, decide_on)
 
         try:

@@ -20,7 +20,7 @@ from ..runtime.call import Call, Operation
 from ..runtime.encoding import Encoded, encode
 from .exchange import MIB, TIMEOUTS_PER_REQUEST, SendMonitor, send
 from .failures import SendFailure, error_reply, failed_transfer, no_reply, unreadable
-from .flow import Flow, Sleep, T, queue
+from .flow import Flow, Queue, Sleep, T, queue
 from .settings import (
     read_api_key,
     read_base_url,
@@ -166,9 +166,8 @@ class Api:
         resendable = operation.resendable or is_read(operation.method)
         retries = Retries(self.max_retries if retry else 0)
         while True:
-            reply = yield from queue(
-                self.attempt(operation, request, retries.attempt, stream=stream)
-            )
+            attempt = self.attempt(operation, request, retries.attempt, stream=stream)
+            reply: httpx.Response | SendFailure = yield Queue(attempt)
             if isinstance(reply, httpx.Response):
                 try:
                     return parse(reply)

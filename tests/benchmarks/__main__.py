@@ -12,6 +12,7 @@ ALL = (
     "ledger_scale",
     "keys",
     "crowd",
+    "batches",
     "transfers",
     "regenerate",
     "state_size",
