@@ -28,10 +28,9 @@ __all__ = [
 if TYPE_CHECKING:
     from sume_client.overrides.langgraph.middleware import SumeAgentState, SumeMiddleware
     from sume_client.overrides.langgraph.model import sume_model
-    from sume_client.overrides.langgraph.node import SumeToolNode
     from sume_client.overrides.langgraph.resumer import Graph, SumeResumer
     from sume_client.overrides.langgraph.state import SumeState, sume_record, sume_start_turn
-    from sume_client.overrides.langgraph.tools import sume_tool, sume_tools
+    from sume_client.overrides.langgraph.tools import SumeToolNode, sume_tool, sume_tools
     from sume_client.overrides.langgraph.wait import sume_wait
     from sume_client.overrides.tools.paid_tool import Cap
     from sume_client.overrides.tools.records import Generation, GenerationFile
@@ -47,7 +46,7 @@ else:
             "SumeMiddleware": "sume_client.overrides.langgraph.middleware",
             "SumeResumer": "sume_client.overrides.langgraph.resumer",
             "SumeState": "sume_client.overrides.langgraph.state",
-            "SumeToolNode": "sume_client.overrides.langgraph.node",
+            "SumeToolNode": "sume_client.overrides.langgraph.tools",
             "sume_model": "sume_client.overrides.langgraph.model",
             "sume_record": "sume_client.overrides.langgraph.state",
             "sume_start_turn": "sume_client.overrides.langgraph.state",

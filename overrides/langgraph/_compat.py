@@ -6,18 +6,158 @@ If a part that protects money is missing, this raises before anything is bought.
 
 # No postponed annotations here: LangGraph injects `config` and `runtime` by their annotations.
 
-import inspect
+import itertools
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any, NamedTuple
+from uuid import UUID
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import StructuredTool
+from langchain_core.tracers.context import register_configure_hook
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.runtime import Runtime
+from langgraph.types import Command
 
 from ..errors import SumeError
+
+
+@dataclass(eq=False)
+class Run:
+    """A graph, node, tool or other Runnable that is running in this process."""
+
+    parent: "Run | None" = None
+    input: Any = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    #: The config of the code that started it.
+    caller: RunnableConfig | None = None
+    #: Its tool call's id, or else the lowest number that no earlier child of its parent has.
+    name: str | int = 0
+    children: set[str | int] = field(default_factory=set)
+    has_failed: bool = False
+    #: For a graph: the input and the step of its first task, and what we have worked out so far.
+    opening: Any = None
+    first_step: int = 0
+    memory: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def namespace(self) -> str:
+        """Names the task that it is in. It is empty outside any task."""
+        return str(self.metadata.get("langgraph_checkpoint_ns", ""))
+
+    @property
+    def is_task(self) -> bool:
+        return self.parent is not None and self.namespace != self.parent.namespace
+
+    def lineage(self) -> list["Run"]:
+        return [*self.parent.lineage(), self] if self.parent else [self]
+
+
+class _Watcher(BaseCallbackHandler):
+    """A subagent's config does not show who called it, or with what input. Callbacks do."""
+
+    run_inline = ignore_llm = ignore_chat_model = ignore_retriever = ignore_custom_event = True
+
+    def __init__(self) -> None:
+        self.runs: dict[UUID | None, Run] = {}
+
+    def on_chain_start(self, serialized: Any, input: Any, /, *, run_id: UUID, **more: Any) -> None:  # type: ignore[override]
+        parent = self.runs.get(more.get("parent_run_id"))
+        metadata = more.get("metadata") or {}
+        run = self.runs[run_id] = Run(parent, input, metadata, var_child_runnable_config.get())
+        if parent and not run.is_task:
+            numbers = itertools.count()
+            run.name = more.get("tool_call_id") or next(
+                n for n in numbers if n not in parent.children
+            )
+            parent.children.add(run.name)
+        elif parent and parent.opening is None and metadata.get("langgraph_node") != "__start__":
+            parent.opening, parent.first_step = input, metadata.get("langgraph_step", 0)
+
+    def on_chain_end(self, output: Any, /, *, run_id: UUID, **more: Any) -> None:  # type: ignore[override]
+        self.runs.pop(run_id, None)
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **more: Any) -> None:
+        if run := self.runs.pop(run_id, None):
+            run.has_failed = True
+            if run.parent:  # Its retry gets the same name.
+                run.parent.children.discard(run.name)
+
+    on_tool_start, on_tool_end, on_tool_error = on_chain_start, on_chain_end, on_chain_error  # type: ignore[assignment]
+
+
+_WATCHER = _Watcher()
+register_configure_hook(ContextVar("sume_watcher", default=_WATCHER), inheritable=True)
+
+
+class Place:
+    """Where some code runs: in which run of the outermost graph, and inside which tasks."""
+
+    def __init__(self, config: RunnableConfig) -> None:
+        run = _WATCHER.runs.get(getattr(config.get("callbacks"), "parent_run_id", None))
+        if run is None or not any(each.is_task for each in run.lineage()):
+            run = Run(Run(), metadata=config.get("metadata", {}))
+        self.run, lineage = run, run.lineage()
+        tasks = [i for i, each in enumerate(lineage) if each.is_task] or [1]
+        self.root, self.task = lineage[tasks[0] - 1], lineage[tasks[-1]]
+        #: The step of the outermost graph.
+        self.step: int = lineage[tasks[0]].metadata.get("langgraph_step", 0)
+        #: For each task around the innermost, from the outside in: its config, and its tool calls.
+        self.callers = [
+            (lineage[j - 1].caller or {}, [r.name for r in lineage[i:j] if isinstance(r.name, str)])
+            for i, j in itertools.pairwise(tasks)
+        ]
+        #: Whether a `Send` gave the task one tool call, as an agent does, or a state of its own.
+        given, is_sent = self.task.input, send_index(config) is not None
+        is_call = "tool_call" in given if isinstance(given, dict) else isinstance(given, list)
+        self.is_sent_call, self.is_sent_state = is_sent and is_call, is_sent and not is_call
+        self.outermost = self.callers[0][0] if self.callers else config
+        checkpoints = config.get("configurable", {}).get("checkpoint_map") or {}
+        #: As in `tools.records.Entry`. It ends with the innermost task and its checkpoint.
+        self.path: list[str] = []
+        for each in lineage[tasks[0] : tasks[-1] + 1]:
+            graph, _, task = each.namespace.rpartition("|")
+            self.path += [f"@{checkpoints.get(graph)}", task] if each.is_task else [f"#{each.name}"]
+
+    @property
+    def is_new_input(self) -> bool:
+        """`False` for a resume or a replay."""
+        return not isinstance(self.root.input, Command | None)
+
+
+def read_channel(config: RunnableConfig, name: str) -> Any:
+    """Read the state of the graph whose task has `config`. `None` if it has no such channel."""
+    with suppress(KeyError):
+        return config["configurable"]["__pregel_read"]([name], False).get(name)
+
+
+def checkpoint_at(config: RunnableConfig, step: int) -> CheckpointTuple | None:
+    """Return the outermost graph's newest checkpoint of that step. It blocks."""
+    configurable = config.get("configurable", {})
+    thread = {"thread_id": configurable.get("thread_id"), "checkpoint_ns": ""}
+    if saver := configurable.get("__pregel_checkpointer"):
+        with suppress(NotImplementedError, IndexError):
+            found: list[CheckpointTuple] = [
+                *saver.list({"configurable": thread}, filter={"step": step}, limit=1)
+            ]
+            return found[0]
+    return None
+
+
+def runtime_context(config: RunnableConfig) -> Any:
+    return getattr(config.get("configurable", {}).get("__pregel_runtime"), "context", None)
+
+
+def has_next_task(saved: CheckpointTuple) -> bool:
+    values = saved.checkpoint["channel_values"]
+    return bool(values.get("__pregel_tasks")) or any(n.startswith("branch:to:") for n in values)
 
 
 class ResumeValues(NamedTuple):
@@ -35,9 +175,12 @@ def resume_values(config: RunnableConfig) -> ResumeValues:
         assigned, waiting = list(scratchpad.resume), scratchpad.get_null_resume(False)
     except (KeyError, AttributeError, TypeError) as error:
         raise _unsupported("__pregel_scratchpad") from error
-    # LangGraph still shows the waiting value after an `interrupt` has taken it.
+    # LangGraph still shows the waiting value after an `interrupt` has taken it. If a task pauses
+    # again, the checkpoint keeps the value, so `invoke(None)` would pass it on as a new answer.
     is_taken = any(value is waiting for value in assigned)
-    if is_taken or (waiting in assigned and not _came_with_this_run(scratchpad)):
+    command = Place(config).root.input
+    is_new = isinstance(command, Command) and command.resume == waiting
+    if is_taken or (waiting in assigned and not is_new):
         return ResumeValues(assigned, None)
     return ResumeValues(assigned, waiting)
 
@@ -46,23 +189,6 @@ def drop_old_resume_value(config: RunnableConfig) -> None:
     """Keep the next `interrupt` from returning a value that has already answered a question."""
     if is_graph_task(config) and resume_values(config).waiting is None:
         config["configurable"]["__pregel_scratchpad"].get_null_resume(True)
-
-
-def _came_with_this_run(scratchpad: Any) -> bool:
-    """
-    Whether the resume value is from a new `Command(resume=...)`, or left over from an earlier one.
-
-    If a task pauses again, the checkpoint keeps the first value, and `invoke(None)` would pass it
-    on as a new answer. A new value is the last pending write. A leftover is loaded before the
-    task's own writes.
-    """
-    try:
-        found = inspect.getclosurevars(scratchpad.get_null_resume).nonlocals
-        if (write := found["null_resume_write"]) is None:
-            return _came_with_this_run(found["parent_scratchpad"])
-        return found["pending_writes"][-1] is write
-    except (AttributeError, LookupError, TypeError):
-        return False  # The question is asked again, and can still be answered by its id.
 
 
 def is_graph_task(config: RunnableConfig) -> bool:
@@ -101,10 +227,10 @@ class StepInput(NamedTuple):
 class WrappedToolNode(ToolNode):
     """A `ToolNode` whose subclass runs code before and after each step."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        for name in ("_func", "_afunc", "_parse_input", "_extract_state", "_messages_key"):
-            if not (hasattr(ToolNode, name) or name in vars(self)):
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in ("_func", "_afunc", "_parse_input", "_extract_state"):
+            if not hasattr(ToolNode, name):
                 raise _unsupported(f"ToolNode.{name}")
 
     def _run_step(

@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
-from ..tools.matching import digest
+from ..tools.records import digest
 from ._compat import drop_old_resume_value, resume_values
 
 #: A `ToolNode` runs its tools on threads, and `interrupt` is not thread-safe.
@@ -18,7 +18,7 @@ _LOCK = threading.Lock()
 
 
 class InterruptApprover:
-    """Implements `tools.host.Approver` for one run of one graph task."""
+    """Implements `tools.approval.Approver` for one run of one graph task."""
 
     def __init__(self, config: RunnableConfig) -> None:
         self._config = config

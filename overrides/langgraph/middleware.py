@@ -9,28 +9,26 @@ from langchain.agents.middleware.types import (
     AgentState,
     ModelRequest,
     ModelResponse,
+    OmitFromInput,
     PrivateStateAttr,
-    ToolCallRequest,
 )
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables.config import run_in_executor
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
-from langgraph.types import Command
 
 from ..ledger.budgets import Budget
 from ..runtime.call import Usd
 from ..runtime.public import public
 from ..tools.approval import ask
-from ..tools.paid_tool import Cap, read_reuse, read_waiting
+from ..tools.paid_tool import Cap, read_waiting
+from ..tools.records import Generation
 from ..transport.flow import Flow
-from .callbacks import InputRecorder, ResultMarker, listening
-from .context import GraphContext
 from .interrupts import InterruptApprover
-from .marks import reply_mark
-from .state import SumeChannels, sume_start_turn
-from .tool import ANSWERS_CHANNEL, approval_session, paid_tools, result_marker
-from .tools import sume_tools
+from .model import InputRecorder, mark, with_metadata
+from .state import GENERATIONS, GraphContext, SumeInputs, highest, latest, sume_start_turn
+from .tools import ANSWERS_CHANNEL, approval_session, paid_tools, sume_tools
 from .wait import Parking
 
 if TYPE_CHECKING:
@@ -38,10 +36,15 @@ if TYPE_CHECKING:
 
 
 @public("sume_client.langgraph")
-class SumeAgentState(AgentState[Any], SumeChannels):
+class SumeAgentState(AgentState[Any], SumeInputs):
     """The state of an agent that has `SumeMiddleware`: `AgentState` and `SumeState`'s channels."""
 
-    #: The approvals for the step that is about to run. It is private, so no input can approve.
+    # No input can write these, so a chat page cannot forge a record, a turn or an approval.
+    sume_generations: NotRequired[Annotated[list[Generation], OmitFromInput, GENERATIONS]]
+    sume_turn: NotRequired[Annotated[str | None, PrivateStateAttr, latest]]
+    sume_turn_start: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr, latest]]
+    sume_next_take: NotRequired[Annotated[int | None, OmitFromInput, highest]]
+    #: The approvals for the step that is about to run.
     sume_approvals: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
 
 
@@ -59,17 +62,15 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """
-        If a subclass overrides only the sync or the async form of a hook, disable the other form.
+        If a subclass overrides only one form of `wrap_model_call`, disable the other form.
 
-        For example, if only `wrap_tool_call` is overridden, `ainvoke` must fail. Otherwise it would
-        silently skip the override.
+        Otherwise `invoke` or `ainvoke` would silently skip the override.
         """
         super().__init_subclass__(**kwargs)
-        for hook in "wrap_model_call", "wrap_tool_call":
-            names = hook, f"a{hook}"
-            inherited = [n for n in names if getattr(cls, n) is getattr(SumeMiddleware, n)]
-            if len(inherited) == 1:
-                setattr(cls, inherited[0], getattr(AgentMiddleware, inherited[0]))
+        names = "wrap_model_call", "awrap_model_call"
+        inherited = [n for n in names if getattr(cls, n) is getattr(SumeMiddleware, n)]
+        if len(inherited) == 1:
+            setattr(cls, inherited[0], getattr(AgentMiddleware, inherited[0]))
 
     def __init__(
         self,
@@ -85,7 +86,7 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
         models: Iterable[str] | None = None,
         budgets: Iterable[Budget] | Callable[[Any], Iterable[Budget]] | None = None,
         tags: Mapping[str, str] | Callable[[Any], Mapping[str, str]] | None = None,
-        result_scope: Literal["workspace", "business_id"] = "workspace",
+        result_scope: Literal["workspace", "business_id"] = "business_id",
         fixed: Mapping[str, Any] | None = None,
     ) -> None:
         standard = sume_tools(
@@ -105,7 +106,6 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
         self.tools = list({tool.name: tool for tool in (*standard, *extra_tools)}.values())
         self._paid_tools = paid_tools(self.tools)
         self._session = approval_session(self._paid_tools)
-        self._reuses = read_reuse(on_reword)
         waits = [read_waiting(wait, wait_timeout), *(t.waiting for t in self._paid_tools.values())]
         if any(waiting.mode == "interrupt" for waiting in waits):
             self._park_with(sume._session)
@@ -114,13 +114,17 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
         """Start a new turn."""
         return sume_start_turn(state)
 
+    async def abefore_agent(self, state: SumeAgentState, runtime: Runtime[Any]) -> dict[str, Any]:
+        """Start a new turn, in a thread because that may read a checkpoint."""
+        return await run_in_executor(None, self.before_agent, state, runtime)
+
     def wrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], ModelResponse[Any]],
     ) -> ModelResponse[Any]:
         """Mark the model's reply."""
-        with listening(recorder := InputRecorder()):
+        with InputRecorder().listening() as recorder:
             return self._marked(handler(request), request, recorder)
 
     async def awrap_model_call(
@@ -129,7 +133,7 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
         """Mark the model's reply."""
-        with listening(recorder := InputRecorder()):
+        with InputRecorder().listening() as recorder:
             return self._marked(await handler(request), request, recorder)
 
     def after_model(self, state: SumeAgentState, runtime: Runtime[Any]) -> dict[str, Any] | None:
@@ -142,49 +146,22 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
         """Ask for the step's approvals."""
         return await self._session.async_runner.run(self._ask(state)) if self._session else None
 
-    def wrap_tool_call(
-        self,
-        request: ToolCallRequest,
-        handler: Callable[[ToolCallRequest], ToolMessage | Command[Any]],
-    ) -> ToolMessage | Command[Any]:
-        """Mark the tool's result."""
-        with listening(_result_marker(request)):
-            return handler(request)
-
-    async def awrap_tool_call(
-        self,
-        request: ToolCallRequest,
-        handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
-    ) -> ToolMessage | Command[Any]:
-        """Mark the tool's result."""
-        with listening(_result_marker(request)):
-            return await handler(request)
-
     def _marked(
         self, response: ModelResponse[Any], request: ModelRequest[Any], recorder: InputRecorder
     ) -> ModelResponse[Any]:
         looping = {t.name for t in request.tools if isinstance(t, BaseTool) and not t.return_direct}
 
         def marked(message: BaseMessage) -> BaseMessage:
-            model_input = recorder.input_of(message)
-            if model_input is None or not isinstance(message, AIMessage):
+            if not isinstance(message, AIMessage):
                 return message
-            mark = reply_mark(message, model_input, get_config(), looping)
-            metadata = {**message.response_metadata, **mark}
-            return message.model_copy(update={"response_metadata": metadata})
+            model_input = recorder.input_of(message)
+            return with_metadata(message, mark(message, model_input, get_config(), looping))
 
-        return (
-            replace(response, result=[*map(marked, response.result)]) if self._reuses else response
-        )
+        return replace(response, result=[*map(marked, response.result)])
 
     def _ask(self, state: SumeAgentState) -> Flow[dict[str, Any] | None]:
         """Ask once for the whole step. Later, each call is a task with its own interrupt."""
-        context = GraphContext(state, get_config(), messages_key="messages")
+        context = GraphContext.of(state, get_config(), key="messages")
         approver = InterruptApprover(context.config)
         answers = yield from ask(context, approver, self._paid_tools, context.unanswered)
         return {ANSWERS_CHANNEL: answers} if answers or state.get(ANSWERS_CHANNEL) else None
-
-
-def _result_marker(request: ToolCallRequest) -> ResultMarker:
-    context = GraphContext(request.state, request.runtime.config, messages_key="messages")
-    return result_marker(context, request.runtime.tools)

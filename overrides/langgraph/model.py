@@ -1,20 +1,57 @@
-"""`sume_model`, which makes reworded replays free in a hand-built graph."""
+"""
+Marks a model's reply with a few digests: of its calls, of its input and of the request.
+
+They show the tools whether a person has edited a call, and whether a replay had the same input. A
+mark is in `response_metadata`, which providers never receive. Checkpoints store it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
-from typing import Any
+import re
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Self
+from uuid import UUID
 
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, convert_to_messages
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+)
+from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.runnables.config import merge_configs
+from langchain_core.tracers.context import register_configure_hook
 
 from ..errors import InputError
 from ..runtime.public import public
-from .callbacks import InputRecorder
-from .marks import reply_mark
+from ..tools.records import digest, read_record
+from ._compat import Place
+from .request import (
+    MARK,
+    MARK_VERSION,
+    Conversation,
+    as_messages,
+    is_final_reply,
+    is_summary,
+    read_mark,
+    since_turn_start,
+    state_fields,
+)
+
+#: Dates, times of day and Unix times.
+_CLOCK = re.compile(
+    r"\d{4}-\d\d-\d\d|\d?\d:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?|\d{10,}(\.\d+)?"
+    r"|(Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day, (\w+ \d\d?,|\d\d? \w+) \d{4}"
+)
+_RECORDER: ContextVar[BaseCallbackHandler | None] = ContextVar("sume_recorder", default=None)
+register_configure_hook(_RECORDER, inheritable=False)
 
 
 @public("sume_client.langgraph")
@@ -85,8 +122,7 @@ class _Run:
                 "sume_model needs a Runnable that returns an AIMessage, but this one returned a "
                 f"{type(reply).__name__}. Wrap the model itself, and add any parser after it."
             )
-        metadata = {**reply.response_metadata, **self._mark(reply)}
-        return reply.model_copy(update={"response_metadata": metadata})
+        return with_metadata(reply, self._mark(reply))
 
     def add(self, chunk: object) -> AIMessage:
         if not isinstance(chunk, AIMessageChunk):
@@ -103,17 +139,135 @@ class _Run:
     def _mark(self, reply: AIMessage) -> dict[str, Any]:
         messages = self._recorder.input_of(reply)
         if messages is None:  # The Runnable calls no LangChain chat model.
-            messages = _as_messages(self._input)
-        return {} if messages is None else reply_mark(reply, messages, self.config)
+            given = self._input
+            messages = given.to_messages() if isinstance(given, PromptValue) else as_messages(given)
+        return mark(reply, messages, self.config)
 
 
-def _as_messages(input: object) -> list[BaseMessage] | None:
+class InputRecorder(BaseCallbackHandler):
+    """Remembers the input of each chat model that runs, after all middleware has changed it."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self._inputs: dict[UUID, list[BaseMessage]] = {}
+        self._runs: dict[str | None, UUID] = {}
+
+    @contextmanager
+    def listening(self) -> Iterator[Self]:
+        token = _RECORDER.set(self)
+        try:
+            yield self
+        finally:
+            _RECORDER.reset(token)
+
+    def input_of(self, reply: BaseMessage) -> list[BaseMessage] | None:
+        """Return the input of the model that wrote `reply`, or else of the last model that ran."""
+        if reply.id in self._runs:
+            return self._inputs.get(self._runs[reply.id])
+        return next(reversed(self._inputs.values()), None)
+
+    def on_chat_model_start(
+        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any
+    ) -> None:
+        self._inputs[run_id] = list(messages[0])
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        for generations in response.generations:
+            for generation in generations:
+                if isinstance(generation, ChatGeneration):
+                    self._runs[generation.message.id] = run_id
+
+
+def with_metadata(reply: AIMessage, metadata: dict[str, Any]) -> AIMessage:
+    return reply.model_copy(update={"response_metadata": {**reply.response_metadata, **metadata}})
+
+
+def mark(
+    reply: AIMessage,
+    model_input: Sequence[BaseMessage] | None,
+    config: RunnableConfig,
+    looping_tools: Collection[str] = (),
+) -> dict[str, Any]:
+    """Return the reply's new metadata. After `looping_tools` the model is sure to run again."""
+    if not (reply.tool_calls and model_input):
+        return {}
+    # The graph's messages are those in the node's state that the model was shown some of.
+    ids = {message.id for message in model_input} - {None}
+    lists = (v for v in state_fields(Place(config).task.input).values() if isinstance(v, list))
+    own = next((v for v in lists if any(getattr(m, "id", None) in ids for m in v)), model_input)
+    conversation = Conversation(as_messages([*own]), config)
+    found: dict[str, Any] = {
+        "v": MARK_VERSION,
+        "calls": [digest(call["name"], call["args"]) for call in reply.tool_calls],
+        "message": conversation.name,
+        "input": _input_digest(model_input, conversation),
+    }
+    found["context"], prompt = _format_1_digests(model_input, conversation, looping_tools)
+    if request := conversation.request_id:
+        found |= {"request": request, "prompt": prompt}
+    conversation.place.root.memory[*found["calls"],] = "was written in this run"
+    if all(call["name"] in looping_tools for call in reply.tool_calls):
+        found["loops"] = 1
+    return {MARK: found}
+
+
+def _input_digest(model_input: Sequence[BaseMessage], conversation: Conversation) -> str:
+    """Digest the instructions, and what other tools have returned in this turn, without clocks."""
+    in_state = {message.id for message in conversation.own}
+    added = [m for m in model_input if isinstance(m, HumanMessage) and m.id not in in_state]
+    rules = [m for m in model_input if isinstance(m, SystemMessage)]
+    turn = since_turn_start([m for m in model_input if m.id in in_state or m.type == "tool"])
+    results = [m for m in turn if isinstance(m, ToolMessage) and m.status != "error"]
+    data = [m for m in results if not read_record(m.artifact)]
+
+    def without_clocks(message: BaseMessage) -> str:
+        blocks = message.content if isinstance(message.content, list) else []
+        media = [block for block in blocks if isinstance(block, dict) and "text" not in block]
+        text = " ".join(_CLOCK.sub("", message.text).split())
+        return digest(text, conversation.digest(message.model_copy(update={"content": media})))
+
+    return digest(sorted({without_clocks(m) for m in (*rules, *added, *data) if not is_summary(m)}))
+
+
+def _format_1_digests(
+    model_input: Sequence[BaseMessage], conversation: Conversation, looping_tools: Collection[str]
+) -> tuple[list[str], str]:
     """
-    Convert text, a list or a prompt to messages.
+    Return the digests that name this input in purchase lists of format 1, and in their records.
 
-    Any other input gives `None`. Its reply then gets no mark, so no purchase is reused for it.
+    They cover every message that was unmarked or edited. Some graphs marked all tool results and
+    some only ours, so there can be two names.
     """
-    if isinstance(input, str | list | PromptValue):
-        with suppress(NotImplementedError, ValueError):
-            return convert_to_messages([input] if isinstance(input, str) else input)
-    return None
+    content = conversation.digest
+    messages = [message for message in model_input if not is_summary(message)]
+    requests = [i for i, m in enumerate(messages) if isinstance(m, HumanMessage) and m.id]
+    first = last = requests[-1] if requests else 0
+    for earlier in reversed(requests[:-1]):
+        turn = messages[earlier + 1 : first]
+        has_ended = (
+            turn and isinstance(turn[-1], ToolMessage) and turn[-1].name not in looping_tools
+        )
+        if (
+            has_ended
+            or any(map(is_final_reply, turn))
+            or content(messages[earlier]) != content(messages[last])
+        ):
+            break
+        first = earlier
+
+    def is_counted(position: int, message: BaseMessage, counts_results: bool) -> bool:
+        if old := read_mark(message):
+            return "content" in old and old["content"] != content(message)
+        if isinstance(message, ToolMessage) and position > first:
+            is_ours = message.artifact or (message.name or "").startswith("sume_")
+            return counts_results and position > last and not is_ours
+        return True
+
+    contexts = []
+    for counts_results in (True, False):
+        counted = [(i, m) for i, m in enumerate(messages) if is_counted(i, m, counts_results)]
+        now = [m for i, m in counted if i >= last or not m.id or isinstance(m, SystemMessage)]
+        prompt = digest(list(dict.fromkeys(map(content, now))))
+        contexts.append(digest(list(dict.fromkeys(content(m) for _, m in counted)), prompt))
+    return list(dict.fromkeys(contexts)), prompt

@@ -1,12 +1,18 @@
-"""The state channels that keep records outside the messages, and the updates that fill them."""
+"""Our channels in a graph's state, the updates that fill them, and what the tools read there."""
 
+import re
 import secrets
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Annotated, Any, NotRequired, TypeVar
+from weakref import WeakValueDictionary
 
-from langchain_core.messages import AIMessage, AnyMessage
-from langchain_core.runnables import ensure_config
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import add_messages
+from langgraph.prebuilt import ToolRuntime
 from typing_extensions import TypedDict
 
 from ..errors import InputError
@@ -14,53 +20,72 @@ from ..jobs.handle import JobHandle
 from ..jobs.receipt import AsyncReceipt, Receipt
 from ..jobs.result import Result
 from ..runtime.public import public
-from ..tools.records import PENDING, SUBMITTED, Generation, make_record, merge
-from ._compat import keeps_channel_history
-from .context import state_fields
-from .marks import is_final_reply, read_mark, request_digest
+from ..tools.decision import Branch
+from ..tools.messages import Refusal, read_question
+from ..tools.records import (
+    PENDING,
+    SUBMITTED,
+    Generation,
+    Request,
+    digest,
+    make_record,
+    merge,
+    read_record,
+)
+from ..tools.replays import Step, StepCall
+from . import _compat
+from .request import (
+    Conversation,
+    as_messages,
+    optional_name,
+    read_mark,
+    since_turn_start,
+    starts_turn,
+    state_fields,
+)
 
 T = TypeVar("T")
 
 #: The version of the value in `sume_turn_start`.
-VERSION = 1
+VERSION = 2
 #: Each snapshot copies every record. With LangGraph's default of 100, snapshots would soon take
 #: more space than the records themselves.
-_WRITES_BETWEEN_SNAPSHOTS = 500
+GENERATIONS: DeltaChannel[list[Generation]] = DeltaChannel(merge, snapshot_frequency=500)
+#: Which running call has which position, for calls that have the same id and arguments. The key is
+#: the node's run and the position. An entry disappears when that run ends.
+_POSITIONS: WeakValueDictionary[tuple[int, int], ToolRuntime[Any, Any]] = WeakValueDictionary()
+_LOCK = threading.Lock()
 
 
-def _latest(old: T, new: T) -> T:
+def latest(old: T, new: T) -> T:
     """A channel needs a reducer, or parallel subgraphs that write its value back would raise."""
     return new
 
 
-def _highest(old: int | None, new: int | None) -> int:
+def highest(old: int | None, new: int | None) -> int:
     return max(old or 0, new or 0)
 
 
-class SumeChannels(TypedDict):
+class SumeInputs(TypedDict):
     #: Your id for the order, used in keys and budgets. The default is the thread id.
-    business_id: NotRequired[Annotated[str | None, _latest]]
+    business_id: NotRequired[Annotated[str | None, latest]]
     #: Your label. With a new one, the same request is bought again.
-    sume_take: NotRequired[Annotated[str | int | None, _latest]]
-    #: Identifies the current turn. It is never part of a key.
-    sume_turn: NotRequired[Annotated[str | None, _latest]]
-    #: What `sume_start_turn` found when the turn began. Only the tools read it.
-    sume_turn_start: NotRequired[Annotated[dict[str, Any] | None, _latest]]
-    #: One more than the highest take so far. Only set if the checkpointer might lose records.
-    sume_next_take: NotRequired[Annotated[int | None, _highest]]
-    #: One record for each generation.
-    sume_generations: NotRequired[
-        Annotated[
-            list[Generation], DeltaChannel(merge, snapshot_frequency=_WRITES_BETWEEN_SNAPSHOTS)
-        ]
-    ]
+    sume_take: NotRequired[Annotated[str | int | None, latest]]
 
 
 @public("sume_client.langgraph")
-class SumeState(SumeChannels):
+class SumeState(SumeInputs):
     """`MessagesState`, with records that trimming and summarising cannot erase."""
 
     messages: Annotated[list[AnyMessage], add_messages]
+    #: Identifies the current turn. It is never part of a key.
+    sume_turn: NotRequired[Annotated[str | None, latest]]
+    #: What `sume_start_turn` found when the turn began. Only the tools read it.
+    sume_turn_start: NotRequired[Annotated[dict[str, Any] | None, latest]]
+    #: One more than the highest take so far. Only set if the checkpointer might lose records.
+    sume_next_take: NotRequired[Annotated[int | None, highest]]
+    #: One record for each generation.
+    sume_generations: NotRequired[Annotated[list[Generation], GENERATIONS]]
 
 
 @public("sume_client.langgraph")
@@ -73,25 +98,13 @@ def sume_start_turn(state: object) -> dict[str, Any]:
     # Random, because a counter would restart whenever a history is passed in without its state.
     update: dict[str, Any] = {"sume_turn": secrets.token_hex(6)}
     fields = state_fields(state)
-    found = {
-        # A resume or a replay usually comes without the config of the first run.
-        "request": request_digest(ensure_config()),
-        "follows": _finished_context(fields.get("messages")),
-        "first_take": _first_safe_take(
-            fields.get("sume_generations"), fields.get("sume_next_take")
-        ),
-    }
-    found = {name: value for name, value in found.items() if value}
+    own = as_messages(fields.get("messages"))
+    found = Conversation(own, ensure_config()).facts(fields)
+    if first_take := _first_safe_take(fields.get("sume_generations"), fields.get("sume_next_take")):
+        found["first_take"] = first_take
     if found or fields.get("sume_turn_start"):
-        update["sume_turn_start"] = {"version": VERSION, **found} if found else None
+        update["sume_turn_start"] = {**found, "version": VERSION} if found else None
     return update
-
-
-def _finished_context(messages: object) -> str | None:
-    """If no message follows the model's final reply, return the context of that reply."""
-    last = messages[-1] if isinstance(messages, list) and messages else None
-    mark = read_mark(last) if isinstance(last, AIMessage) and is_final_reply(last) else None
-    return mark["context"] if mark else None
 
 
 def _first_safe_take(records: list[Generation] | None, next_take: int | None) -> int | None:
@@ -101,15 +114,15 @@ def _first_safe_take(records: list[Generation] | None, next_take: int | None) ->
     A checkpointer that keeps only the latest checkpoint loses records, because it cannot restore a
     `DeltaChannel`.
     """
-    highest = max((record.get("take", -1) for record in records or []), default=-1)
-    return next_take if next_take and highest + 1 < next_take else None
+    most = max((record.get("take", -1) for record in records or []), default=-1)
+    return next_take if next_take and most + 1 < next_take else None
 
 
 def record_update(record: Generation) -> dict[str, Any]:
     """Return the state update for a tool's record."""
     # `sume_next_take` adds bytes to every checkpoint, so set it only if records can get lost.
     uses_take = "take" in record and record["status"] != PENDING
-    if uses_take and not keeps_channel_history(ensure_config()):
+    if uses_take and not _compat.keeps_channel_history(ensure_config()):
         return {"sume_generations": [record], "sume_next_take": record["take"] + 1}
     return {"sume_generations": [record]}
 
@@ -128,3 +141,280 @@ def sume_record(outcome: Receipt | AsyncReceipt | Result) -> dict[str, list[Gene
         id=outcome.id, status_url=outcome.status_url, idempotency_key=outcome.idempotency_key
     )
     return {"sume_generations": [make_record(handle, outcome.status, outcome)]}
+
+
+class GraphContext:
+    """Implements `tools.replays.Context` for the step that follows the model's last message."""
+
+    @classmethod
+    def of(
+        cls,
+        state: Any,
+        config: RunnableConfig,
+        calls: Sequence[ToolCall] = (),
+        key: str | None = None,
+    ) -> "GraphContext":
+        """Return the context that all the calls of the step share. `calls` are about to run."""
+        place, fields = _compat.Place(config), state_fields(state)
+        name = tuple(place.path[:-1] if place.is_sent_call else place.path)
+        with _LOCK:
+            found: GraphContext | None = place.root.memory.get(name)
+            if not (found and found._last is [None, *(fields.get(found.messages_key) or ())][-1]):
+                found = place.root.memory[name] = cls(state, config, calls, key)
+            for call in calls:
+                if call["id"] not in found._positions:
+                    found._add(call)
+        return found
+
+    def __init__(
+        self, state: Any, config: RunnableConfig, calls: Sequence[ToolCall], key: str | None
+    ) -> None:
+        #: As the graph gave it, or `None` if a tool is invoked outside a `ToolNode`.
+        self.state, self.config, self.fields = state, config, state_fields(state)
+        if key is None or isinstance(state, list):
+            key = _find_messages_key(self.fields, calls)
+        self.messages_key, self._last = key, [None, *(self.fields.get(key) or ())][-1]
+        messages = as_messages(self.fields.get(key))
+        last = max((i for i, m in enumerate(messages) if isinstance(m, AIMessage)), default=0)
+        self._earlier, self._step = messages[:last], messages[last:]
+        self._reply = next((m for m in self._step if isinstance(m, AIMessage)), AIMessage(""))
+        self._mark = read_mark(self._reply)
+        self._conversation = conversation = Conversation(self._earlier, config, key, self._reply)
+        self._place = place = conversation.place
+        self.path, self.has_neighbours = place.path, bool(place.callers or place.is_sent_state)
+        label = self.fields.get("sume_take")
+        self.label = optional_name(label, "sume_take") or optional_name(
+            conversation.inherited("sume_take"), "sume_take"
+        )
+        self.steps: dict[object, Step] = {}
+
+        self._outer = [
+            (as_messages(_compat.read_channel(c, conversation.key)), ids)
+            for c, ids in place.callers
+        ]
+        #: The run of each holder in this run of the outermost graph.
+        self._holders: dict[str, _compat.Run] = place.root.memory.setdefault("holders", {})
+        self._positions: dict[str | None, list[int]] = {}
+        self._written: list[ToolCall] = []
+        self.calls: list[StepCall] = []
+        for call in self._reply.tool_calls:
+            self._add(call)
+
+    def start(
+        self, call: ToolCall, config: RunnableConfig, runtime: ToolRuntime[Any, Any] | None
+    ) -> int:
+        """Note that `call` is the one that runs, maybe after an edit. Return its position."""
+        positions = self._positions[call["id"]]
+        unchanged = [p for p in positions if self.calls[p][:2] == (call["name"], call["args"])]
+        position = self._choose_position(unchanged or positions, config, runtime)
+        known = self.calls[position]
+        if position not in unchanged:
+            # A wrapper's change is the application's habit. A reviewer's is a new request.
+            is_reviewed = not all(map(_is_approval, _compat.resume_values(config).assigned))
+            input = None if is_reviewed else known.input
+            self.calls[position] = known._replace(
+                name=call["name"], arguments=call["args"], input=input
+            )
+        self._holders[known.holder] = _compat.Place(config).run
+        return position
+
+    def positions_of(self, calls: Iterable[ToolCall]) -> list[int]:
+        return sorted({position for call in calls for position in self._positions[call["id"]]})
+
+    @cached_property
+    def unanswered(self) -> list[int]:
+        answered = {m.tool_call_id for m in self._step if isinstance(m, ToolMessage)}
+        return [p for p, call in enumerate(self._written) if call["id"] not in answered]
+
+    def business_id(self, default: str | None) -> str:
+        if self.state is None and _compat.is_graph_task(self.config):
+            raise InputError(
+                "A Sume tool was invoked by a node of your own, so it cannot see the business id "
+                "or the takes in the state. Run it in a SumeToolNode, or call the client instead."
+            )
+        conversation = self._conversation
+        for given in (
+            conversation.setting("sume_business_id") or conversation.noted.get("business_id"),
+            self.fields.get("business_id"),
+            conversation.inherited("business_id"),
+            default or conversation.thread,
+        ):
+            if name := optional_name(given, "business_id"):
+                return name
+        raise (Refusal if self.state is None else InputError)(
+            "A Sume tool needs a business id, which keeps one order apart from another. Run the "
+            "graph with a thread_id or a sume_business_id in its config."
+        )
+
+    @cached_property
+    def request(self) -> Request:
+        conversation = self._conversation
+        request_id = self._mark.get("request") if self._mark else conversation.request_id
+        # Whoever resumes a turn may be a service with a user id of its own.
+        is_noted = "sume_turn" in self.fields and not self._place.is_new_input
+        customer = (
+            conversation.noted.get("customer", [])
+            if is_noted
+            else conversation.customer(self.fields)
+        )
+        return conversation.request(request_id or conversation.noted.get("request"), customer)
+
+    @property
+    def branch(self) -> Branch:
+        runs = [*self._holders.items()]
+        alive = {name for name, run in runs if not any(r.has_failed for r in run.lineage())}
+        return self._branch._replace(holders=alive)
+
+    @property
+    def questions(self) -> int:
+        asked = [bool(shown) for shown in _shown_by_step(since_turn_start(self._earlier))]
+        return [*asked, False].index(False)
+
+    def turn_receiving(self, message: BaseMessage | None) -> str | None:
+        """
+        Return the turn that gets a late result in place of `message`.
+
+        It is `None` if the request has come again, because the model may then ask for it again.
+        """
+        conversation = self._conversation
+        since = conversation.messages[min(conversation.attempts, default=0) :]
+        is_same = any(m.id == message.id for m in since) if message else conversation.attempts[1:]
+        return None if is_same else self._branch.turn
+
+    def older_lists(self, business_id: str, tool: str) -> list[str]:
+        conversation, branch = self._conversation, self._branch
+        if not self._mark or (self._place.is_new_input and conversation.is_brief):
+            return []  # Format 1 took a subagent's brief for the request.
+        scope = (business_id, self.label)
+        request = digest(scope, self.request["id"], self._mark.get("prompt"))
+        same = [r for r in branch.records.values() if r.get("request") == request]
+        same += _records_in(conversation.first_answer)
+        earlier = {key for key, r in branch.records.items() if key and r.get("turn") != branch.turn}
+        situation = (scope, tool, sorted(earlier - {r["key"] for r in same}), branch.first_take)
+        contexts = self._mark["context"] if self._mark["v"] > 1 else [self._mark["context"]]
+        names = [digest(situation, context) for context in contexts]
+        return names + [r["purchase_list"] for r in same if "purchase_list" in r]
+
+    @cached_property
+    def _branch(self) -> Branch:
+        conversation, in_messages = self._conversation, _records_in(self._earlier)
+        in_channel = filter(None, map(read_record, self.fields.get("sume_generations") or []))
+        # A step that runs again when it is half answered must number its takes as it did before.
+        this_step = {r["key"] for r in _records_in(self._step)} - {r["key"] for r in in_messages}
+        records = merge(list(in_channel), [in_messages])
+        starts = [message for message in self._earlier if starts_turn(message)]
+        turn = self.fields.get("sume_turn") or (starts and starts[-1].id) or len(starts)
+        turns = [since_turn_start(m) for m in (self._earlier, *(m for m, _ in self._outer))]
+        before = conversation.messages[: max(conversation.position, 0)]
+        earlier, unfinished = conversation.earlier_turns()
+        return Branch(
+            records={r["key"]: r for r in records if r["key"] not in this_step},
+            turn=str(turn),
+            first_take=conversation.noted.get("first_take", 0),
+            first_step=self._place.root.first_step,
+            answered=frozenset(n for t in turns for n, is_done in _calls_in(t).items() if is_done),
+            unanswered=frozenset(n for n, is_done in _calls_in(before).items() if not is_done),
+            earlier=earlier,
+            unfinished=unfinished,
+            shown=next(_shown_by_step(self._earlier), {}),
+            text=conversation.text,
+        )
+
+    def _add(self, call: ToolCall) -> None:
+        position, place = len(self.calls), self._place
+        edit = _compat.reviewer_edits(self.fields).get(call["id"])
+        marked = self._mark.get("calls", [])
+        # A person can edit a call only while the graph is paused.
+        is_models = (
+            tuple(marked) in place.root.memory or digest(call["name"], call["args"]) in marked
+        )
+        input = self._mark.get("input", "") if is_models and not edit else None
+        message = self.path[-1] if place.is_sent_state else self._reply.id or self.path[-2]
+        holder = digest(self.path[:-2], message, self.request["names"][0], position)
+        self._holders.setdefault(holder, place.run)
+        asked_in = [
+            (m.id, id_)
+            for messages, ids in self._outer
+            for m in _last_reply(messages)
+            for id_ in ids
+        ]
+        callers = [f"{m}/{id_}" for m, id_ in (*asked_in, (self._reply.id, call["id"])) if m]
+        self.calls.append(
+            StepCall((edit or call)["name"], (edit or call)["args"], input, holder, callers)
+        )
+        self._written.append(call)
+        self._positions.setdefault(call["id"], []).append(position)
+
+    def _choose_position(
+        self, positions: list[int], config: RunnableConfig, runtime: ToolRuntime[Any, Any] | None
+    ) -> int:
+        """Give each of several calls that look the same a position of its own."""
+        if len(positions) == 1 or runtime is None:
+            return positions[0]
+        # In an agent, each call is a task of its own, and they are sent in order.
+        index = _compat.send_index(config)
+        sent = [] if index is None else self.unanswered[index : index + 1]
+        run = id(runtime.execution_info or runtime.state)
+        with _LOCK:
+            for position in sorted(positions, key=lambda position: position not in sent):
+                if _POSITIONS.setdefault((run, position), runtime) is runtime:
+                    return position
+        return positions[0]
+
+
+def _find_messages_key(fields: Mapping[str, Any], calls: Sequence[ToolCall]) -> str:
+    """A stock `ToolNode` does not tell its tools its `messages_key`, so look for their calls."""
+    ids = {call["id"] for call in calls}
+
+    def likelihood(name: str) -> tuple[bool, bool, bool]:
+        value = fields.get(name)
+        messages = value if isinstance(value, list) else []
+        steps = [found for m in messages if (found := getattr(m, "tool_calls", None))]
+        has_ours = bool(steps) and any(call["id"] in ids for call in steps[-1])
+        is_last = has_ours and bool(getattr(messages[-1], "tool_calls", None))
+        return has_ours, is_last, bool(steps)
+
+    return max(("messages", *fields), key=likelihood)
+
+
+def _records_in(messages: Iterable[BaseMessage]) -> list[Generation]:
+    found = (read_record(m.artifact) for m in messages if isinstance(m, ToolMessage))
+    return list(filter(None, found))
+
+
+def _last_reply(messages: Sequence[BaseMessage]) -> list[AIMessage]:
+    return [message for message in since_turn_start(messages) if isinstance(message, AIMessage)][
+        -1:
+    ]
+
+
+def _calls_in(messages: Iterable[BaseMessage]) -> dict[str, bool]:
+    """Return whether each tool call has a result that is no error, by its `Entry.callers` name."""
+    calls: dict[str, bool] = {}
+    reply = None
+    for message in messages:
+        if isinstance(message, AIMessage):
+            reply = message.id
+            calls |= {f"{reply}/{call['id']}": False for call in message.tool_calls}
+        elif isinstance(message, ToolMessage):
+            calls[f"{reply}/{message.tool_call_id}"] = message.status != "error"
+    return calls
+
+
+def _shown_by_step(messages: Sequence[BaseMessage]) -> Iterator[dict[str, Mapping[str, Any]]]:
+    """Yield the purchases that each step's questions showed, by id. The latest step comes first."""
+    shown: dict[str, Mapping[str, Any]] = {}
+    for message in reversed(messages):
+        if isinstance(message, ToolMessage):
+            shown |= {purchase["id"].lower(): purchase for purchase in read_question(message.text)}
+        elif isinstance(message, AIMessage) and message.tool_calls:
+            yield shown
+            shown = {}
+
+
+def _is_approval(answer: object) -> bool:
+    """Whether a resume value only says yes or no, by key or as a list of decisions."""
+    match answer:
+        case {"decisions": [*decisions]}:
+            return not any("edited_action" in each for each in decisions if isinstance(each, dict))
+    return isinstance(answer, Mapping) and any(re.search(r":[0-9a-f]{64}", str(k)) for k in answer)

@@ -1,27 +1,41 @@
-"""`sume_tools` and `sume_tool`: paid methods as tools for a model."""
+"""Wraps the flows of `tools.execute` as LangChain tools, and runs them in a `ToolNode`."""
 
-from __future__ import annotations
+# No postponed annotations here: LangChain finds the injected argument by its annotation.
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+import pydantic
+from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
+from langgraph.prebuilt import ToolRuntime
+from langgraph.types import Command
 
 from ..client.base import BaseClient
 from ..client.paid_method import PaidMethod
-from ..errors import InputError
+from ..errors import InputError, SumeError
 from ..ledger.budgets import Budget, read_budgets
 from ..runtime.call import Usd
 from ..runtime.public import public
+from ..session import Session
 from ..tools import list_models
-from ..tools.execute import generate, get_result, show_models
+from ..tools.approval import Answers, ask
+from ..tools.execute import ToolUse, generate, get_result, show_models
+from ..tools.messages import GET_RESULT, Refusal, ToolReply, refused
 from ..tools.paid_tool import Cap, PaidTool, fixable_fields, read_choice, read_fixed, read_waiting
 from ..tools.schema import GET_RESULT_SCHEMA, has_allowed_model, method_description, read_models
 from ..tools.validation import Validator
-from .tool import make_tool
+from ..tools.waiting import note_wait
+from ..transport.flow import Flow
+from ._compat import RawInputTool, StepInput, WrappedToolNode
+from .interrupts import InterruptApprover
+from .state import GraphContext, record_update
 
 if TYPE_CHECKING:
     from sume_client import AsyncSume, Sume
@@ -32,15 +46,16 @@ _METHODS = {
     "sume_generate_image": "image_router.generate",
     "sume_generate_video": "video_router.generate",
 }
-_GET_RESULT = "sume_get_result"
-_ALL_TOOLS = (*_METHODS, _GET_RESULT, list_models.NAME)
+_ALL_TOOLS = (*_METHODS, GET_RESULT, list_models.NAME)
 #: The longest tool name that model providers accept.
 _MAX_NAME_LENGTH = 64
+#: The channel in which `SumeMiddleware` leaves a step's answers for the tools.
+ANSWERS_CHANNEL = "sume_approvals"
 
 
 @public("sume_client.langgraph")
 def sume_tools(
-    sume: Sume | AsyncSume,
+    sume: "Sume | AsyncSume",
     *,
     generation_spend_cap_usd: Cap,
     wait: bool | Literal["interrupt"] = True,
@@ -51,7 +66,7 @@ def sume_tools(
     models: Iterable[str] | None = None,
     budgets: Iterable[Budget] | Callable[[Any], Iterable[Budget]] | None = None,
     tags: Mapping[str, str] | Callable[[Any], Mapping[str, str]] | None = None,
-    result_scope: Literal["workspace", "business_id"] = "workspace",
+    result_scope: Literal["workspace", "business_id"] = "business_id",
     fixed: Mapping[str, Any] | None = None,
 ) -> list[BaseTool]:
     """
@@ -61,8 +76,8 @@ def sume_tools(
         tools: The names of the tools to make. The default is `sume_agent_completion`,
             `sume_generate_image`, `sume_generate_video` and `sume_get_result`, without a tool that
             runs none of `models`. You can also name `sume_list_models`.
-        result_scope: What `sume_get_result` may fetch: any job in the `"workspace"`, or only those
-            of the current `"business_id"`.
+        result_scope: What `sume_get_result` may fetch: only the jobs of the current
+            `"business_id"`, or any job in the `"workspace"`.
         fixed: Arguments that you set and the model does not see. Each goes to the tools that have
             a field of that name.
     """
@@ -78,7 +93,7 @@ def sume_tools(
         raise InputError(f"No tool has the field {', '.join(unknown)}. Correct fixed=.")
 
     def make(name: str) -> BaseTool:
-        if name == _GET_RESULT:
+        if name == GET_RESULT:
             description = "Get the status and files of a generation by its id. This is free."
             validator = Validator(GET_RESULT_SCHEMA)
             action = partial(get_result, session, validator, waiting, scope)
@@ -163,7 +178,7 @@ def sume_tool(
 def _tool_names(given: Iterable[str] | None, models: tuple[str, ...] | None) -> list[str]:
     if given is None:
         paid = [name for name, method in _METHODS.items() if has_allowed_model(method, models)]
-        return [*paid, _GET_RESULT]
+        return [*paid, GET_RESULT]
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise InputError(f"tools must be a list of tool names, not {given!r:.80}.")
     return list(
@@ -181,3 +196,176 @@ def _name(given: str | None, method: str) -> str:
             "letters, digits, hyphens and underscores."
         )
     return name
+
+
+@dataclass
+class SharedStep:
+    """What `SumeToolNode` and its tools share during one step. It travels in the config."""
+
+    namespace: str | None
+    approver: InterruptApprover
+    messages_key: str | None = None
+    answers: Answers = field(default_factory=dict)
+    #: By position, the errors that must stop the graph even if the node's handler catches them.
+    errors: dict[int, SumeError] = field(default_factory=dict)
+
+    def added_to(self, config: RunnableConfig) -> RunnableConfig:
+        return {**config, "configurable": {**config.get("configurable", {}), "__sume_step": self}}
+
+    @classmethod
+    def of(cls, config: RunnableConfig) -> Self:
+        """
+        Return the `SharedStep` in `config` if it belongs to this step, or else a new one.
+
+        It can belong to another step, because a graph inside a tool inherits its caller's config.
+        """
+        configurable = config.get("configurable", {})
+        given, namespace = configurable.get("__sume_step"), configurable.get("checkpoint_ns")
+        if isinstance(given, cls) and given.namespace == namespace:
+            return given
+        return cls(namespace, InterruptApprover(config))
+
+
+class SumeTool(RawInputTool):
+    validator: Validator = pydantic.Field(exclude=True, repr=False)
+    #: `None` for a free tool.
+    paid: PaidTool | None = pydantic.Field(exclude=True, repr=False)
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> type[pydantic.BaseModel]:
+        model: type[pydantic.BaseModel] = self.validator.model
+        return model
+
+
+def make_tool(
+    name: str,
+    description: str,
+    session: Session,
+    validator: Validator,
+    action: Callable[[ToolUse], Flow[ToolReply]],
+    paid: PaidTool | None = None,
+) -> BaseTool:
+    def run(call: ToolCall, runtime: ToolRuntime[Any, Any]) -> object:
+        return session.runner.run(_run(action, call, runtime))
+
+    async def arun(call: ToolCall, runtime: ToolRuntime[Any, Any]) -> object:
+        return await session.async_runner.run(_run(action, call, runtime))
+
+    return SumeTool(
+        name=name,
+        description=description,
+        args_schema=validator.schema,
+        func=run,
+        coroutine=arun,
+        validator=validator,
+        paid=paid,
+    )
+
+
+def paid_tools(tools: Iterable[BaseTool]) -> dict[str, PaidTool]:
+    return {tool.name: tool.paid for tool in tools if isinstance(tool, SumeTool) and tool.paid}
+
+
+def approval_session(tools: Mapping[str, PaidTool]) -> Session | None:
+    """Return a session that can run `approval.ask`, or `None` if no tool needs approvals."""
+    asking = (tool for tool in tools.values() if tool.approve_above_micros is not None)
+    return next((tool.session for tool in asking), None)
+
+
+def _run(
+    action: Callable[[ToolUse], Flow[ToolReply]],
+    call: ToolCall,
+    runtime: ToolRuntime[Any, Any] | None,
+) -> Flow[object]:
+    config = ensure_config()
+    step = SharedStep.of(config)
+    context = GraphContext.of(runtime and runtime.state, config, [call], step.messages_key)
+    position = context.start(call, config, runtime)
+
+    def announce(kind: str, fields: Mapping[str, Any]) -> None:
+        if runtime:
+            runtime.stream_writer({"type": kind, "tool_call_id": call["id"], **fields})
+
+    # After the middleware has asked, each call runs as a task of its own and asks only for itself.
+    from_middleware = context.fields.get(ANSWERS_CHANNEL)
+    use = ToolUse(
+        context,
+        position,
+        step.approver,
+        answers=step.answers or from_middleware or {},
+        ask_with={position} if from_middleware else {position, *context.unanswered},
+        tools=paid_tools(runtime.tools if runtime else ()),
+        announce=announce,
+        can_fetch=any(tool.name == GET_RESULT for tool in (runtime.tools if runtime else ())),
+    )
+    step.errors.pop(position, None)  # A wrapper is retrying the call.
+    try:
+        reply = yield from action(use)
+    except Refusal as refusal:
+        reply = refused(refusal)
+    except SumeError as error:
+        step.errors[position] = error
+        raise
+    if call["id"] is None and runtime is None:
+        return reply.content  # The tool was invoked with plain arguments.
+    return _output(reply, call, context)
+
+
+def _output(reply: ToolReply, call: ToolCall, context: GraphContext) -> object:
+    message = ToolMessage(
+        reply.content,
+        artifact=reply.record,
+        name=call["name"],
+        tool_call_id=call["id"] or "",
+        status="error" if reply.is_error else "success",
+        response_metadata=note_wait(reply, call["id"]),
+    )
+    # The message always carries the record, because LangGraph drops an update to a channel that
+    # the graph has not declared. It also rejects a `Command` for a call with no id.
+    if reply.record is None or "sume_generations" not in context.fields or call["id"] is None:
+        return message
+    return Command(update={context.messages_key: [message], **record_update(reply.record)})
+
+
+@public("sume_client.langgraph")
+class SumeToolNode(WrappedToolNode):
+    """
+    A replacement for `ToolNode`, with the same arguments. It runs Sume's tools and any others.
+
+    It asks for all of a step's approvals in one interrupt, before any tool runs. If one of Sume's
+    tools has an error that the model cannot fix, it is raised whatever `handle_tool_errors` says.
+    """
+
+    def _run_step(
+        self, step: StepInput, config: RunnableConfig, run_tools: Callable[[RunnableConfig], Any]
+    ) -> Any:
+        with self._running(step, config) as (context, shared):
+            if session := approval_session(paid_tools(self.tools_by_name.values())):
+                shared.answers = session.runner.run(self._ask(step, context, shared))
+            return run_tools(shared.added_to(config))
+
+    async def _arun_step(
+        self,
+        step: StepInput,
+        config: RunnableConfig,
+        run_tools: Callable[[RunnableConfig], Awaitable[Any]],
+    ) -> Any:
+        with self._running(step, config) as (context, shared):
+            if session := approval_session(paid_tools(self.tools_by_name.values())):
+                shared.answers = await session.async_runner.run(self._ask(step, context, shared))
+            return await run_tools(shared.added_to(config))
+
+    @contextmanager
+    def _running(
+        self, step: StepInput, config: RunnableConfig
+    ) -> Iterator[tuple[GraphContext, SharedStep]]:
+        context = GraphContext.of(step.state, config, step.calls, step.messages_key)
+        shared = SharedStep.of(config)
+        shared.messages_key = step.messages_key
+        yield context, shared
+        # A model that is told "it failed" rewords the request, which can be a second purchase.
+        for error in shared.errors.values():
+            raise error
+
+    def _ask(self, step: StepInput, context: GraphContext, shared: SharedStep) -> Flow[Answers]:
+        tools = paid_tools(self.tools_by_name.values())
+        return ask(context, shared.approver, tools, context.positions_of(step.calls))

@@ -27,10 +27,9 @@ from ..tools.messages import AWAITED, AWAITED_VERSION, ToolReply
 from ..tools.records import PENDING, Generation, read_record
 from ..tools.waiting import Wait, collect, describe_job, remove_wait, save_wait
 from ..transport.flow import Flow, gather
-from .context import GraphContext, state_fields
-from .marks import is_intact, mark_result, read_mark
-from .state import record_update
-from .tool import paid_tools
+from .request import state_fields
+from .state import GraphContext, record_update
+from .tools import paid_tools
 
 if TYPE_CHECKING:
     from sume_client import AsyncSume, Sume
@@ -154,13 +153,11 @@ def _state_update(
 ) -> dict[str, Any]:
     # Find the turn of the model's next message. It is a new turn if the user wrote during the wait.
     upcoming = {**fields, key: [*fields[key], AIMessage("")]}
-    turn = GraphContext(upcoming, get_config(), messages_key=key).history.turn
+    context = GraphContext(upcoming, get_config(), (), key)
     records = [reply.record for _, reply in results if reply.record]
-    # A request that is delivered again must still be able to reuse what it bought the first time.
-    if not _is_redelivery(fields, key):
-        for record in records:
-            if "turn" in record:
-                record["turn"] = turn
+    for (message, _), record in zip(results, records, strict=True):
+        if "turn" in record:
+            record["turn"] = context.turn_receiving(message) or record["turn"]
     update = {key: [_replacement(message, reply) for message, reply in results if message]}
     if "sume_generations" not in fields:
         return update
@@ -169,14 +166,8 @@ def _state_update(
     return {**update, **record_update(highest), "sume_generations": records}
 
 
-def _is_redelivery(fields: Mapping[str, Any], key: str) -> bool:
-    request = (fields.get("sume_turn_start") or {}).get("request")
-    marks = [read_mark(m) or {} for m in fields[key] if isinstance(m, AIMessage)]
-    return bool(request and marks and marks[-1].get("request") == request)
-
-
 def _replacement(old: ToolMessage, reply: ToolReply) -> ToolMessage:
-    new = old.model_copy(
+    return old.model_copy(
         update={
             "content": reply.content,
             "artifact": reply.record,
@@ -184,9 +175,6 @@ def _replacement(old: ToolMessage, reply: ToolReply) -> ToolMessage:
             "response_metadata": {k: v for k, v in old.response_metadata.items() if k != AWAITED},
         }
     )
-    if is_intact(old):
-        mark_result(new)
-    return new
 
 
 class Parking(AgentMiddleware[Any, Any]):

@@ -9,19 +9,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from ..errors import AmbiguousRepeatError
 from ..ledger.documents import DocumentUpdate, check_version
 from ..money import to_usd
-from ..paid.pricing import Price, cap_error, find_price
-from ..paid.recovery import find_claim
+from ..paid.pricing import find_price
+from ..paid.rules import Action, Price, cap_error
+from ..paid.submit import preview
 from ..session import Session
 from ..transport.api import logger
 from ..transport.flow import Flow, gather
-from .host import Approver, Context
 from .messages import NO_PRICE, Refusal, report_recoverable_errors, short_message
-from .paid_tool import OrderMaker, PaidTool
-from .replays import Choice, preview
+from .paid_tool import PaidTool
+from .replays import Context, Take, step_of
 
 #: The format version of the question, of an `Answer`, and of the prices stored in the ledger.
 VERSION = 1
@@ -39,6 +40,23 @@ UNCONFIRMED = "Its price could not be confirmed. Make the same call again."
 _HOW = "Resume with {key: True} for each call that may be bought, and {key: False} for the others."
 
 
+class Approver(Protocol):
+    """Asks a person. The host pauses the task, and later runs it again from its start."""
+
+    @property
+    def task(self) -> str:
+        """A name that stays the same each time the paused task runs."""
+
+    def given_answers(self) -> list[object]:
+        """Return every answer that the task has been given, oldest first."""
+
+    def consume(self, count: int) -> None:
+        """Mark `count` answers as used by us, so that no other question receives them."""
+
+    def ask(self, question: dict[str, Any]) -> object:
+        """Pause the task, or return an answer that is already waiting."""
+
+
 class _PricedCall(NamedTuple):
     tool: PaidTool
     arguments: dict[str, Any]
@@ -49,20 +67,29 @@ class _PricedCall(NamedTuple):
         return None if self.price.basis == "unpriced" else self.price.micros
 
 
-def price_if_new(maker: OrderMaker, choice: Choice) -> Flow[Price | None]:
+def price_if_new(take: Take) -> Flow[Price | None]:
     """Give `None` for what has been bought or may have been. That needs no price or approval."""
-    if choice.is_claimed:
+    if take.is_bought:
         return None
-    claim = yield from find_claim(maker.session, choice.order.intent)
-    if claim and claim.state != "refused":
-        return None
-    return (yield from checked_price(maker, choice))
+    decision = yield from preview(take.terms.session, take.intent)
+    if decision.action is Action.REFUSE and decision.error and decision.price is None:
+        raise decision.error
+    price, found = decision.price, decision.found
+    is_held = found and price and price.micros <= found.hold_micros
+    return (
+        None
+        if price is None or is_held or decision.action is Action.LOOK
+        else _checked(take, price)
+    )
 
 
-def checked_price(maker: OrderMaker, choice: Choice) -> Flow[Price]:
+def checked_price(take: Take) -> Flow[Price]:
     """Give the price, or raise if it is unknown or over the cap."""
-    price = yield from find_price(maker.session, choice.order.intent)
-    error = cap_error(choice.order.intent, price)
+    return _checked(take, (yield from find_price(take.terms.session, take.intent)))
+
+
+def _checked(take: Take, price: Price) -> Price:
+    error = cap_error(take.intent, price)
     if error is None:
         return price
     logger.info("A tool call was refused. %s", error)
@@ -101,16 +128,16 @@ def ask(
     context: Context, approver: Approver, tools: Mapping[str, PaidTool], positions: Collection[int]
 ) -> Flow[Answers]:
     """Give the answers for the calls at `positions`, with one question for all that need it."""
-    choices = yield from _choices(context, tools, positions)
-    if not choices:
+    takes = yield from _takes(context, tools, positions)
+    if not takes:
         return {}
-    session = choices[0][0].session
-    keys = {order.key for _, choice in choices for order in (choice.order, choice.as_worded)}
+    session = takes[0].terms.session
+    keys = {key for take in takes for key in (*take.intent.keys, take.entry["wording"])}
     given = [answer for answer in approver.given_answers() if keys & _by_key(answer).keys()]
-    prices = yield from gather([_try_price(maker, choice) for maker, choice in choices])
+    prices = yield from gather([_try_price(take) for take in takes])
     calls = {
-        choice.order.key: _PricedCall(maker.tool, choice.order.arguments, price)
-        for (maker, choice), price in zip(choices, prices, strict=True)
+        take.key: _PricedCall(take.terms.tool, take.entry["arguments"], price)
+        for take, price in zip(takes, prices, strict=True)
         if price
     }
 
@@ -133,23 +160,22 @@ def ask(
     return {key: _yes(call.tool.approve_above_micros) for key, call in calls.items()} | answers
 
 
-def _choices(
+def _takes(
     context: Context, tools: Mapping[str, PaidTool], positions: Collection[int]
-) -> Flow[list[tuple[OrderMaker, Choice]]]:
-    """Give each call's choice, except for calls that will be refused. Their tool explains why."""
-    choices = {}
-    for name in dict.fromkeys(context.calls[position].executed.name for position in positions):
-        if (tool := tools.get(name)) and tool.approve_above_micros is not None:
-            maker = OrderMaker(tool, context)
-            for position, choice in (yield from preview(maker)).items():
-                if position in positions and isinstance(choice, Choice):
-                    choices[position] = (maker, choice)
-    return [choices[position] for position in sorted(choices)]
+) -> Flow[list[Take]]:
+    """Give each call's take, except for calls that will be refused. Their tool explains why."""
+    called = [tools[name] for p in positions if (name := context.calls[p].name) in tools]
+    asking = [tool for tool in dict.fromkeys(called) if tool.approve_above_micros is not None]
+    outcomes: dict[int, Take | Refusal] = {}
+    for step in dict.fromkeys(step_of(context, tool, tools) for tool in asking):
+        outcomes |= yield from step.preview()
+    takes = (outcomes.get(position) for position in sorted(positions))
+    return [take for take in takes if isinstance(take, Take) and take.terms.tool in asking]
 
 
-def _try_price(maker: OrderMaker, choice: Choice) -> Flow[Price | None]:
-    with suppress(Refusal), report_recoverable_errors():
-        return (yield from price_if_new(maker, choice))
+def _try_price(take: Take) -> Flow[Price | None]:
+    with suppress(Refusal, AmbiguousRepeatError), report_recoverable_errors():
+        return (yield from price_if_new(take))
     return None
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ..errors import (
+    AmbiguousRepeatError,
     BadRequestError,
     InputError,
     JobFailedError,
@@ -20,19 +22,20 @@ from ..errors import (
 from ..jobs.handle import JobHandle, from_claim
 from ..jobs.polling import wait
 from ..jobs.result import Progress
-from ..paid.pricing import Price
+from ..paid.rules import Price
 from ..paid.submit import buy
 from ..session import Session
 from ..transport.flow import Flow
-from . import approval, messages, replays
-from .host import Approver, Context, History
+from . import approval, messages
 from .list_models import describe_price_refusal, list_models
-from .messages import Refusal, ToolReply, report_recoverable_errors
-from .paid_tool import OrderMaker, PaidTool, Waiting, read_arguments
-from .records import PENDING, SUBMITTED, Generation, make_record, to_handle
-from .repeats import finished_keys
-from .replays import Choice
+from .messages import Question, Refusal, ToolReply, report_recoverable_errors
+from .paid_tool import PaidTool, Waiting, read_arguments
+from .records import PENDING, SUBMITTED, make_record, to_handle
+from .replays import Context, Step, Take, shown_purchase, step_of
 from .validation import Validator
+
+#: The `fields` of an `AmbiguousRepeatError` if the key is another customer's.
+_PAYER = {"budgets", "tags"}
 
 #: Sends an event, given its type and its fields, to whoever watches the run.
 Announce = Callable[[str, Mapping[str, Any]], None]
@@ -44,7 +47,7 @@ class ToolUse(NamedTuple):
     context: Context
     #: Which of `context.calls` it is.
     position: int
-    approver: Approver
+    approver: approval.Approver
     #: The approvals that the host collected before it ran the step's tools.
     answers: approval.Answers
     #: If this call needs approval, one question covers the calls at the positions in `ask_with`.
@@ -52,36 +55,48 @@ class ToolUse(NamedTuple):
     ask_with: Collection[int]
     tools: Mapping[str, PaidTool]
     announce: Announce
+    #: Whether the model can call `sume_get_result`.
+    can_fetch: bool
 
     @property
     def arguments(self) -> Any:
-        return self.context.calls[self.position].executed.arguments
+        return self.context.calls[self.position].arguments
 
 
-def generate(tool: PaidTool, use: ToolUse) -> Flow[ToolReply]:
+def generate(tool: PaidTool, use: ToolUse, waiting: Waiting | None = None) -> Flow[ToolReply]:
     """Buy what the call asks for, unless it has been bought, and wait if the tool waits."""
-    maker, history = OrderMaker(tool, use.context), use.context.history
-    choice, handle = yield from _choose_and_buy(maker, use)
-    order = choice.order
+    step, waiting = step_of(use.context, tool, use.tools), waiting or tool.waiting
+    try:
+        take, handle = yield from _choose_and_buy(step, use)
+    except Question as doubt:
+        asked = use.context.questions
+        question = messages.question(doubt.args, can_fetch=use.can_fetch, asked=asked)
+        use.announce("sume_undecided", {"id": None, **question})
+        return ToolReply(json.dumps(question, ensure_ascii=False), is_error=True)
+
+    turn, known = step.branch.turn, step.branch.records.get(take.key)
+    is_known = bool(known and known.get("turn") == turn)
+    is_repeat = bool(known and is_known and known["status"] != PENDING)
+    made_from = take.entry["arguments"] if take.entry["reused"] else None
     receipt = ("id", "idempotency_key", "idempotency_hit", "status_url")
     use.announce("sume_receipt", {name: getattr(handle, name) for name in receipt})
-    if choice.is_reused:
-        use.announce("sume_reused", {"id": handle.id, "made_from": order.arguments})
+    if made_from is not None:
+        use.announce("sume_reused", {"id": handle.id, "made_from": made_from})
 
-    known = next((record for record in history.records if record["key"] == order.key), None)
-    is_redelivery = bool(known and choice.is_reused and known.get("turn") != history.turn)
-    is_repeat = order.key in finished_keys(history) and not is_redelivery
-    made_from = order.arguments if choice.is_reused else None
-    if tool.waiting.host_timeout is not None:
+    if waiting.host_timeout is not None:
         reply = messages.unfinished(make_record(handle, PENDING), is_repeat=False)
-        reply = messages.awaited(reply, tool.waiting.host_timeout, is_repeat, made_from)
-    elif tool.waiting.timeout is None:
+        reply = messages.awaited(reply, waiting.host_timeout, is_repeat, made_from)
+    elif waiting.timeout is None:
         reply = messages.unfinished(make_record(handle, SUBMITTED), is_repeat=is_repeat)
     else:
-        timeout = tool.waiting.timeout
-        reply = yield from follow(maker.session, handle, timeout, use.announce, is_repeat=is_repeat)
-    if reply.record:
-        _describe_purchase(reply.record, choice, known, history)
+        session, timeout = take.terms.session, waiting.timeout
+        reply = yield from follow(session, handle, timeout, use.announce, is_repeat=is_repeat)
+    if record := reply.record:
+        record.update({"key": take.key, "take": take.entry["take"], "turn": turn})
+        if made_from is not None:
+            record["reused"] = True
+        if known and not is_known:
+            record["delivery"] = known.get("delivery", 1) + 1
     return messages.with_origin(reply, made_from)
 
 
@@ -90,13 +105,17 @@ def get_result(
 ) -> Flow[ToolReply]:
     """Fetch a generation by its id. `scope` is "workspace" or "business_id"."""
     wanted = read_arguments(validator, use.arguments)["id"]
-    history = use.context.history
-    known = next((r for r in history.records if r["id"].lower() == wanted.lower()), None)
+    branch = use.context.branch
+    shown = shown_purchase(branch, use.context.calls[use.position])
+    if shown and shown["tool"] in use.tools:  # The call answers a question.
+        polling = waiting._replace(timeout=waiting.timeout or 0)
+        return (yield from generate(use.tools[shown["tool"]], use, polling))
+    known = next((r for r in branch.records.values() if r["id"].lower() == wanted.lower()), None)
     handle = to_handle(known) if known else JobHandle(id=wanted)
     # The reply is the same for a missing job and for someone else's, so it reveals nothing.
     no_such_job = f"Sume has no job {wanted!r:.80}. Use an id that a tool gave."
     if scope == "business_id":
-        business_id, job_id = use.context.business_id, handle.id
+        business_id, job_id = use.context.business_id(session.business_id), handle.id
         claim = yield from session.use_ledger(lambda ledger: ledger.find_by_job(job_id))
         if not (claim.business_id == business_id if claim else known):
             return ToolReply(no_such_job, is_error=True)
@@ -108,7 +127,7 @@ def get_result(
             raise
         return ToolReply(no_such_job, is_error=True)
     if known and "take" in known and reply.record:
-        reply.record.update({"take": known["take"], "turn": history.turn})
+        reply.record.update({"take": known["take"], "turn": branch.turn})
     if waiting.host_timeout is not None and reply.record and reply.record["status"] == PENDING:
         return messages.awaited(reply, waiting.host_timeout)
     return reply
@@ -146,48 +165,39 @@ def follow(
     return messages.finished(record, result, is_repeat=is_repeat)
 
 
-def _choose_and_buy(maker: OrderMaker, use: ToolUse) -> Flow[tuple[Choice, JobHandle]]:
-    prices: dict[str, Price | None] = {}
+def _choose_and_buy(step: Step, use: ToolUse) -> Flow[tuple[Take, JobHandle]]:
+    def is_approved(take: Take) -> bool:
+        return take.terms.tool.approve_above_micros is None or bool(use.answers.get(take.key))
 
-    def is_approved(key: str) -> bool:
-        never_asks = maker.tool.approve_above_micros is None
-        return never_asks or key in prices or bool(use.answers.get(key))
-
-    # A choice is reserved only after it is approved. Meanwhile another worker may have bought
-    # something that this call should reuse, so the next pass can give a different choice.
+    # A take is reserved only once it is approved. If another worker has bought something for the
+    # same request meanwhile, the next pass gives another take.
     while True:
-        choice = (yield from replays.reserve(maker, use.position, is_approved))[use.position]
-        if isinstance(choice, Refusal):
-            raise choice
-        key = choice.order.key
+        take = yield from step.choose(use.position, is_approved)
         try:
             with report_recoverable_errors():
-                if key not in prices:
-                    prices[key] = yield from _approved_price(maker, choice, use)
-                if choice.is_reserved:
-                    price = prices[key]
-                    hold = price.micros if price else None
-                    handle = yield from buy(maker.session, choice.order.intent, hold_micros=hold)
-                    return choice, handle
+                price = yield from _approved_price(take, use)
+                if take.is_bought or (yield from step.reserve(take)):
+                    return take, (yield from buy(take.terms.session, take.intent, price=price))
         except (Refusal, SumeError) as error:
             if not isinstance(error, OutcomeUnknownError | LedgerError):
-                yield from replays.release(maker, choice)
-            raise
+                yield from step.release(take)
+            if not (isinstance(error, AmbiguousRepeatError) and {*error.fields} <= _PAYER):
+                raise
+            step.give_up(take)
 
 
-def _approved_price(maker: OrderMaker, choice: Choice, use: ToolUse) -> Flow[Price | None]:
+def _approved_price(take: Take, use: ToolUse) -> Flow[Price | None]:
     """Give the price, or `None` if it is already paid for. Raises unless it may be bought."""
-    tool, key = maker.tool, choice.order.key
-    # Skip the ledger lookup if we can. The approval step found no claim, and the purchase list
-    # would show any claim that was made since then.
-    is_new = key in use.answers and choice.list_name and not choice.is_claimed
-    find_price = approval.checked_price if is_new else approval.price_if_new
+    (tool, session, *_), key = take.terms, take.key
+    # The approval step has just found that it has no claim, so skip that lookup.
+    is_new = key in use.answers and take.is_new
     try:
-        price = yield from find_price(maker, choice)
+        price = yield from (approval.checked_price if is_new else approval.price_if_new)(take)
     except SpendCapError as error:
+        yield from session.report("refused", take.intent.claim, error)
         if error.estimate_usd is None:
             raise
-        advice = describe_price_refusal(maker.session, choice.order.intent, error, tool.validator)
+        advice = describe_price_refusal(session, take.intent, error, tool.validator)
         raise Refusal((yield from advice)) from error
     if price is None or tool.approve_above_micros is None:
         return price
@@ -207,18 +217,3 @@ def _approved_price(maker: OrderMaker, choice: Choice, use: ToolUse) -> Flow[Pri
     if not approval.covers(answers[key], price):
         raise approval.refuse(answers[key])
     return price
-
-
-def _describe_purchase(
-    record: Generation, choice: Choice, known: Generation | None, history: History
-) -> None:
-    """Add what later calls need to know. `known` is the branch's older record of it, if any."""
-    record.update({"key": choice.order.key, "take": choice.order.take, "turn": history.turn})
-    if choice.is_reused:
-        record["reused"] = True
-    if choice.list_name:
-        record["purchase_list"] = choice.list_name
-        if choice.request:
-            record["request"] = choice.request
-        if known and known.get("turn") != history.turn:
-            record["delivery"] = known.get("delivery", 1) + 1

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import textwrap
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from ..errors import (
@@ -28,11 +28,11 @@ _PROVIDER_REFUSALS = ("provider_submission_failed", "provider_not_configured")
 #: The name and the version under which a host stores `ToolReply.awaited`.
 AWAITED, AWAITED_VERSION = "sume_wait", 1
 
+_MAX_QUESTIONS = 2
+
 NO_PRICE = "Sume gives no price to check against the spend cap. Try another model."
-CALL_AGAIN = (
-    "Other calls in this message got results that were already paid for. Read their made_from, "
-    "and call again if you still need this."
-)
+GET_RESULT = "sume_get_result"
+TAKEN = "That one was made for another task. Call the paid tool again."
 _REPEAT = "You already have this result. For a new version, set another_take."
 _REUSED = (
     "This was already made for the same request, from the arguments in made_from, and was not "
@@ -50,6 +50,32 @@ class ToolReply(NamedTuple):
 
 class Refusal(Exception):
     """Nothing was bought, for a reason that the model can act on or pass on to the user."""
+
+
+class Question(Refusal):
+    """An earlier purchase may answer the call, and only the model can tell. Its args are those."""
+
+
+def question(purchases: Sequence[object], *, can_fetch: bool, asked: int) -> dict[str, Any]:
+    """`asked` is the number of questions in a row that the model has left unanswered."""
+    take = f"call {GET_RESULT} with its id" if can_fetch else "call its tool with its arguments"
+    note = (
+        f"Nothing was bought. Is one of these what the user wants now? If yes, {take}, which is "
+        "free. If no, repeat your call with another_take set to true, which costs money."
+    )
+    if asked >= _MAX_QUESTIONS:
+        note = "Nothing was bought. Ask the user whether they want one of these, or a new one."
+    return {"already_bought": [*purchases], "note": note}
+
+
+def read_question(text: str) -> list[dict[str, Any]]:
+    """Return the purchases that a tool message shows. A wrapper may have added text around it."""
+    start = text.find('{"already_bought": ')
+    with suppress(ValueError):
+        return (
+            [*json.JSONDecoder().raw_decode(text, start)[0]["already_bought"]] if start >= 0 else []
+        )
+    return []
 
 
 def refused(refusal: Refusal) -> ToolReply:

@@ -1,10 +1,8 @@
-"""A paid method with its options (`PaidTool`), and what each call would buy (`Order`). No I/O."""
+"""A paid method with its options, as a tool. No I/O."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
-from functools import cache, partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..client.paid_method import PaidMethod
@@ -13,10 +11,9 @@ from ..ledger.budgets import Budget, read_budgets, read_tags
 from ..money import to_micros
 from ..paid.prepare import Intent, prepare, read_cap
 from ..runtime.call import CAP_FIELD, Usd
+from ..session import Session
 from ..transport.settings import read_name, read_seconds
-from .host import Context
 from .messages import Refusal, short_message
-from .repeats import number_takes, take_name, unused_takes
 from .schema import ANOTHER_TAKE, field_names, is_application_only_field, read_models, tool_schema
 from .validation import InvalidArguments, Validator
 
@@ -51,10 +48,6 @@ def read_choice(given: object, name: str, choices: Collection[str]) -> str:
     if choice not in choices:
         raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {given!r:.80}.")
     return choice
-
-
-def read_reuse(on_reword: object) -> bool:
-    return read_choice(on_reword, "on_reword", ("reuse", "buy")) == "reuse"
 
 
 def read_fixed(fixed: object) -> dict[str, Any]:
@@ -109,7 +102,7 @@ class PaidTool:
         self.cap = cap
         self.waiting = waiting
         self.allow_unpriced = allow_unpriced
-        self.reuses = read_reuse(on_reword)
+        self.reuses = read_choice(on_reword, "on_reword", ("reuse", "buy")) == "reuse"
         self.budgets = budgets if callable(budgets) else read_budgets(budgets)
         self.tags = tags if callable(tags) else read_tags(tags)
 
@@ -124,96 +117,33 @@ class PaidTool:
             raise Refusal(f"Leave out {', '.join(hidden)}: only the application can set that.")
         return arguments, wants_another
 
-
-class Order(NamedTuple):
-    """One take of one request, ready to be bought."""
-
-    intent: Intent
-    take: int
-    #: The cleaned arguments, without the fixed ones.
-    arguments: dict[str, Any]
-    wants_another: bool = False
-
-    @property
-    def key(self) -> str:
-        return self.intent.key
-
-
-class OrderMaker:
-    """Turns the calls of one tool in one step into orders."""
-
-    def __init__(self, tool: PaidTool, context: Context) -> None:
-        self.tool = tool
-        self.context = context
-        self._options = {
-            "business_id": context.business_id,
-            CAP_FIELD: _for_state(tool.cap, context),
-            "allow_unpriced": tool.allow_unpriced,
+    def for_state(self, state: object, business_id: str, label: str | None) -> Terms:
+        cap = self.cap(state) if callable(self.cap) else self.cap
+        budgets = self.budgets(state) if callable(self.budgets) else self.budgets
+        tags = self.tags(state) if callable(self.tags) else self.tags
+        read_cap(cap)
+        options = {
+            "business_id": business_id,
+            CAP_FIELD: cap,
+            "allow_unpriced": self.allow_unpriced,
         }
-        read_cap(self._options[CAP_FIELD])
-        budgets, tags = _for_state(tool.budgets, context), _for_state(tool.tags, context)
-        self.session = tool.session.with_options(budgets=budgets, tags=tags)
+        return Terms(self, self.session.with_options(budgets=budgets, tags=tags), options, label)
 
-    def order(self, arguments: dict[str, Any], take: int) -> Order:
+
+class Terms(NamedTuple):
+    """A tool's options in one step, now that those that depend on the state are known."""
+
+    tool: PaidTool
+    session: Session
+    options: dict[str, Any]
+    label: str | None
+
+    def intent(self, arguments: dict[str, Any], take: int) -> Intent:
         """Raises `Refusal` for the model's mistake, and a `SumeError` for the application's."""
-        call, options = self.tool.method.build({**arguments, **self.tool.fixed, **self._options})
-        name = read_name(take_name(take, self.context.label), "sume_take")
+        call, options = self.tool.method.build({**arguments, **self.tool.fixed, **self.options})
+        # The name is hashed into the key, so it is a stored format.
+        name = read_name(take if self.label is None else f"{self.label}#{take}", "sume_take")
         try:
-            intent = prepare(self.session, call, options._replace(take=name))
+            return prepare(self.session, call, options._replace(take=name))
         except (InputError, SpendCapError) as error:  # The options are checked, so it is the body.
             raise Refusal(short_message(error)) from error
-        earlier = intent.claim_with_all_fields
-        if earlier and any(record["key"] == earlier.key for record in self.context.history.records):
-            # The branch received this take before `ignore_in_key` was turned on.
-            intent = intent._replace(claim=earlier, claim_with_all_fields=None)
-        return Order(intent, take, arguments)
-
-    def orders(self, skip: Collection[str] = ()) -> dict[int, Order | Refusal]:
-        """Return what each call would buy as it is worded, by position. No key is in `skip`."""
-        calls = dict(enumerate(self.context.calls))
-        written = {}
-        for position, call in calls.items():
-            if call.written.name == self.tool.name:
-                with suppress(Refusal):
-                    written[position] = self.tool.read(call.written.arguments)
-
-        orders: dict[int, Order | Refusal] = {}
-        taken: set[str] = set()
-        # Edited calls choose last, because a call in another task may not know about the edit.
-        for position in sorted(calls, key=lambda p: calls[p].executed != calls[p].written):
-            if calls[position].executed.name == self.tool.name:
-                try:
-                    orders[position] = order = self._order_at(position, written, skip, taken)
-                    taken.add(order.key)
-                except Refusal as refusal:
-                    orders[position] = refusal
-        return dict(sorted(orders.items()))
-
-    def _order_at(
-        self,
-        position: int,
-        written: Mapping[int, tuple[dict[str, Any], bool]],
-        skip: Collection[str],
-        taken: Collection[str],
-    ) -> Order:
-        arguments, wants_another = self.tool.read(self.context.calls[position].executed.arguments)
-        if wants_another and self.context.state is None:
-            raise Refusal(f"{ANOTHER_TAKE} needs the graph's state: run the tool in a ToolNode.")
-        order_of = cache(partial(self.order, arguments))
-
-        def key_of(take: int) -> str:
-            return order_of(take).key
-
-        # Compare the calls as written: a wrapper that edits one of them edits its copies too.
-        mine = written[position][0] if position in written else None
-        identical = {p: another for p, (other, another) in written.items() if other == mine}
-        identical[position] = wants_another
-        takes = number_takes(list(identical.values()), key_of, self.context.history, skip)
-        take = takes[list(identical).index(position)]
-        if key_of(take) in taken:  # An edit made it the same as another call.
-            take = next(unused_takes(key_of, self.context.history, {*skip, *taken}))
-        return order_of(take)._replace(wants_another=wants_another)
-
-
-def _for_state(option: object, context: Context) -> Any:
-    return option(context.state) if callable(option) else option

@@ -1,5 +1,7 @@
-"""What a graph remembers about a generation. Checkpoints hold these, so this is a stored format."""
+"""Stored formats: a generation's record in a graph's state, and a call's entry in the ledger."""
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired
 
@@ -8,13 +10,12 @@ from typing_extensions import TypedDict  # On Python 3.11, pydantic accepts only
 from ..errors import InputError
 from ..jobs.handle import JobHandle
 from ..jobs.result import Result
-from ..ledger.keys import first_key
+from ..ledger.records import first_key
 from ..runtime.public import public
 
 VERSION = 1
 
-#: The wait ended before the job did. The take (see `repeats`) is not used up, so the same request
-#: gets this job again.
+#: The wait ended before the job did, so the branch has not received it yet.
 PENDING = "pending"
 #: The caller asked only for the receipt.
 SUBMITTED = "submitted"
@@ -50,14 +51,64 @@ class Generation(TypedDict):
     turn: NotRequired[str]
     #: `True` if the call got an earlier purchase instead of a new one.
     reused: NotRequired[bool]
-    #: A digest of the request that it answered, to recognise that request if it comes again.
+    #: Only in older records: a digest of its request, and the name of its list in the ledger.
     request: NotRequired[str]
-    #: The name of its purchase list in the ledger.
     purchase_list: NotRequired[str]
     #: How many turns have received it, if more than one.
     delivery: NotRequired[int]
     #: Present while a wait node has still to collect the job.
     wait: NotRequired[dict[str, Any]]
+
+
+class Request(TypedDict):
+    """What a person sent to the outermost graph. Ids and texts are digests."""
+
+    #: Its message, then its unfinished earlier attempts and any message that came after it.
+    names: list[str]
+    #: Its `sume_request_id`, and its text if a person is known to have written it.
+    id: str | None
+    text: str | None
+    #: The conversation before it, and the same with its text. The second identifies a resend.
+    history: str
+    words: str
+    #: Its budgets, its tenant and its user.
+    payer: list[str]
+    thread: str | None
+    #: The outermost graph's step when the entry was written.
+    step: int
+
+
+class Entry(TypedDict):
+    """Says that one call got one purchase, or is about to buy it."""
+
+    key: str
+    take: int
+    tool: str
+    #: The purchase's cleaned arguments, without the fixed ones.
+    arguments: dict[str, Any]
+    #: The key of take 0 of the call as it was worded.
+    wording: str
+    #: Calls that race to make one purchase share a slot. Only the first to reserve it buys.
+    slot: str
+    request: Request
+    #: A digest of the model's instructions and data. `None` unless the model wrote the call.
+    input: str | None
+    #: Names the call. It is the same when its task is retried or resumed.
+    holder: str
+    #: The checkpoints (which start with "@"), tasks and calls from the outermost graph to it.
+    path: list[str]
+    #: The tool calls that pass its result on, each as "message id/call id".
+    callers: list[str]
+    #: Whether the tool waits for the job, and whether another call had bought it.
+    waits: bool
+    reused: bool
+    #: The keys that the model was shown and did not want.
+    declined: list[str]
+
+
+def digest(*parts: object) -> str:
+    text = json.dumps(parts, sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def make_record(handle: JobHandle, status: str, result: Result | None = None) -> Generation:

@@ -1,264 +1,439 @@
 """
-Lets a reworded tool call reuse what was bought earlier for the same model input.
+Runs `decision.decide` against the ledger, once for all the calls of a model's message.
 
-A real model words its call differently on each replay, which changes the key. So the ledger keeps
-a purchase list for each model input, and a call looks there before it buys. See docs/replays.md.
+The ledger keeps lists of entries. A step reads them all in one round trip, and adds to each:
+
+    message, request   the entries of one request, under each of its names. They are never cut
+    words              the latest entries for the same words at the same point of a conversation
+    conversation       what a thread paid for and may not have received
+    wording            the takes of one call that are in use, and the latest one's entry
+    slot               the entry that won the right to buy
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple, Protocol
 
 from ..ledger.documents import DocumentUpdate, check_version
-from ..ledger.records import Claim
+from ..ledger.state_machine import LedgerStateMachine
+from ..paid.prepare import Intent
 from ..transport.flow import Flow
-from .host import ModelInput
-from .matching import Purchase, digest, match
-from .messages import CALL_AGAIN, Refusal
-from .paid_tool import Order, OrderMaker
+from .decision import TABLE, Branch, Known, Plan, Relation, Wish, decide, public_id
+from .messages import GET_RESULT, TAKEN, Question, Refusal
+from .paid_tool import PaidTool, Terms
+from .records import Entry, Request, digest
+from .schema import ANOTHER_TAKE
 
 KIND = "purchases"
-VERSION = 1
+VERSION = 2
 
-#: These limit the size of a list, and the work for a request that is delivered again.
-_MAX_ALIASES = 32
-_MAX_OLDER_LISTS = 50
+#: A list keeps each purchase's first entry and its latest ones, up to this many in all.
+_MAX_HOLDERS = 8
+#: How many entries of other requests a shared list keeps.
+_MAX_OTHERS = 8
 
 
-class Choice(NamedTuple):
-    """The order that a call gets: its own, or an earlier purchase that it reuses."""
+class StepCall(NamedTuple):
+    """One call in the model's last message, as it will run."""
 
-    order: Order
-    #: What the call would buy as it is worded.
-    as_worded: Order
-    #: The purchase list's name and the request's digest, to store in the call's record. Set only if
-    #: reuse is on for the call.
-    list_name: str | None = None
-    request: str | None = None
-    #: Whether the ledger is known to hold a claim for it, so that it needs no price or approval.
-    is_claimed: bool = False
-    #: `False` if the list was only read. The call must reserve its choice before it buys.
-    is_reserved: bool = True
+    name: str
+    arguments: Any
+    #: These three are as in `Entry`.
+    input: str | None
+    holder: str
+    callers: list[str]
+
+
+class Context(Protocol):
+    """What the agent framework knows, at the step where the model has asked for some calls."""
+
+    #: Passed to options that are functions. `None` outside an agent.
+    state: Any
+    #: By position, because ids can repeat. A call changes if a wrapper or a reviewer edits it.
+    calls: list[StepCall]
+    steps: dict[object, Step]
+    #: As in `Entry`.
+    path: list[str]
+    #: Whether other tasks may be working on the same request.
+    has_neighbours: bool
+    #: With a new label, the same request is bought again.
+    label: str | None
+
+    def business_id(self, default: str | None) -> str: ...
+
+    def older_lists(self, business_id: str, tool: str) -> list[str]:
+        """Return the names of the lists of format 1 that may hold this request's purchases."""
 
     @property
-    def is_reused(self) -> bool:
-        return self.order.key != self.as_worded.key
+    def request(self) -> Request: ...
+
+    @property
+    def branch(self) -> Branch: ...
+
+    @property
+    def questions(self) -> int:
+        """How many questions in a row the model has just been asked."""
 
 
-Choices = dict[int, Choice | Refusal]
+class Take(NamedTuple):
+    """The purchase that a call gets: an earlier one, or a new one."""
+
+    terms: Terms
+    intent: Intent
+    entry: Entry
+    #: Whether it is known to be paid for. Then it needs no price or approval.
+    is_bought: bool
+    #: Whether the lists have just shown that no call has tried to buy it.
+    is_new: bool
+
+    @property
+    def key(self) -> str:
+        return self.entry["key"]
 
 
-def preview(maker: OrderMaker) -> Flow[Choices]:
-    """Give what each call of the tool would get, by position. Nothing is written."""
-    return reserve(maker, None, lambda key: False)
+def step_of(context: Context, tool: PaidTool, tools: Mapping[str, PaidTool]) -> Step:
+    """Return the step that `tool` shares with the tools of the same ledger and business id."""
+
+    def account(tool: PaidTool) -> tuple[int, str]:
+        return id(tool.session.ledger), context.business_id(tool.session.business_id)
+
+    if (ours := account(tool)) not in context.steps:
+        paid = {name: t for name, t in {**tools, tool.name: tool}.items() if account(t) == ours}
+        terms = {
+            name: t.for_state(context.state, ours[1], context.label) for name, t in paid.items()
+        }
+        context.steps.setdefault(ours, Step(context, terms, ours[1]))
+    return context.steps[ours]
 
 
-def reserve(
-    maker: OrderMaker, position: int | None, is_allowed: Callable[[str], bool]
-) -> Flow[Choices]:
-    """Like `preview`, but also store the choice for `position` if `is_allowed` accepts its key."""
-    context, orders = maker.context, maker.orders()
-    calls = [p for p, order in orders.items() if isinstance(order, Order) and position in (p, None)]
-    can_reuse = maker.tool.reuses and any(context.calls[p].is_from_model for p in calls)
-    if context.model_input is None or not can_reuse:
-        return _as_worded(orders)
-    lists = _PurchaseLists(maker, context.model_input, orders)
+class Step:
+    """The paid calls of one message. The first to run plans for all, so the work is linear."""
 
-    def change(update: DocumentUpdate) -> Choices:
-        return lists.choose(update, position, is_allowed)
+    def __init__(self, context: Context, terms: Mapping[str, Terms], business_id: str) -> None:
+        self._context, self._terms = context, terms
+        self._business_id, self.branch = business_id, context.branch
+        sessions = [each.session for each in terms.values()]
+        payer = {digest("budget", b.name) for s in sessions for b in s.budgets}
+        payer |= {digest("tenant", s.tags["tenant"]) for s in sessions if "tenant" in s.tags}
+        self._request = context.request | {"payer": sorted({*payer, *context.request["payer"]})}
+        self._session = sessions[0]
+        self._uses_lists = context.state is not None and any(t.tool.reuses for t in terms.values())
+        self._lock = threading.Lock()
+        self._intents: dict[tuple[str, str, int], Intent] = {}
+        #: The calls that `_outcomes` was made for. It is empty when a new plan is needed.
+        self._planned: list[StepCall] = []
+        self._outcomes: dict[int, Take | Refusal] = {}
+        #: By slot, the entries that are known to have won one.
+        self._winners: dict[str, Entry] = {}
+        self._foreign: set[str] = set()
 
-    return (
-        yield from maker.session.use_ledger(
-            lambda ledger: ledger.update_documents(KIND, lists.names, change)
+    def preview(self) -> Flow[dict[int, Take | Refusal]]:
+        """Give what each call would get, by position."""
+        if not self._planned:
+            # A neighbour must not choose the same key while a person is asked about it.
+            yield from self._plan(None, writes=self._context.has_neighbours)
+        return self._outcomes
+
+    def choose(self, position: int, is_allowed: Callable[[Take], bool]) -> Flow[Take]:
+        """Give the call's take, or raise `Refusal`. If `is_allowed`, it may be reserved as well."""
+        if not self._is_planned(position):
+            yield from self._plan(position, is_allowed)
+        if isinstance(outcome := self._outcomes[position], Refusal):
+            raise outcome
+        self._outcomes[position] = outcome._replace(is_new=False)
+        return outcome
+
+    def reserve(self, take: Take) -> Flow[bool]:
+        """Win the take's slot. If another worker has won it, the call must choose again."""
+        slot = take.entry["slot"]
+        if self._uses_lists and self._winners.get(slot) != take.entry:
+            change = partial(_fill, entry=take.entry)
+            self._winners[slot] = yield from self._session.use_ledger(
+                lambda ledger: ledger.update_documents(KIND, [slot], change)
+            )
+            if self._winners[slot]["key"] != take.key:
+                self._planned = []
+                return False
+        return True
+
+    def release(self, take: Take) -> Flow[None]:
+        """Free the slot of a take that was certainly not bought, so that nobody buys its words."""
+        slot, key = take.entry["slot"], take.key
+
+        def change(update: DocumentUpdate) -> None:
+            if [entry["key"] for entry in _entries(update, slot)] == [key]:
+                update.written[slot] = None
+
+        if self._winners.pop(slot, None):
+            yield from self._session.try_record(
+                lambda ledger: ledger.update_documents(KIND, [slot], change),
+                f"that {key} was not bought",
+            )
+
+    def give_up(self, take: Take) -> None:
+        """Note that the take's key is another customer's, so that the call gets the next one."""
+        self._foreign.add(take.key)
+        self._planned = []
+
+    def _is_planned(self, position: int) -> bool:
+        return self._planned[position : position + 1] == [self._context.calls[position]]
+
+    def _plan(
+        self,
+        position: int | None,
+        is_allowed: Callable[[Take], bool] = bool,
+        *,
+        writes: bool = True,
+    ) -> Flow[None]:
+        def work(ledger: LedgerStateMachine) -> None:
+            with self._lock:
+                if position is not None and self._is_planned(position):
+                    return  # Another call has planned while this one waited.
+                calls = list(self._context.calls)
+                wishes, outcomes = self._read(calls)
+                if wishes:
+                    outcomes |= self._decide(ledger, wishes, position, is_allowed, writes)
+                self._outcomes, self._planned = outcomes, calls if writes else []
+
+        yield from self._session.use_ledger(work)
+
+    def _read(self, calls: Sequence[StepCall]) -> tuple[dict[int, Wish], dict[int, Take | Refusal]]:
+        wishes: dict[int, Wish] = {}
+        refusals: dict[int, Take | Refusal] = {}
+        # Edited calls choose last, because a call in another task may not know about the edit.
+        for position, call in sorted(enumerate(calls), key=lambda pair: pair[1].input is None):
+            # To take a purchase by its id is to repeat its arguments.
+            if shown := shown_purchase(self.branch, call):
+                call = call._replace(name=shown["tool"], arguments=shown["arguments"])
+            try:
+                if call.name in self._terms:
+                    wishes[position] = self._wish(call)
+            except Refusal as refusal:
+                refusals[position] = refusal
+        return wishes, refusals
+
+    def _wish(self, call: StepCall) -> Wish:
+        tool = self._terms[call.name].tool
+        arguments, wants_another = tool.read(call.arguments)
+        if wants_another and self._context.state is None:
+            raise Refusal(f"{ANOTHER_TAKE} needs the graph's state: run the tool in a ToolNode.")
+        key_of = cache(partial(self._key, call.name, arguments))
+        entry = Entry(
+            key=key_of(0),
+            take=0,
+            tool=call.name,
+            arguments=arguments,
+            wording=key_of(0),
+            slot=digest(call.holder, key_of(0)),
+            request=self._request,
+            input=call.input if tool.reuses else None,
+            holder=call.holder,
+            path=self._context.path,
+            callers=call.callers,
+            waits=tool.waiting.mode is not False,
+            reused=False,
+            declined=[],
         )
-    )
+        return Wish(entry, key_of, wants_another)
+
+    def _intent(self, tool: str, arguments: dict[str, Any], take: int) -> Intent:
+        if (name := (tool, digest(arguments), take)) not in self._intents:
+            self._intents[name] = self._terms[tool].intent(arguments, take)
+        return self._intents[name]
+
+    def _key(self, tool: str, arguments: dict[str, Any], take: int) -> str:
+        """The branch may have received the take under a key that was made in another way."""
+        intent = self._intent(tool, arguments, take)
+        return next((key for key in intent.keys if key in self.branch.records), intent.key)
+
+    def _fits(self, entry: Entry) -> bool:
+        """Whether it can still be had. It cannot if a run's cap or a fixed field has changed."""
+        if entry["tool"] not in self._terms:
+            return True
+        with suppress(Refusal):
+            arguments, _ = self._terms[entry["tool"]].tool.read(entry["arguments"])
+            return entry["key"] in self._intent(entry["tool"], arguments, entry["take"]).keys
+        return False
+
+    def _decide(
+        self,
+        ledger: LedgerStateMachine,
+        wishes: Mapping[int, Wish],
+        position: int | None,
+        is_allowed: Callable[[Take], bool],
+        writes: bool,
+    ) -> dict[int, Take | Refusal]:
+        branch, winners = self._context.branch, list(self._winners.values())
+        reserved = {entry["key"] for entry in winners} | self._foreign
+        if not self._uses_lists:
+            earlier = [take.entry for take in self._outcomes.values() if isinstance(take, Take)]
+            known = Known(
+                [entry for entry in earlier if entry["key"] not in reserved], {}, reserved
+            )
+            return self._outcomes_of(decide(wishes, known, branch), known)
+        lists = _Lists(self._business_id, self._context.label, self._request, wishes, self._foreign)
+        older = {
+            n for tool in self._terms for n in self._context.older_lists(self._business_id, tool)
+        }
+        slot = [wish.entry["slot"] for each, wish in wishes.items() if each == position]
+
+        def change(update: DocumentUpdate) -> tuple[dict[int, Take | Refusal], list[Entry]]:
+            found = [*self._older_entries(update, older, wishes), *lists.entries(update), *winners]
+            entries = [entry for entry in found if self._fits(entry)]
+            received = {key for key, r in branch.records.items() if r["status"] == "completed"}
+            claims = update.claims({entry["key"] for entry in entries} - received)
+            known = Known(entries, claims, reserved, lists.takes(update))
+            plan = decide(wishes, known, branch)
+            outcomes = self._outcomes_of(plan, known)
+            if writes:
+                added = [take.entry for take in outcomes.values() if isinstance(take, Take)]
+                lists.add(update, added, plan.relations)
+            # To reserve the planning call's own slot here saves it two round trips.
+            own = outcomes.get(-1 if position is None else position)
+            if isinstance(own, Take) and not own.is_bought and [own.entry["slot"]] == slot:
+                return outcomes, [_fill(update, own.entry)] if is_allowed(own) else []
+            return outcomes, []
+
+        outcomes, won = ledger.update_documents(KIND, [*lists.names, *older, *slot], change)
+        self._winners |= {entry["slot"]: entry for entry in won}
+        return outcomes
+
+    def _older_entries(
+        self, update: DocumentUpdate, names: Collection[str], wishes: Mapping[int, Wish]
+    ) -> Iterable[Entry]:
+        """Read lists of format 1. Each is for one request and input, and does not name its tool."""
+        mine = max((wish.entry for wish in wishes.values()), key=lambda e: e["input"] is not None)
+        for name in sorted(update.found.keys() & names):
+            for old in update.found[name]["purchases"]:
+                key, request = old["key"], self._request | {"id": old["request_id"]}
+                entry = mine | {"key": key, "take": old["take"], "arguments": old["arguments"]}
+                entry |= {"wording": key, "slot": digest(key), "request": request}
+                entry |= {"holder": "", "path": [], "callers": []}
+                yield from (entry | {"tool": tool} for tool in self._terms)
+
+    def _outcomes_of(self, plan: Plan, known: Known) -> dict[int, Take | Refusal]:
+        outcomes: dict[int, Take | Refusal] = {}
+        for position, got in plan.outcomes.items():
+            if isinstance(got, list):
+                shown = [
+                    {
+                        "id": public_id(e["key"], known.claims.get(e["key"])),
+                        "tool": e["tool"],
+                        "arguments": e["arguments"],
+                    }
+                    for e in got
+                ]
+                outcomes[position] = Question(*shown)
+            elif self._context.calls[position].name == GET_RESULT and not (
+                got["reused"] or got["key"] in plan.bought
+            ):
+                outcomes[position] = Refusal(TAKEN)  # A free tool never buys.
+            else:
+                intent = self._intent(got["tool"], got["arguments"], got["take"])
+                claim = known.claims.get(got["key"])
+                is_bought = got["key"] in plan.bought and not (claim and claim.state == "open")
+                is_new = self._uses_lists and not (got["reused"] or got["key"] in plan.bought)
+                outcomes[position] = Take(self._terms[got["tool"]], intent, got, is_bought, is_new)
+        return outcomes
 
 
-def release(maker: OrderMaker, choice: Choice) -> Flow[None]:
-    """Remove a purchase that was reserved and not made, so that no later call is matched to it."""
-    name, key = choice.list_name, choice.order.key
-    if name is None or choice.is_claimed or not choice.is_reserved:
-        return
-
-    def change(update: DocumentUpdate) -> None:
-        if not _is_live(update.claims([key]).get(key)):
-            _write(update, name, [p for p in _read(update, name) if p["key"] != key])
-
-    yield from maker.session.try_record(
-        lambda ledger: ledger.update_documents(KIND, [name], change), f"that {key} was not bought"
-    )
+def shown_purchase(branch: Branch, call: StepCall) -> Mapping[str, Any] | None:
+    """If the call answers a question by an id, return the purchase as the question showed it."""
+    if call.name != GET_RESULT or not isinstance(call.arguments, Mapping):
+        return None
+    return branch.shown.get(str(call.arguments.get("id")).strip().lower())
 
 
-class _PurchaseLists:
-    """The purchase list for one model input, and older lists whose purchases may be reused."""
+class _Lists:
+    """The lists that one step reads and writes."""
 
     def __init__(
-        self, maker: OrderMaker, model_input: ModelInput, orders: Mapping[int, Order | Refusal]
-    ) -> None:
-        self._maker, self._input, self._orders = maker, model_input, orders
-        context = maker.context
-        records, turn, first_take = context.history
-        scope = (context.business_id, context.label)
-        self._received = {record["key"] for record in records if record.get("turn") == turn}
-
-        self._request = None
-        if model_input.request_id:
-            self._request = digest(scope, model_input.request_id, model_input.prompt)
-        elif model_input.message_id:
-            self._request = digest(scope, model_input.message_id, model_input.context)
-        same_request = [r for r in records if self._request and r.get("request") == self._request]
-
-        # A new turn can have the same words as a replay. The keys that earlier requests received
-        # are what distinguishes the two.
-        earlier = {r["key"] for r in records} - self._received - {r["key"] for r in same_request}
-        situation = (scope, maker.tool.name, sorted(filter(None, earlier)), first_take)
-        self._name = digest(situation, model_input.context)
-        self._after_errors = [digest(situation, failed) for failed in model_input.failed_contexts]
-        # A message that is sent again with its old id replaces the original in the history. So we
-        # cannot see which request was repeated, and must consider them all.
-        delivered = records if model_input.repeats_conversation else same_request
-        older = dict.fromkeys(r["purchase_list"] for r in delivered if "purchase_list" in r)
-        self._older = list(older)[-_MAX_OLDER_LISTS:]
-        self.names = list(dict.fromkeys([self._name, *self._older, *self._after_errors]))
-
-    def choose(
-        self, update: DocumentUpdate, position: int | None, is_allowed: Callable[[str], bool]
-    ) -> Choices:
-        """Match all the message's calls at once. Each call runs this and gets the same pairs."""
-        stored = {name: _read(update, name) for name in self.names}
-        everything = [purchase for purchases in stored.values() for purchase in purchases]
-        # A new request id buys again, even if the model happens to use the same words.
-        others = {p["key"] for p in everything if p["reserved"] and not self._is_this_request(p)}
-        others -= self._received
-        orders = self._maker.orders(skip=others) if others else self._orders
-        valid = {p: order for p, order in orders.items() if isinstance(order, Order)}
-        own = {p: order for p, order in valid.items() if self._maker.context.calls[p].is_from_model}
-
-        keys = {*(purchase["key"] for purchase in everything), *(o.key for o in own.values())}
-        claims = update.claims(keys) if everything else {}
-        claimed = {key for key, claim in claims.items() if _is_live(claim)}
-        usable = self._usable(stored, claims)
-        for edited in valid.keys() - own.keys():
-            usable.pop(valid[edited].key, None)
-        matches = match(
-            own,
-            [purchase for purchase, _ in usable.values()],
-            received=self._received,
-            claimed=claimed,
-            user_text=self._input.user_text,
-        )
-
-        chosen = dict(own)
-        for p, purchase in matches.items():
-            if purchase and (purchase["reserved"] or purchase["key"] in claimed):
-                chosen[p] = usable[purchase["key"]][1]
-        # Similarity is a guess. After a guess, let the model look at the results before we buy.
-        if any(
-            order.arguments != own[p].arguments and order.key not in self._received
-            for p, order in chosen.items()
-        ):
-            chosen = {p: order for p, order in chosen.items() if p in matches}
-
-        key = chosen[position].key if position in chosen else None
-        writes = position is not None and (key is None or key in claimed or is_allowed(key))
-        if writes:
-            purchases = {purchase["key"]: purchase for purchase in stored[self._name]}
-            for p, order in chosen.items():
-                is_reserved = p == position or order.key in claimed or order.key != own[p].key
-                self._add(purchases, order, own[p], matches.get(p), is_reserved=is_reserved)
-            _write(update, self._name, list(purchases.values()))
-
-        choices = _as_worded(orders) | {p: Refusal(CALL_AGAIN) for p in own}
-        for p, order in chosen.items():
-            choices[p] = Choice(
-                order, own[p], self._name, self._request, order.key in claimed, writes
-            )
-        return choices
-
-    def _usable(
-        self, stored: Mapping[str, list[Purchase]], claims: Mapping[str, Claim]
-    ) -> dict[str, tuple[Purchase, Order]]:
-        """Return the purchases that a call may get, each with the order that fetches it."""
-        usable = {}
-        for name, purchases in stored.items():
-            for purchase in purchases:
-                key, claim = purchase["key"], claims.get(purchase["key"])
-                if key in usable or not self._may_use(name, purchase, claim):
-                    continue
-                with suppress(Refusal):
-                    arguments, _ = self._maker.tool.read(purchase["arguments"])
-                    order = self._maker.order(arguments, purchase["take"])
-                    # The key differs if a run's cap, the label or a fixed field has changed.
-                    if order.key == key:
-                        aliases = purchase["aliases"] if name == self._name else []
-                        usable[key] = (purchase | {"aliases": aliases}, order)
-        return usable
-
-    def _may_use(self, list_name: str, purchase: Purchase, claim: Claim | None) -> bool:
-        if not self._is_this_request(purchase) or (claim and claim.state == "refused"):
-            return False
-        if list_name == self._name:
-            return True  # If it has no claim, another worker is about to make one.
-        if claim is None:
-            return False
-        if list_name in self._older:
-            return True
-        # A tool raised, and a wrapper told the model to try again. That must not buy again.
-        waits = self._maker.tool.waiting.timeout is not None
-        return claim.state == "open" or (waits and claim.job_status is None)
-
-    def _is_this_request(self, purchase: Purchase) -> bool:
-        """A replay from a checkpoint often has no request id, so a call without one fits any."""
-        return self._input.request_id in (None, purchase["request_id"])
-
-    def _add(
         self,
-        purchases: dict[str, Purchase],
-        order: Order,
-        own: Order,
-        matched: Purchase | None,
-        *,
-        is_reserved: bool,
+        business_id: str,
+        label: str | None,
+        request: Request,
+        wishes: Mapping[int, Wish],
+        dropped: Collection[str],
     ) -> None:
-        if matched and matched["key"] != order.key:  # It is another call's placeholder.
-            if not is_reserved:
-                return
-            del purchases[matched["key"]]
-            matched = None
-        purchase = matched or Purchase(
-            key=order.key,
-            take=order.take,
-            arguments=order.arguments,
-            request_id=self._input.request_id,
-            aliases=[],
-            reserved=False,
-        )
-        aliases = purchase["aliases"]
-        if order.key != own.key and digest(own.key) not in aliases:
-            aliases = [*aliases, digest(own.key)][-_MAX_ALIASES:]
-        reserved = purchase["reserved"] or is_reserved
-        purchases[order.key] = purchase | {"aliases": aliases, "reserved": reserved}
+        name = partial(digest, business_id, label)
+        self._own = [name("message", each) for each in request["names"]]
+        self._own += [name("request", request["id"])] if request["id"] else []
+        self._words = name("words", request["words"])
+        self._conversation = name("conversation", request["thread"])
+        self._wordings = list(dict.fromkeys(wish.entry["wording"] for wish in wishes.values()))
+        self._dropped = dropped
+        self.names = [*self._own, self._words, self._conversation, *self._wordings]
+
+    def entries(self, update: DocumentUpdate) -> list[Entry]:
+        return _merged(entry for name in self.names for entry in self._read(update, name))
+
+    def takes(self, update: DocumentUpdate) -> dict[str, tuple[int, list[int]]]:
+        found = {name: update.found[name] for name in self._wordings if name in update.found}
+        return {name: (stored["next"], stored["skipped"]) for name, stored in found.items()}
+
+    def add(
+        self, update: DocumentUpdate, added: list[Entry], relations: Mapping[str, Relation]
+    ) -> None:
+        if not added:
+            return
+        for name in self._own:
+            _write(update, name, _merged([*self._read(update, name), *added]))
+        names = {*added[0]["request"]["names"]}
+        for name in self._words, self._conversation:
+            kept, others = [], []
+            for entry in self._read(update, name):
+                relation = relations.get(entry["key"], Relation.UNRELATED)
+                if relation in TABLE or names.intersection(entry["request"]["names"]):
+                    kept.append(entry)
+                elif relation != Relation.DELIVERED:
+                    others.append(entry)
+            _write(update, name, _merged([*others[-_MAX_OTHERS:], *kept, *added]))
+        takes = self.takes(update)
+        for entry in sorted(added, key=lambda entry: entry["take"]):
+            name, take = entry["wording"], entry["take"]
+            following, skipped = takes.get(name, (0, []))
+            if not entry["reused"] and (take >= following or take in skipped):
+                skipped = [each for each in (*skipped, *range(following, take)) if each != take]
+                takes[name] = max(following, take + 1), skipped
+                _write(update, name, [entry], next=takes[name][0], skipped=skipped)
+
+    def _read(self, update: DocumentUpdate, name: str) -> list[Entry]:
+        return [entry for entry in _entries(update, name) if entry["key"] not in self._dropped]
 
 
-def _as_worded(orders: Mapping[int, Order | Refusal]) -> Choices:
-    return {p: Choice(o, o) if isinstance(o, Order) else o for p, o in orders.items()}
+def _fill(update: DocumentUpdate, entry: Entry) -> Entry:
+    """Put the entry in its slot, unless another call's is there. Return the one that has it."""
+    for winner in _entries(update, entry["slot"]):
+        if winner["holder"] != entry["holder"]:
+            return winner
+    _write(update, entry["slot"], [entry])
+    return entry
 
 
-def _is_live(claim: Claim | None) -> bool:
-    return claim is not None and claim.state != "refused"
+def _merged(entries: Iterable[Entry]) -> list[Entry]:
+    unique = list({(entry["key"], entry["holder"]): entry for entry in entries}.values())
+    total, seen = Counter(entry["key"] for entry in unique), Counter[str]()
+    kept = []
+    for entry in unique:
+        seen[key := entry["key"]] += 1
+        if seen[key] == 1 or total[key] - seen[key] < _MAX_HOLDERS - 1:
+            kept.append(entry)
+    return kept
 
 
-def _read(update: DocumentUpdate, name: str) -> list[Purchase]:
-    document = update.found.get(name, {"version": VERSION, "purchases": []})
-    check_version(document, VERSION, "a purchase list")
-    purchases: list[Purchase] = document["purchases"]
-    return purchases
+def _entries(update: DocumentUpdate, name: str) -> list[Entry]:
+    stored = update.found.get(name, {"version": VERSION, "entries": []})
+    check_version(stored, VERSION, "a purchase list")
+    entries: list[Entry] = stored["entries"]
+    return entries
 
 
-def _write(update: DocumentUpdate, name: str, purchases: list[Purchase]) -> None:
-    if purchases != _read(update, name):
-        keys = [purchase["key"] for purchase in purchases]
-        document = {"version": VERSION, "claim_keys": keys, "purchases": purchases}
-        update.written[name] = document if purchases else None
+def _write(update: DocumentUpdate, name: str, entries: list[Entry], **more: object) -> None:
+    if entries != _entries(update, name):
+        keys = sorted({entry["key"] for entry in entries})  # `prune` deletes it after these claims.
+        update.written[name] = {"version": VERSION, "claim_keys": keys, "entries": entries, **more}

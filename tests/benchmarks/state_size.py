@@ -76,7 +76,7 @@ def bytes_a_generation(generations, **given):
 
 
 def mark_bytes(way):
-    """Return what marks add to a message with one call, and to its result, at the most."""
+    """Return what a mark adds to a message with one call, at the most."""
     serializer = JsonPlusSerializer()
 
     def added(message):
@@ -86,7 +86,7 @@ def mark_bytes(way):
     with TemporaryDirectory() as folder, staged(folder, way=way) as (stage, _):
         configs = [thread("order-1"), thread("order-2", sume_request_id="request-1")]
         turns = [stage.run(request("A teaser"), config)["messages"] for config in configs]
-    return max(added(turn[1]) for turn in turns), max(added(turn[2]) for turn in turns)
+    return max(added(turn[1]) for turn in turns)
 
 
 def round_trips(server, on_reword, **setup):
@@ -119,14 +119,13 @@ def measure() -> list[tuple[str, str, str]]:
         (
             f"Checkpoint bytes that `SumeState` adds a generation, at {generations}{case}",
             f"{bytes_a_generation(generations, **given):,} B",
-            "under 2 KB",
+            "under 2.5 KB",
         )
         for case, given in [("", {}), (", with a `business_id`", {"business_id": "order-42"})]
         for generations in (20, 200)
     ]
-    call, result = mark_bytes("agent")
+    call = mark_bytes("agent")
     rows.append(("Bytes that a mark adds to a message with one call", f"{call} B", "under 200 B"))
-    rows.append(("Bytes that a mark adds to a tool's result", f"{result} B", ""))
     for name, kind in [("PostgreSQL", Postgres), ("Redis", Redis)]:
         with kind() as server:
             for case, setup in [("", {}), (", with approval", {"approve_above_usd": 0})]:

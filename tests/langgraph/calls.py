@@ -1,6 +1,7 @@
 """Tool calls, as a model makes them and as a reviewer edits them."""
 
 import inspect
+import json
 
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 
@@ -40,3 +41,8 @@ def edit(call):
 
 def ids(messages):
     return [message.artifact["id"] for message in messages]
+
+
+def shown(message):
+    """The ids of the purchases that a tool message asks the model about."""
+    return [purchase["id"] for purchase in json.loads(message.text)["already_bought"]]

@@ -12,7 +12,7 @@ from langgraph.types import interrupt
 from sume_client import InputError, LedgerError, ReplyLostError
 from sume_client.langgraph import sume_model
 from sume_client.overrides.demo.model import ScriptedModel, tool_call
-from tests.langgraph.calls import ids, image, per_call_reviews, run, video
+from tests.langgraph.calls import ids, image, per_call_reviews, run, shown, video
 
 only_sync = pytest.mark.parametrize("flavour", ["sync"])
 
@@ -52,12 +52,13 @@ def test_a_loop_on_a_reworded_call_is_free(chat, fake):
 
 
 @only_sync
-def test_the_users_words_decide_the_match(chat, fake):
-    """The styles are swapped on the replay, and each call still gets its own subject."""
+def test_a_shared_style_does_not_make_two_subjects_one(chat, fake):
+    """The styles are swapped on the replay. The user's words differ, so the model is asked."""
     warm, cold = "warm golden light", "cold blue shadows"
     chat.steps = [[run(f"cup, {warm}"), run(f"boat, {cold}")]]
-    first = chat.run({"messages": [HumanMessage("A cup and a boat")]})
-    assert ids(chat.replay([run(f"boat, {warm}"), run(f"cup, {cold}")])) == ids(first)[::-1]
+    chat.run({"messages": [HumanMessage("A cup and a boat")]})
+    told = chat.replay([run(f"boat, {warm}"), run(f"cup, {cold}")])
+    assert [len(shown(message)) for message in told] == [2, 2] and len(fake.charges) == 2
 
 
 @only_sync
@@ -99,12 +100,12 @@ def test_a_run_under_another_cap_is_bought(make_chat, fake):
     """A run's cap is part of its request. An image's is not, so the image is reused."""
     make_chat(marks=True).turn(run("A cup"), image())
     chat = make_chat(marks=True, generation_spend_cap_usd=3)
-    chat.replay(run("One cup"), image(prompt="One cup"))
+    chat.replay([run("One cup"), image(prompt="One cup")])
     assert [charge.body.get("generation_spend_cap_usd") for charge in fake.charges] == [2, None, 3]
 
 
-def test_a_persons_answer_to_a_tool_is_part_of_the_question(make_chat, fake):
-    """The tool returns what the person typed, so another answer buys and the same one is free."""
+def test_a_persons_answer_to_a_tool_is_part_of_the_input(make_chat, fake):
+    """The tool returns what the person typed. After another answer the model is asked."""
 
     @tool
     def ask_colour() -> str:
@@ -112,10 +113,11 @@ def test_a_persons_answer_to_a_tool_is_part_of_the_question(make_chat, fake):
         return interrupt("Which colour?")
 
     chat = make_chat(ask_colour, marks=True)
-    for number, colour in enumerate(["red", "blue", "red"]):
-        (chat.replay if number else chat.turn)(tool_call("ask_colour"), run(f"{colour} {number}"))
-        chat.resume(colour)
-    assert [charge.body["instruction"] for charge in fake.charges] == ["red 0", "blue 1"]
+    told = []
+    for play, colour in [(chat.turn, "red"), (chat.replay, "blue"), (chat.replay, "red")]:
+        play(tool_call("ask_colour"), run("A big cup" + ", sunny" * len(told)))
+        told.append(chat.resume(colour)[-1])
+    assert shown(told[1]) == ids(told[2:]) == [charge.id for charge in fake.charges]
 
 
 @only_sync
@@ -185,29 +187,29 @@ def test_an_edit_still_counts_after_the_request_is_summarised(chat, fake):
 @only_sync
 def test_a_list_of_a_newer_format_stops_the_call(chat, client, fake):
     """It may name a purchase that this release cannot see, so nothing is sent."""
-    name = chat.turn(run())[0].artifact["purchase_list"]
+    name = chat.turn(run())[0].artifact["key"]
     client._session.ledger.update_documents(
-        "purchases", [name], lambda update: update.written.update({name: {"version": 2}})
+        "purchases", [name], lambda update: update.written.update({name: {"version": 3}})
     )
     with pytest.raises(LedgerError, match="Upgrade"):
-        chat.replay(run("Reworded"))
+        chat.replay(run())
     assert len(fake.charges) == 1
 
 
 @pytest.mark.parametrize("way", ["agent"])
-def test_an_approved_call_that_is_retried_needs_no_price(make_chat, fake):
-    """The three estimates are for the question, the answer and the first attempt."""
+def test_an_approved_call_that_is_retried_asks_nobody_again(make_chat, fake):
+    """The yes still stands when a wrapper runs the tool again."""
     retry = ToolRetryMiddleware(initial_delay=0, on_failure="error")
     chat = make_chat(before=[retry], approve_above_usd=0)
     chat.turn(video())
     fake.faults.drop()
     assert ids(chat.resume({chat.keys[0]: True})) == [charge.id for charge in fake.charges]
-    assert sum(request.path.endswith("/estimate") for request in fake.requests) == 3
+    assert chat.questions == []
 
 
 def test_sume_model_takes_any_runnable_that_returns_a_reply():
     """Tools can be bound after wrapping, and a function that calls no chat model works too."""
-    plain = RunnableLambda(lambda messages: AIMessage("Hello"))
+    plain = RunnableLambda(lambda messages: AIMessage("", tool_calls=[run()]))
     for model in (sume_model(ScriptedModel()).bind_tools([]), sume_model(plain)):
         first, same, other = (model.invoke(text).response_metadata for text in ("A", " A\r\n", "B"))
         assert first["sume"]["context"] == same["sume"]["context"] != other["sume"]["context"]

@@ -33,7 +33,7 @@ def test_a_record_is_a_few_fields_of_plain_json(chat, fake):
     [record] = stored["sume_generations"]
     assert record == message.artifact == stored["messages"][2].artifact
     assert record == json.loads(json.dumps(record))
-    assert record.keys() - {"request", "purchase_list"} == FROZEN.keys()
+    assert record.keys() == FROZEN.keys()
     assert record["key"] == FROZEN["key"]
     assert record["turn"] == stored["sume_turn"]
     assert all(file.keys() == {"id", "url"} for file in record["artifacts"])
@@ -46,9 +46,8 @@ def test_a_stored_record_is_still_read(chat, fake, place):
     old = [AIMessage("", tool_calls=[{**run(), "id": "old"}])]
     old.append(ToolMessage("", tool_call_id="old", artifact=FROZEN))
     stored = {"sume_generations": [FROZEN]} if place == "channel" else {"messages": old}
-    chat.steps = [[run()]]
-    update = {**stored, "messages": [*stored.get("messages", []), HumanMessage("Again")]}
-    assert chat.run(update)[0].artifact["take"] == 1
+    chat.graph.update_state(chat.config, {"messages": [AIMessage("Done.")], **stored}, "tools")
+    assert chat.turn(run())[0].artifact["take"] == 1
 
 
 def test_a_fork_sees_none_of_the_other_branch(chat, fake):

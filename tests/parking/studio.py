@@ -29,7 +29,7 @@ from sume_client.overrides.demo.model import Rewording, ScriptedModel, tool_call
 from sume_client.testing import sign_webhook
 
 SHAPES = ["agent", "graph", "subgraph"]
-ASK = "Film a red fox and a blue whale"
+ASK = "Show a red fox and a blue whale"
 
 
 def thread(name="order-1", **more):

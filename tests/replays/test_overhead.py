@@ -5,8 +5,8 @@ from tests.benchmarks.state_size import added_round_trips, mark_bytes
 
 @pytest.mark.parametrize("way", ["node", "agent"])
 def test_a_mark_is_small(way):
-    """It adds under 200 bytes to a message with one call, and to the call's result."""
-    assert [0 < added < 200 for added in mark_bytes(way)] == [True, True]
+    """It adds under 200 bytes to a message with one call."""
+    assert 0 < mark_bytes(way) < 200
 
 
 @pytest.mark.parametrize("way", ["node", "agent"])

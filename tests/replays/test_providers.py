@@ -5,7 +5,7 @@ import re
 
 import pytest
 from langchain_anthropic import ChatAnthropic
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage
 from langchain_openai import ChatOpenAI
 
 from tests.replays.providers import serve_providers
@@ -68,9 +68,11 @@ def test_a_provider(model_class, way, how, flavour, provider, tmp_path):
         assert replay.call["args"] != original.call["args"]
         assert (replay.id, replay.field("made_from")) == (original.id, original.call["args"])
 
-    marks = [marks_of(m) for ms in stored for m in ms if isinstance(m, AIMessage | ToolMessage)]
+    marks = [marks_of(m) for ms in stored for m in ms if isinstance(m, AIMessage) and m.tool_calls]
     assert marks and all(marks)
-    digests = set(re.findall(r"[\w+/-]{8,}", json.dumps([list(mark.values()) for mark in marks])))
+    digests = set(
+        re.findall(r"[\w+/-]{8,}", json.dumps([list(mark["sume"].values()) for mark in marks]))
+    )
     sent = json.dumps([body["messages"] for body in provider.requests])
     assert digests and [digest for digest in digests if digest in sent] == []
     assert {bool(body.get("stream")) for body in provider.requests} == {how != "whole"}

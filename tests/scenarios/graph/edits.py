@@ -10,7 +10,7 @@ from langchain_core.tools import tool
 from sume_client.overrides.demo.model import tool_call
 from tests.scenarios.graph.contenders import TOOL
 from tests.scenarios.graph.harness import Table
-from tests.scenarios.graph.models import BOAT, CUP, answers_in_last_turn
+from tests.scenarios.graph.models import BOAT, CUP, Wish, answers_in_last_turn
 from tests.scenarios.graph.replays import ASK, check, lose_the_reply
 from tests.scenarios.graph.stage import request, thread
 
@@ -95,6 +95,8 @@ def fork_with_an_edit(stage, fake, *, edit, ours_first):
     stage.script.plan = ["style_guide", [CUP]]
     stage.run({**request(ASK), "season": "spring"})
     start = stage.before("model")
+    if edit != "the user's message":  # The model follows what it reads.
+        stage.script.plan = ["style_guide", [Wish(EDITED)]]
     match edit:
         case "the user's message":
             state = edit_last_message(stage, start, f"{ASK}, at dusk")

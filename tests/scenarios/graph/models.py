@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import takewhile
 from typing import NamedTuple
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
@@ -11,6 +12,7 @@ from tests.scenarios.graph.contenders import IMAGE_TOOL, TOOL, VIDEO_TOOL
 
 #: How often the model asks for one thing in one turn before it gives up.
 MOST_TRIES = 3
+GET_RESULT = "sume_get_result"
 
 
 class Wish(NamedTuple):
@@ -47,7 +49,16 @@ class Answer(NamedTuple):
         """The id of the job or run. `None` if nothing was bought."""
         return self.field("id")
 
+    @property
+    def asked_for(self):
+        """The call's arguments, or those of the purchase that it took by its id."""
+        return (
+            self.field("made_from") or {} if self.call["name"] == GET_RESULT else self.call["args"]
+        )
+
     def field(self, name):
+        if name == "id" and '"already_bought"' in self.text:
+            return None
         # Other middleware may put a notice before the JSON.
         found = re.search(rf'"{name}":\s*', self.text)
         return found and json.JSONDecoder().raw_decode(self.text, found.end())[0]
@@ -71,7 +82,8 @@ class RewordingScript:
     Works through `plan`, one step for each message, and words every call in a new way.
 
     A step is a list of wishes, or the name of a free tool. The model asks again for a wish that
-    got no result. If it `reads_made_from`, it also notices a result that shows something else.
+    got no result. If it `reads_made_from`, it also notices a result that shows something else,
+    and answers a question by taking the purchase that fits or by setting `another_take`.
     """
 
     def __init__(self, *, reads_made_from, seed=0):
@@ -95,22 +107,36 @@ class RewordingScript:
                     received[wish] = results.pop(result.id)
             missing = [w for w in step if w not in received and _tries(w, answers) < MOST_TRIES]
             if missing:
-                return AIMessage("", tool_calls=[self._call(wish, received) for wish in missing])
+                shown = _just_shown(messages) if self._reads_made_from else {}
+                was_asked = bool(shown)
+                calls = [self._call(wish, received, shown, was_asked) for wish in missing]
+                return AIMessage("", tool_calls=calls)
         return AIMessage("Done.")
 
     def _shows(self, result, wish):
         made_from = self._reads_made_from and result.field("made_from")
-        return result.call["name"] == wish.tool and wish.is_in(made_from or result.call["args"])
+        is_right_tool = result.call["name"] in (wish.tool, GET_RESULT)
+        return is_right_tool and wish.is_in(made_from or result.asked_for)
 
-    def _call(self, wish, received):
+    def _call(self, wish, received, shown, was_asked):
+        for id_, purchase in shown.items():
+            if wish.is_in(purchase["arguments"]):
+                return tool_call(GET_RESULT, id=shown.pop(id_)["id"])
         prompt = self._reword(wish.subject)
-        more = {"another_take": True} if wish.another_take else {}
+        more = {"another_take": True} if wish.another_take or was_asked else {}
         if wish.tool == IMAGE_TOOL:
             return tool_call(wish.tool, model="gpt-image-2", prompt=prompt, **more)
         if wish.tool == VIDEO_TOOL:
             url = received[wish.source].field("url")
             return tool_call(wish.tool, model="kling-4", prompt=prompt, image_url=url, **more)
         return tool_call(wish.tool, instruction=prompt, **more)
+
+
+def _just_shown(messages):
+    """Return the purchases in the questions that end `messages`, by id."""
+    results = takewhile(lambda message: isinstance(message, ToolMessage), reversed(messages))
+    shown = (Answer({}, result.text).field("already_bought") or [] for result in results)
+    return {purchase["id"]: purchase for purchases in shown for purchase in purchases}
 
 
 def _tries(wish, answers):
@@ -125,7 +151,7 @@ def wrong_results(state, plan, charges):
     wrong = [
         f"The call {result.call['args']} got the result of {bought[result.id]}"
         for result in results
-        if not any(w.is_in(result.call["args"]) and w.is_in(bought[result.id]) for w in wishes)
+        if not any(w.is_in(result.asked_for) and w.is_in(bought[result.id]) for w in wishes)
     ]
     if (count := len({result.id for result in results})) != len(wishes):
         wrong.append(f"The model wanted {len(wishes)} results and got {count}")

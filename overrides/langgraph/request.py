@@ -1,0 +1,375 @@
+"""
+Finds the request that a turn answers.
+
+Only the outermost graph's conversation holds what people wrote. A subagent's brief and a planner's
+text are a model's words.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    ToolMessage,
+    convert_to_messages,
+)
+from langchain_core.runnables import RunnableConfig
+
+from ..errors import InputError
+from ..tools.decision import STEPS_BETWEEN_RUNS
+from ..tools.records import PENDING, Request, digest, read_record
+from ..transport.settings import read_name
+from ._compat import Place, checkpoint_at, has_next_task, read_channel, runtime_context
+
+#: The key in a reply's `response_metadata` under which `model.mark` stores its digests.
+MARK = "sume"
+MARK_VERSION = 2
+#: The settings and state fields that name a customer. Agent Server sets the last.
+_CUSTOMER_FIELDS = ("user_id", "tenant_id", "langgraph_auth_user_id")
+#: A message's name is this many digits for its id, and then as many for its content.
+_HALF = 10
+_SAMPLES = 4096
+#: How far back to look for the `sume_business_id` that a replay was not given.
+_MAX_STEPS = 50
+
+
+class Conversation:
+    """The outermost conversation, as some code inside a graph sees it."""
+
+    def __init__(
+        self,
+        own: Sequence[BaseMessage],
+        config: RunnableConfig,
+        key: str = "messages",
+        reply: AIMessage | None = None,
+    ) -> None:
+        """`own` are the innermost graph's messages before `reply`. It keeps them under `key`."""
+        self._replies = [*since_turn_start(own), *([reply] if reply else [])]
+        self.own, self.config, self.place = own, config, Place(config)
+        self.messages, self.key = own, key
+        if self.place.callers or self.place.is_sent_state:
+            for name in dict.fromkeys(("messages", key, *state_fields(self.place.root.opening))):
+                outer = as_messages(read_channel(self.place.outermost, name))
+                if any(isinstance(message, HumanMessage) for message in outer):
+                    self.messages, self.key = outer, name
+                    break
+        self._opening = as_messages(state_fields(self.place.root.opening).get(self.key))
+        if not any(map(starts_turn, self.messages)) and any(map(starts_turn, self._opening)):
+            self.messages = self._opening  # The request has been summarised since the run began.
+        self._starts = [i for i, message in enumerate(self.messages) if starts_turn(message)]
+        #: What `facts` returned when the turn began.
+        self.noted: Mapping[str, Any] = read_channel(config, "sume_turn_start") or {}
+
+    def facts(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Return what a resume or a replay of this turn could not find out again. It blocks."""
+        outer = (
+            read_channel(self.place.outermost, "sume_turn_start") if self.place.callers else None
+        )
+        before, self.noted = self.noted, outer or {}
+        found = dict(self.noted) if not self.place.is_new_input else {}
+        found.pop("first_take", None)
+        if self.place.is_new_input:
+            if self._starts and self.position != self._starts[-1]:
+                found["message"] = [self._name(self._starts[-1]), self._name(self.position)]
+            found["retries"] = self._count_retries(before, outer)
+            if self._is_scheduled():
+                found["scheduled"] = self.place.root.first_step
+        given = {
+            "request": self._given_request_id(),
+            "business_id": self.setting("sume_business_id") or self._earlier_business_id(found),
+            "customer": self.customer(fields),
+        }
+        return {name: value for name, value in (given | found).items() if value not in (None, [])}
+
+    def setting(self, name: str) -> str | None:
+        return optional_name(self.config.get("configurable", {}).get(name), name)
+
+    @property
+    def request_id(self) -> str | None:
+        return self._given_request_id() or self.noted.get("request")
+
+    def _given_request_id(self) -> str | None:
+        given = self.setting("sume_request_id")
+        return given and digest(given)
+
+    def inherited(self, name: str) -> Any:
+        """Return a state field of the nearest graph around this one that has set it."""
+        values = (read_channel(config, name) for config, _ in reversed(self.place.callers))
+        return next((value for value in values if value not in (None, "")), None)
+
+    def customer(self, fields: Mapping[str, Any]) -> list[str]:
+        context = runtime_context(self.config)
+        given = {**state_fields(context), **fields, **self.config.get("configurable", {})}
+        values = {name: given.get(name) or self.inherited(name) for name in _CUSTOMER_FIELDS}
+        return [digest(name, str(value).strip()) for name, value in values.items() if value]
+
+    @property
+    def thread(self) -> str | None:
+        configs = self.place.outermost, self.config
+        given = next(
+            filter(None, (str(c.get("configurable", {}).get("thread_id") or "") for c in configs)),
+            None,
+        )
+        return optional_name(given, "thread_id")
+
+    @property
+    def name(self) -> str:
+        """The name of the request's message."""
+        if self._starts:
+            return self._name(self.position)
+        return self._hint or digest([self.digest(message) for message in self.messages[:1]])
+
+    @property
+    def text(self) -> str:
+        """The words of the request, and those of a subagent's brief."""
+        briefs = [message for message in self.own if isinstance(message, HumanMessage)]
+        request = [self.messages[self.position]] if self._starts else []
+        return " ".join(message.text for message in (*request, *briefs[-1:]))
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether the innermost graph was given a model's words, and not the request."""
+        return bool(self._starts) and all(m.id != self.messages[self.position].id for m in self.own)
+
+    @property
+    def first_answer(self) -> Sequence[BaseMessage]:
+        """If the request has come again under its old id, the messages that first answered it."""
+        following = (i for i in self._starts if i > self.position)
+        return self.messages[self.position + 1 : next(following, 0)]
+
+    def request(self, request_id: str | None, customer: list[str]) -> Request:
+        names, history, words, text = [self.name], "", self.name, None
+        if self._starts:
+            history, words = self._histories[self.attempts[-1]]
+            names = [self._name(i) for i in dict.fromkeys([*self.attempts, self._starts[-1]])]
+            is_sent = bool(self._sent) or not self.place.is_new_input
+            if is_sent and isinstance(self.messages[self.position], HumanMessage):
+                text = self.name[_HALF:]
+        if step := self.noted.get("scheduled"):
+            names, words = [digest(names, step)], digest(words, step)
+        return Request(
+            names=names,
+            id=request_id,
+            text=text,
+            history=history,
+            words=words,
+            payer=customer,
+            thread=self.thread,
+            step=self.place.step,
+        )
+
+    def earlier_turns(self) -> tuple[frozenset[str], frozenset[str]]:
+        """Return the names and words of the earlier requests, and of those that were cut short."""
+
+        def names(positions: Sequence[int]) -> frozenset[str]:
+            return frozenset(n for i in positions for n in (self._name(i), self._histories[i][1]))
+
+        return names([i for i in self._starts if i < self.position]), names(self._unfinished)
+
+    @cached_property
+    def attempts(self) -> list[int]:
+        """The same words after an unfinished turn are the same request. The latest comes first."""
+        attempts = [self.position] if self._starts else []
+        for earlier in self._unfinished:
+            if self.digest(self.messages[earlier]) != self.digest(self.messages[self.position]):
+                break
+            attempts.append(earlier)
+        return attempts
+
+    def digest(self, message: BaseMessage) -> str:
+        """Marks store these, so this is a stored format."""
+        if isinstance(message, AIMessage):
+            calls = [(call["name"], call["args"]) for call in message.tool_calls]
+            return digest("ai", message.text.strip(), calls)
+        if isinstance(message.content, str):
+            return digest(message.type, message.content.replace("\r\n", "\n").strip())
+        # A block can hold a large image, so each run hashes it once.
+        blocks, memory = [*map(_without_generated_id, message.content)], self.place.root.memory
+        if (name := (message.id, _outline(blocks))) not in memory:
+            memory[name] = digest(message.type, blocks)
+        return str(memory[name])
+
+    @cached_property
+    def position(self) -> int:
+        """Where the request is. A message that comes again replaces the original in its place."""
+        if not self._starts:
+            return -1
+        opening = [digest(m.id)[:_HALF] for m in self._opening if starts_turn(m)][-1:]
+        if self.place.is_new_input:
+            people = [m for m in self._sent if isinstance(m, HumanMessage) and m.id]
+            wanted = [
+                *(digest(m.id)[:_HALF] for m in people[-1:]),
+                *(opening if self._sent else ()),
+            ]
+        else:
+            wanted = [(self._hint or "")[:_HALF], *opening]
+        positions = {digest(self.messages[i].id)[:_HALF]: i for i in self._starts}
+        return next((positions[each] for each in wanted if each in positions), self._starts[-1])
+
+    @cached_property
+    def _sent(self) -> list[BaseMessage]:
+        return as_messages(state_fields(self.place.root.input).get(self.key))
+
+    @property
+    def _hint(self) -> str | None:
+        """The name that an earlier step of this turn found."""
+        for message in reversed(self._replies):
+            if (mark := read_mark(message)).get("v") == MARK_VERSION:
+                return str(mark["message"])
+        last, name = self.noted.get("message", (None, None))
+        return name if not self._starts or last == self._name(self._starts[-1]) else None
+
+    def _name(self, position: int) -> str:
+        message = self.messages[position]
+        identity = message.id or self._histories[position][0]
+        return digest(identity)[:_HALF] + self.digest(message)[:_HALF]
+
+    @cached_property
+    def _histories(self) -> dict[int, tuple[str, str]]:
+        """For each start of a turn, a digest of those before it, and one that includes it."""
+        found, history = {}, ""
+        for i in self._starts:
+            found[i] = history, (history := digest(history, self.digest(self.messages[i])))
+        return found
+
+    @cached_property
+    def _unfinished(self) -> list[int]:
+        """The positions of the requests just before this one that were cut short, latest first."""
+        found: list[int] = []
+        retries = self.noted.get("retries")
+        for start, turn in self._turns_before():
+            if len(found) >= (retries or 0) and not _is_cut_short(
+                turn, retries is None and not turn
+            ):
+                break
+            found.append(start)
+        return found
+
+    def _turns_before(self) -> list[tuple[int, Sequence[BaseMessage]]]:
+        people = [
+            i for i in self._starts if i <= self.position and not is_final_reply(self.messages[i])
+        ]
+        ends = pairwise(people)
+        return [(start, self.messages[start + 1 : end]) for start, end in ends][::-1]
+
+    def _count_retries(self, before: Mapping[str, Any], outer: Any) -> int | None:
+        """Count the runs just before this one that were cut short. `None` if unknown."""
+        if outer and "retries" in outer:
+            return int(outer["retries"])
+        if not self._starts or self.position != self._starts[-1]:
+            return None
+        for start, turn in self._turns_before()[:1]:
+            count = int(before.get("retries", 0)) + 1
+            if _is_cut_short(turn, False):
+                return count
+            is_same = self.digest(self.messages[start]) == self.digest(self.messages[self.position])
+            if is_same or not any(map(is_final_reply, turn)):
+                # A graph can end with its tools, or go on after a reply. Its checkpoint knows.
+                step = self.place.root.first_step - STEPS_BETWEEN_RUNS
+                if saved := checkpoint_at(self.place.outermost, step):
+                    return count if has_next_task(saved) else (None if turn else 0)
+        return None
+
+    def _is_scheduled(self) -> bool:
+        """Whether a run with no new message follows a turn that ended without a final reply."""
+        turn = since_turn_start(self._opening)
+        is_over = bool(turn) and not _is_cut_short(turn, False)
+        return is_over and not self._sent and self.messages[-1].id == turn[-1].id
+
+    def _earlier_business_id(self, found: Mapping[str, Any]) -> str | None:
+        """A checkpoint's config lacks the settings of its run, but its metadata has them."""
+        if self.place.is_new_input or "business_id" in found:
+            return None
+        for step in range(self.place.root.first_step - 1, -2, -1)[:_MAX_STEPS]:
+            saved = checkpoint_at(self.place.outermost, step)
+            metadata: Mapping[str, Any] = saved.metadata if saved else {}
+            if "sume_business_id" in metadata or metadata.get("source") == "input":
+                return optional_name(metadata.get("sume_business_id"), "sume_business_id")
+        return None
+
+
+def state_fields(state: Any) -> Mapping[str, Any]:
+    if isinstance(state, list):
+        return {"messages": state}
+    if isinstance(state, Mapping):
+        return state
+    names = getattr(state, "__dict__", None) or getattr(state, "__slots__", ())
+    return {name: getattr(state, name) for name in names}
+
+
+def as_messages(value: Any) -> list[BaseMessage]:
+    """Return no messages for a value that holds something else."""
+    given = value if isinstance(value, list) else [value] if value else []
+    with suppress(NotImplementedError, ValueError, TypeError):
+        messages = convert_to_messages(given)
+        for item, message in zip(given, messages, strict=True):
+            if item is not message and not (isinstance(item, Mapping) and item.get("id")):
+                message.id = None  # LangChain has made one up, and would make another next time.
+        return messages
+    return []
+
+
+def optional_name(value: object, name: str) -> str | None:
+    # A `str` channel with a reducer starts as "".
+    return None if value is None or value == "" else read_name(value, name)
+
+
+def read_mark(message: BaseMessage) -> Mapping[str, Any]:
+    mark = message.response_metadata.get(MARK)
+    if isinstance(mark, dict) and mark.get("v") not in range(1, MARK_VERSION + 1):
+        raise InputError("A newer release marked this thread. Upgrade sume-typed-client.")
+    return mark if isinstance(mark, dict) else {}
+
+
+def is_summary(message: BaseMessage) -> bool:
+    return message.additional_kwargs.get("lc_source") == "summarization"
+
+
+def is_final_reply(message: BaseMessage) -> bool:
+    return isinstance(message, AIMessage) and not message.tool_calls
+
+
+def starts_turn(message: BaseMessage) -> bool:
+    """A turn follows a person's message, or the last turn's reply if it has no message."""
+    return is_final_reply(message) or (
+        isinstance(message, HumanMessage) and not is_summary(message)
+    )
+
+
+def since_turn_start(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+    starts = (i for i in reversed(range(len(messages))) if starts_turn(messages[i]))
+    return messages[next(starts, -1) + 1 :]
+
+
+def _is_cut_short(turn: Sequence[BaseMessage], default: bool) -> bool:
+    replies = [message for message in turn if isinstance(message, AIMessage)]
+    if not replies or not replies[-1].tool_calls:
+        return default
+    results = {m.tool_call_id: read_record(m.artifact) for m in turn if isinstance(m, ToolMessage)}
+    records = [
+        results.get(call["id"] or "", {"status": PENDING}) for call in replies[-1].tool_calls
+    ]
+    is_waiting = any(record and record["status"] == PENDING for record in records)
+    return is_waiting or "loops" in read_mark(replies[-1])
+
+
+def _without_generated_id(block: object) -> object:
+    """LangChain gives a content block a random id when it is created."""
+    if isinstance(block, dict) and str(block.get("id")).startswith("lc_"):
+        return {name: value for name, value in block.items() if name != "id"}
+    return block
+
+
+def _outline(value: object) -> object:
+    """Tell the versions of one message apart without reading all of a large text."""
+    if isinstance(value, dict | list):
+        return tuple(map(_outline, value.values() if isinstance(value, dict) else value))
+    text = value if isinstance(value, str | bytes) else repr(value)
+    return len(text), text[:: len(text) // _SAMPLES + 1]

@@ -1,0 +1,370 @@
+"""
+Decides what each call of a model's message gets: an earlier purchase, a question or a new take.
+
+Nothing is bought while an earlier purchase that this branch has not received might answer the
+call. `relate` finds the purchase's row in `TABLE`, and `compare` the call's column. No I/O.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from enum import IntEnum, auto
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ..ledger.records import Claim
+from .records import PENDING, SUBMITTED, Entry, Generation, Request, digest
+
+
+class Relation(IntEnum):
+    """What an earlier purchase is to this branch. If its entries disagree, the first one counts."""
+
+    #: This branch has it, a neighbour holds it, it is another customer's, or it failed for free.
+    TAKEN = auto()
+    #: It was submitted in this turn, and has not ended.
+    RUNNING = auto()
+    #: It was made for this request, from the same input.
+    SAME = auto()
+    #: It was made for this request, but the instructions, the data or the history have changed.
+    CHANGED = auto()
+    #: An earlier turn received it.
+    DELIVERED = auto()
+    #: An earlier turn paid for it, and never received it.
+    LOST = auto()
+    #: It was made for the same words and input, but no id shows that it was this conversation.
+    ELSEWHERE = auto()
+    #: It may be for this request, but nothing shows that.
+    UNPROVEN = auto()
+    UNRELATED = auto()
+
+
+#: How a call's arguments compare with a purchase's.
+IDENTICAL, REWORDED, SIMILAR, DIFFERENT = range(4)
+REUSE, ASK, BUY = "reuse", "ask", "buy"
+
+TABLE = {
+    Relation.SAME: (REUSE, REUSE, ASK, ASK),
+    Relation.CHANGED: (REUSE, ASK, ASK, ASK),
+    Relation.LOST: (REUSE, ASK, ASK, ASK),
+    Relation.RUNNING: (REUSE, ASK, ASK, BUY),
+    Relation.ELSEWHERE: (REUSE, REUSE, BUY, BUY),
+    Relation.UNPROVEN: (REUSE, BUY, BUY, BUY),
+}
+
+#: Two prompts are similar if they share this much of all their words.
+_OVERLAP = 1 / 3
+#: The user's own words usually name the subject, so each counts this much more.
+_USER_WORD_BONUS = 3
+_MAX_SHOWN = 5
+#: A graph's steps from a run's last task to the next run's first.
+STEPS_BETWEEN_RUNS = 3
+#: Chinese and Japanese have no spaces, so each of their characters counts as a word.
+_WORD = re.compile(r"[\u2e80-\u9fff]|[^\W\u2e80-\u9fff]+")
+_FILLER_WORDS = {"a", "an", "and", "at", "for", "in", "it", "of", "on", "the", "to", "with"}
+_PROMPTS = ("prompt", "instruction")
+
+
+class Wish(NamedTuple):
+    """A valid call of a paid tool."""
+
+    #: The entry that it gets if it is bought as take 0.
+    entry: Entry
+    key_of: Callable[[int], str]
+    wants_another: bool = False
+
+
+class Branch(NamedTuple):
+    """What this branch of the conversation has seen before the current step."""
+
+    records: Mapping[str | None, Generation]
+    turn: str
+    #: The lowest take that is sure to be unused. It is above 0 only if the host lost records.
+    first_take: int = 0
+    #: The step at which this run of the outermost graph began.
+    first_step: int = 0
+    #: The holders in this run that have not raised an error.
+    holders: Collection[str] = ()
+    #: As in `Entry.callers`: the calls that have a result in this turn, and earlier calls that
+    #: never got one.
+    answered: frozenset[str] = frozenset()
+    unanswered: frozenset[str] = frozenset()
+    #: The `Request.names` and `Request.words` of earlier turns, and of those that were cut short.
+    earlier: frozenset[str] = frozenset()
+    unfinished: frozenset[str] = frozenset()
+    #: By id, the purchases in the question that the model has just been asked.
+    shown: Mapping[str, Mapping[str, Any]] = {}
+    #: What the user wrote, and a subagent's brief.
+    text: str = ""
+
+
+class Known(NamedTuple):
+    """What the ledger knows."""
+
+    entries: Sequence[Entry] = ()
+    claims: Mapping[str, Claim] = {}
+    #: Keys that another call has reserved, whether or not they have a claim yet.
+    reserved: Collection[str] = ()
+    #: For each wording: the take after the highest that has been listed, and the lower ones that
+    #: have not. Other requests have the rest.
+    takes: Mapping[str, tuple[int, list[int]]] = {}
+
+
+class Plan(NamedTuple):
+    #: By position, the call's entry, or the purchases that the model must be asked about.
+    outcomes: dict[int, Entry | list[Entry]]
+    #: The keys that are paid for, or may be.
+    bought: set[str]
+    relations: dict[str, Relation]
+
+
+def decide(wishes: Mapping[int, Wish], known: Known, branch: Branch) -> Plan:
+    """Match all the calls of one message at once, so that no two get the same purchase."""
+    live = {key for key, claim in known.claims.items() if _is_live(claim)}
+    bought = live | {e["key"] for e in known.entries if e["key"] in branch.records}
+    real = bought | set(known.reserved)
+    filled = {entry["slot"] for entry in known.entries if entry["key"] in real}
+    # An entry that was never bought is void once another call has filled its slot.
+    entries = [e for e in known.entries if e["key"] in real or e["slot"] not in filled]
+    relations = _relations(wishes, entries, known.claims, branch)
+    got = _got_before(wishes, entries, known.claims, branch)
+    held = {entry["key"] for entry in got.values()}
+    pool = {e["key"]: e for e in entries if relations[e["key"]] in TABLE and e["key"] not in held}
+
+    pairs = []
+    for position, key in itertools.product(wishes.keys() - got.keys(), pool):
+        column, overlap = compare(wishes[position].entry, pool[key], branch.text)
+        action = _action(wishes[position], key, relations[key], column, known.claims, branch)
+        if action != BUY:
+            is_reuse = action == REUSE and (key in real or column == IDENTICAL)
+            pairs.append(
+                (not is_reuse, key not in real, column, relations[key], -overlap, position, key)
+            )
+    doubts, slots = defaultdict(list), {}
+    for is_doubt, is_unbought, *_, position, key in sorted(pairs):
+        if position in got or position in slots or key not in pool:
+            continue
+        if not is_doubt:
+            got[position] = _holding(wishes[position], pool.pop(key), reused=key in real)
+        elif not is_unbought:
+            doubts[position].append(pool[key])
+        elif position not in doubts and relations[key] != Relation.RUNNING:
+            # Another worker may be about to buy it. The two calls race for one slot.
+            slots[position] = pool.pop(key)["slot"]
+
+    outcomes: dict[int, Entry | list[Entry]] = {**got}
+    used = {entry["key"] for entry in (*known.entries, *got.values())} | real
+    for position, wish in wishes.items():
+        if position in doubts:
+            outcomes[position] = doubts[position][:_MAX_SHOWN]
+        elif position not in got:
+            take = _unused_take(wish, known, branch, used)
+            used.add(key := wish.key_of(take))
+            slot = slots.get(position, wish.entry["slot"])
+            while slot in filled:
+                slot = digest(slot)
+            declined = [
+                k for k in pool if wish.wants_another and _is_shown(k, known.claims, branch)
+            ]
+            outcomes[position] = wish.entry | {
+                "key": key,
+                "take": take,
+                "slot": slot,
+                "declined": declined,
+            }
+    return Plan(outcomes, bought | (used & set(branch.records)), relations)
+
+
+def relate(theirs: Entry, mine: Entry, claim: Claim | None, branch: Branch) -> Relation:
+    """Say what an earlier entry is to the call that would write `mine`."""
+    old, new, record = theirs["request"], mine["request"], branch.records.get(theirs["key"])
+    if _is_another_payer(old, new) or _is_refunded(claim) or _is_neighbour(theirs, mine):
+        return Relation.TAKEN
+    has_ended = bool(claim and (claim.job_status or (claim.job_id and not theirs["waits"])))
+
+    if record and record.get("turn") == branch.turn:
+        return Relation.RUNNING if record["status"] in (PENDING, SUBMITTED) else Relation.TAKEN
+    if theirs["holder"] in branch.holders or branch.answered.intersection(theirs["callers"]):
+        return Relation.TAKEN if has_ended or record else Relation.RUNNING
+
+    # A replay from a checkpoint often has no request id, so a call without one fits any.
+    fits_id = new["id"] in (None, old["id"])
+    has_same_text = len({old["text"], new["text"]} - {None}) < 2
+    has_same_message = old["names"][0] == new["names"][0]
+    is_proven = bool({*old["names"]} & {*new["names"]} or (new["id"] and has_same_text))
+    is_same_thread = new["thread"] is not None and old["thread"] == new["thread"]
+    is_past = record or (is_same_thread and old["step"] + STEPS_BETWEEN_RUNS <= branch.first_step)
+    if fits_id and (is_proven or (old["words"] == new["words"] and not is_past)):
+        is_unchanged = theirs["input"] == mine["input"] and not (
+            has_same_message and old["history"] != new["history"]
+        )
+        if theirs["input"] is None:
+            return Relation.UNPROVEN
+        if is_proven or is_same_thread:
+            return Relation.SAME if is_unchanged else Relation.CHANGED
+        return Relation.ELSEWHERE if is_unchanged else Relation.UNPROVEN
+
+    names = {*old["names"], old["words"]}
+    if is_past or names & branch.earlier:
+        was_cut_short = names & branch.unfinished or branch.unanswered.intersection(
+            theirs["callers"]
+        )
+        is_lost = record["status"] == PENDING if record else was_cut_short or not has_ended
+        return Relation.LOST if is_lost else Relation.DELIVERED
+    return Relation.UNPROVEN if fits_id and not has_ended else Relation.UNRELATED
+
+
+def compare(mine: Entry, theirs: Entry, text: str) -> tuple[int, float]:
+    """Return the column of `TABLE`, and the share of their words that the prompts both have."""
+    if mine["tool"] != theirs["tool"]:
+        return DIFFERENT, 0
+    if mine["arguments"] == theirs["arguments"]:
+        return IDENTICAL, 1
+    both = mine["arguments"], theirs["arguments"]
+    one, other = (_words(" ".join(str(each.get(name, "")) for name in _PROMPTS)) for each in both)
+    asked = _words(text)
+    common, total = (len(w) + _USER_WORD_BONUS * len(w & asked) for w in (one & other, one | other))
+    overlap = common / total if total else 1
+    if overlap < _OVERLAP:
+        return DIFFERENT, overlap
+    # A model adds words of style. The user's words, the numbers and the other fields are the order.
+    fields = [{k: v for k, v in each.items() if k not in _PROMPTS} for each in both]
+    differs = any(word.isdigit() or word in asked for word in one ^ other)
+    return (SIMILAR if differs or fields[0] != fields[1] else REWORDED), overlap
+
+
+def public_id(key: str, claim: Claim | None = None) -> str:
+    """Return the id under which the model sees a purchase. An open claim has no job yet."""
+    return (claim and claim.job_id) or f"purchase_{digest(key)}"
+
+
+def _relations(
+    wishes: Mapping[int, Wish],
+    entries: Sequence[Entry],
+    claims: Mapping[str, Claim],
+    branch: Branch,
+) -> dict[str, Relation]:
+    mine = max((wish.entry for wish in wishes.values()), key=lambda e: e["input"] is not None)
+    ours = {wish.entry["holder"] for wish in wishes.values()}
+    branch = branch._replace(holders={*branch.holders} - ours)
+    names = {*mine["request"]["names"]}
+    # The model's no holds for later turns. In its own turn, another call may still want it.
+    declined = {
+        k for e in entries if names.isdisjoint(e["request"]["names"]) for k in e["declined"]
+    }
+    relations: dict[str, Relation] = {}
+    for entry in entries:
+        key = entry["key"]
+        if entry["holder"] in ours:  # A call of this very message is no neighbour.
+            entry = entry | {"path": mine["path"]}
+        relation = relate(entry, mine, claims.get(key), branch)
+        if relation == Relation.LOST and key in declined:
+            relation = Relation.DELIVERED
+        elif relation == Relation.DELIVERED and _is_shown(key, claims, branch):
+            relation = Relation.LOST  # The model has asked the user, who has now answered.
+        relations[key] = min(relation, relations.get(key, relation))
+    return relations
+
+
+def _got_before(
+    wishes: Mapping[int, Wish],
+    entries: Sequence[Entry],
+    claims: Mapping[str, Claim],
+    branch: Branch,
+) -> dict[int, Entry]:
+    """Find the calls that have run before, and those that repeat an earlier call of their turn."""
+    own = {
+        (e["holder"], e["wording"]): e for e in entries if not _is_refunded(claims.get(e["key"]))
+    }
+    listed = {entry["key"] for entry in entries}
+    received = {
+        key: record["take"]
+        for key, record in branch.records.items()
+        if "take" in record
+        and (record["turn"] == branch.turn or (record["status"] == PENDING and key not in listed))
+    }
+    got, twins = {}, defaultdict(list)
+    for position, wish in wishes.items():
+        if entry := own.get((wish.entry["holder"], wish.entry["wording"])):
+            got[position] = entry
+        elif not wish.wants_another:
+            twins[wish.entry["wording"]].append(position)
+    held = {entry["key"] for entry in got.values()}
+    for wording, positions in twins.items() if received else ():
+        wish = wishes[positions[0]]
+        results = {e["key"]: e for e in entries if e["wording"] == wording and e["key"] in received}
+        for take in sorted(set(received.values())):
+            if (key := wish.key_of(take)) in received:
+                results.setdefault(key, wish.entry | {"key": key, "take": take})
+        latest = [results[key] for key in received if key in results and key not in held]
+        for position, entry in zip(positions, latest[-len(positions) :], strict=False):
+            got[position] = _holding(wishes[position], entry, reused=entry["reused"])
+    return got
+
+
+def _action(
+    wish: Wish, key: str, row: Relation, column: int, claims: Mapping[str, Claim], branch: Branch
+) -> str:
+    if wish.entry["input"] is None:  # A person wrote the call, so it is not a rewording.
+        row = Relation.UNPROVEN
+    action = TABLE[row][column]
+    # `another_take` buys only once the model has seen what it would leave unused.
+    record = branch.records.get(key)
+    has_seen = _is_shown(key, claims, branch) or (record and record.get("turn") == branch.turn)
+    return BUY if wish.wants_another and (has_seen or (branch.shown and action == ASK)) else action
+
+
+def _holding(wish: Wish, purchase: Entry, *, reused: bool) -> Entry:
+    """Return the entry that says that the call has got this purchase."""
+    key, take, slot, arguments = (
+        purchase["key"],
+        purchase["take"],
+        purchase["slot"],
+        purchase["arguments"],
+    )
+    return wish.entry | {
+        "key": key,
+        "take": take,
+        "slot": slot,
+        "arguments": arguments,
+        "reused": reused,
+    }
+
+
+def _unused_take(wish: Wish, known: Known, branch: Branch, used: Collection[str]) -> int:
+    """A replay rolls the branch's records back, so even an empty ledger gives it the same take."""
+    following, skipped = known.takes.get(wish.entry["wording"], (0, []))
+    takes = itertools.chain(skipped, itertools.count(max(following, branch.first_take)))
+    keys = ((take, wish.key_of(take)) for take in takes if take >= branch.first_take)
+    return next(take for take, key in keys if key not in used and key not in branch.records)
+
+
+def _is_neighbour(theirs: Entry, mine: Entry) -> bool:
+    """Whether their paths part at a task or a call. A later step or a fork parts earlier."""
+    pairs = zip(theirs["path"], mine["path"], strict=False)
+    return next((not one.startswith("@") for one, other in pairs if one != other), False)
+
+
+def _is_another_payer(old: Request, new: Request) -> bool:
+    return bool({*old["payer"]} - {*new["payer"]} and {*new["payer"]} - {*old["payer"]})
+
+
+def _is_shown(key: str, claims: Mapping[str, Claim], branch: Branch) -> bool:
+    return public_id(key) in branch.shown or public_id(key, claims.get(key)).lower() in branch.shown
+
+
+def _is_refunded(claim: Claim | None) -> bool:
+    return (
+        claim is not None and claim.job_status in ("failed", "canceled") and claim.cost_micros == 0
+    )
+
+
+def _is_live(claim: Claim) -> bool:
+    return claim.state != "refused" and not _is_refunded(claim)
+
+
+@lru_cache(256)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(_WORD.findall(text.casefold())) - _FILLER_WORDS
