@@ -14,8 +14,9 @@ from typing import NamedTuple, TypeAlias
 
 from codegen import document, drift, layout, staging
 from codegen.document import CAP_FIELD, Json, Source
-from codegen.emit.generator import PACKAGE, Generator
+from codegen.emit.generator import Generator
 from codegen.emit.reference import REFERENCE, render_reference, write_public_modules
+from codegen.emit.sync import sync_module
 from codegen.errors import CodegenError
 from codegen.names import Lock, name_api
 from codegen.normalized import export, keep_published
@@ -127,7 +128,7 @@ def _normalize(tree: Tree, source: Source | None, remove: Sequence[str]) -> tupl
 
 def _generate(tree: Tree, normalized: bytes) -> Files:
     """Write the package in a temporary folder, check it there, and return its files."""
-    exports = tree.exports()
+    exports, overrides = tree.exports(), tree.root / "overrides"
     with tempfile.TemporaryDirectory(prefix="sume-staging-") as scratch:
         folder = Path(scratch).resolve()
         (source := folder / "openapi.normalized.json").write_bytes(normalized)
@@ -135,10 +136,11 @@ def _generate(tree: Tree, normalized: bytes) -> Files:
         progress(f"Generating {len(generator.methods)} methods and {len(generator.models)} models")
         generator.write_package()
         write_public_modules(generator, exports, tree.version())
+        generator.write("_sync.py", sync_module(overrides))
+        reference = render_reference(generator, exports, overrides)
 
         progress("Formatting the package")
         files = staging.format_package(tree.root, folder)
-        reference = render_reference(generator, exports, folder / PACKAGE / "overrides")
         progress("Importing every module in staging")
         staging.verify(folder, [method.dotted for method in generator.methods])
     return {**files, REFERENCE: reference.encode()}

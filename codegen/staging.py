@@ -14,30 +14,24 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from codegen.emit import sync
 from codegen.emit.generator import PACKAGE
 from codegen.errors import CodegenError
 
-_SYNC_CLIENT = f"{PACKAGE}/overrides/{sync.TARGET}"
-
 
 def format_package(root: Path, folder: Path) -> dict[str, bytes]:
-    """Complete and format the package in `folder`, and return the files to commit."""
-    found = sorted(path for path in (folder / PACKAGE).rglob("*") if path.is_file())
-    paths = {path.relative_to(folder).as_posix(): path for path in found}
+    """Format the package in `folder`, and return its files as they will be committed."""
+    paths = sorted(path for path in (folder / PACKAGE).rglob("*") if path.is_file())
     # Ruff needs the project's settings and layout to give the same result as in the project.
     shutil.copy(root / "pyproject.toml", folder)
     # Copied, because `sume_client/overrides` is not a symlink in some clones.
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(root / "overrides", folder / PACKAGE / "overrides", ignore=ignore)
-    sync.write_sync_client(folder / PACKAGE / "overrides")
-    paths[f"overrides/{sync.TARGET}"] = folder / _SYNC_CLIENT
 
     # Without these two options, ruff leaves the unused imports of an `__init__.py`.
     in_init_files = ["--unsafe-fixes", "--config=lint.ignore-init-module-imports=false"]
     _ruff(folder, "check", "--fix-only", "--select=F401,I,RUF022", *in_init_files)
     _ruff(folder, "format", "--config=format.line-ending='lf'")
-    return {name: path.read_bytes() for name, path in paths.items()}
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def verify(folder: Path, methods: list[str]) -> None:
@@ -48,8 +42,7 @@ def verify(folder: Path, methods: list[str]) -> None:
 
 def _ruff(folder: Path, *arguments: str) -> None:
     common = ["--no-cache", "--no-respect-gitignore", f"--exclude={PACKAGE}/overrides", PACKAGE]
-    command = ["-m", "ruff", *arguments, *common, _SYNC_CLIENT]
-    _run("Ruff failed on the new client", command, folder)
+    _run("Ruff failed on the new client", ["-m", "ruff", *arguments, *common], folder)
 
 
 def _run(failure: str, arguments: list[str], folder: Path, stdin: str = "") -> None:

@@ -78,11 +78,11 @@ __all__ = [
 if TYPE_CHECKING:
     from sume_client import models
     from sume_client._client import AsyncSume, Sume
+    from sume_client._sync import Ledger
     from sume_client.overrides.client.aio import AsyncLedger
     from sume_client.overrides.client.batch import BatchItem
     from sume_client.overrides.client.quote import Basis, BatchQuote, Quote
     from sume_client.overrides.client.routing import RequestOptions
-    from sume_client.overrides.client.sync import Ledger
     from sume_client.overrides.errors import (
         AmbiguousRepeatError,
         APIConnectionError,
@@ -159,7 +159,7 @@ else:
             "InputError": "sume_client.overrides.errors",
             "InsufficientFundsError": "sume_client.overrides.errors",
             "JobFailedError": "sume_client.overrides.errors",
-            "Ledger": "sume_client.overrides.client.sync",
+            "Ledger": "sume_client._sync",
             "LedgerError": "sume_client.overrides.errors",
             "LedgerWarning": "sume_client.overrides.errors",
             "NotFoundError": "sume_client.overrides.errors",

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
+import tempfile
+from importlib.util import resolve_name
 from pathlib import Path
 
 import unasync  # type: ignore[import-untyped]
 
-#: Both are under `overrides/`.
-SOURCE, TARGET = "client/aio.py", "client/sync.py"
-
-_HEADER = "# Generated from aio.py by `nox -s regenerate`. Do not edit.\n"
+_HEADER = "# Generated from overrides/client/aio.py by `nox -s regenerate`. Do not edit.\n"
 #: unasync drops `async` and `await`, and renames any other `AsyncThing` to `SyncThing`.
 _NAMES = {
     "AsyncLedger": "Ledger",
@@ -27,11 +26,22 @@ _CORRECTIONS = {
 }
 
 
-def write_sync_client(overrides: Path) -> None:
-    """Write it in a copy of `overrides/`. It still needs formatting."""
-    source, target = overrides / SOURCE, overrides / TARGET
-    unasync.unasync_files([str(source)], [unasync.Rule(str(source), str(target), _NAMES)])
-    code = target.read_text(encoding="utf-8-sig")
+def derive(overrides: Path) -> str:
+    """Return the code as it would be in `client/sync.py`. It still needs formatting."""
+    source = str(overrides / "client" / "aio.py")
+    with tempfile.TemporaryDirectory() as scratch:
+        target = Path(scratch, "sync.py")
+        unasync.unasync_files([source], [unasync.Rule(source, str(target), _NAMES)])
+        code = target.read_text(encoding="utf-8-sig")
     for pattern, replacement in _CORRECTIONS.items():
         code = re.sub(pattern, replacement, code)
-    target.write_bytes((_HEADER + code).encode())
+    return code
+
+
+def sync_module(overrides: Path) -> str:
+    """Return `sume_client/_sync.py`, which needs absolute imports."""
+
+    def absolute(line: re.Match[str]) -> str:
+        return line[1] + resolve_name(line[2], "sume_client.overrides.client")
+
+    return _HEADER + re.sub(r"(?m)^( *from )(\.[\w.]*)", absolute, derive(overrides))

@@ -66,6 +66,7 @@ def test_the_langgraph_module_names_its_extra(missing):
 
 
 def test_a_warm_paid_call_enters_at_most_four_generated_or_runtime_files(fake):
+    """Besides the client's own file, which is `_sync.py` or `aio.py`."""
     entered = set()
     with fake.client() as sume:
         video(sume, take=1)
@@ -74,6 +75,6 @@ def test_a_warm_paid_call_enters_at_most_four_generated_or_runtime_files(fake):
             video(sume, take=2)
         finally:
             sys.setprofile(None)
-    ours = [n for n in entered if re.match(r"sume_client\.(?!overrides\.(?!runtime))", n)]
+    ours = [n for n in entered if re.match(r"sume_client\.(?!_sync|overrides\.(?!runtime))", n)]
     assert "sume_client.overrides.runtime.encoding" in ours
     assert len(ours) <= 4, ours

@@ -7,8 +7,8 @@ from codegen.errors import CodegenError
 from codegen.names import Lock, name_api
 from codegen.pipeline import Tree
 from codegen.reader import read_api
+from sume_client._sync import SyncClient
 from sume_client.overrides.client.aio import AsyncClient
-from sume_client.overrides.client.sync import SyncClient
 from tests.codegen.corpus import disguise
 from tests.codegen.documents import (
     INTEGER,

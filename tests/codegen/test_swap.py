@@ -35,8 +35,8 @@ def test_check_names_what_differs_and_writes_nothing(project, capsys):
     clean = project.contents()
     touched = [
         "docs/reference.md",
-        "overrides/client/sync.py",
         "sume_client/_routes.py",
+        "sume_client/_sync.py",
         "sume_client/models/stray.py",
     ]
     (project.root / touched[0]).unlink()
@@ -48,6 +48,17 @@ def test_check_names_what_differs_and_writes_nothing(project, capsys):
     assert project.contents() == before
     assert main(["--offline"], project.tree) == 0
     assert project.contents() == clean
+
+
+def test_check_fails_if_the_async_client_changed_and_the_sync_one_did_not(project, capsys):
+    """A run then carries the change over, with its comment."""
+    with (project.root / "overrides" / "client" / "aio.py").open("a") as file:
+        file.write("\n\nasync def _twice(f: Any) -> None:\n    await f()  # await it once\n")
+    assert main(["--offline", "--check"], project.tree) == 1
+    assert capsys.readouterr().err.split()[-1] == "sume_client/_sync.py"
+    assert main(["--offline"], project.tree) == 0
+    derived = (project.root / "sume_client" / "_sync.py").read_text(encoding="utf-8")
+    assert derived.endswith("\ndef _twice(f: Any) -> None:\n    f()  # await it once\n")
 
 
 def test_a_broken_package_is_regenerated(project):

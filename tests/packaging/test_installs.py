@@ -78,7 +78,7 @@ def test_the_wheel_holds_one_typed_package(repository, tmp_path):
     assert {"sume_client/py.typed", "sume_client/overrides/paid/submit.py"} <= set(names)
 
 
-def test_with_no_extras(repository, tmp_path):
+def test_an_install_with_no_extras_works_and_names_what_it_lacks(repository, tmp_path):
     """The client works, and what needs an extra names it."""
     python = environment(tmp_path / "env", repository)
     script = """

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import ClassVar
 
+from sume_client._sync import SyncClient
 from sume_client.overrides.client.aio import AsyncClient
-from sume_client.overrides.client.sync import SyncClient
 from sume_client.overrides.jobs.receipt import AsyncReceipt, Receipt
 from sume_client.overrides.runtime.call import (
     PaidOptions,

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+from sume_client._sync import SyncClient
 from sume_client.overrides.client.aio import AsyncClient
-from sume_client.overrides.client.sync import SyncClient
 from sume_client.overrides.runtime import resource as _replies
 from sume_client.overrides.runtime.call import (
     UNSET,

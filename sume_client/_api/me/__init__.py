@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from sume_client._sync import SyncClient
 from sume_client.overrides.client.aio import AsyncClient
-from sume_client.overrides.client.sync import SyncClient
 from sume_client.overrides.runtime import resource as _replies
 from sume_client.overrides.runtime.lazy import LazyModule
 from sume_client.overrides.runtime.resource import Resource

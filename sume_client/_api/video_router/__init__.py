@@ -6,8 +6,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
+from sume_client._sync import SyncClient
 from sume_client.overrides.client.aio import AsyncClient
-from sume_client.overrides.client.sync import SyncClient
 from sume_client.overrides.jobs.receipt import AsyncReceipt, Receipt
 from sume_client.overrides.runtime.call import (
     UNSET,

@@ -1,4 +1,4 @@
-# Generated from aio.py by `nox -s regenerate`. Do not edit.
+# Generated from overrides/client/aio.py by `nox -s regenerate`. Do not edit.
 """The hand-written members of the client and of its ledger. Each one runs a flow."""
 
 from __future__ import annotations
@@ -11,31 +11,31 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 import httpx
 
-from ..jobs.handle import from_saved
-from ..jobs.receipt import AsyncReceipt, Receipt
-from ..jobs.result import Result
-from ..paid.prepare import prepare
-from ..paid.submit import buy
-from ..runtime.call import Call, Paging, PaidOptions, Usd
-from ..runtime.lazy import LazyModule
-from ..runtime.public import public
-from ..transport.flow import T, block
-from ..transport.sources import Pages
-from .base import BaseClient, BaseLedger
-from .routing import RequestOptions, read_reply, route
+from sume_client.overrides.client.base import BaseClient, BaseLedger
+from sume_client.overrides.client.routing import RequestOptions, read_reply, route
+from sume_client.overrides.jobs.handle import from_saved
+from sume_client.overrides.jobs.receipt import AsyncReceipt, Receipt
+from sume_client.overrides.jobs.result import Result
+from sume_client.overrides.paid.prepare import prepare
+from sume_client.overrides.paid.submit import buy
+from sume_client.overrides.runtime.call import Call, Paging, PaidOptions, Usd
+from sume_client.overrides.runtime.lazy import LazyModule
+from sume_client.overrides.runtime.public import public
+from sume_client.overrides.transport.flow import T, block
+from sume_client.overrides.transport.sources import Pages
 
 if TYPE_CHECKING:
-    from ..jobs.download import Downloadable, Writable
-    from ..jobs.upload import Uploadable
-    from ..jobs.webhooks import WebhookHeaders
-    from ..ledger.budgets import Budget
-    from ..ledger.records import Claim, ClaimState, Spend
-    from ..paid import ledger_operations as operations
-    from ..paid.recovery import ReconcileReport
-    from ..paid.webhook_delivery import WebhookDelivery
-    from ..session import Session
-    from .batch import BatchItem
-    from .quote import BatchQuote, Quote
+    from sume_client.overrides.client.batch import BatchItem
+    from sume_client.overrides.client.quote import BatchQuote, Quote
+    from sume_client.overrides.jobs.download import Downloadable, Writable
+    from sume_client.overrides.jobs.upload import Uploadable
+    from sume_client.overrides.jobs.webhooks import WebhookHeaders
+    from sume_client.overrides.ledger.budgets import Budget
+    from sume_client.overrides.ledger.records import Claim, ClaimState, Spend
+    from sume_client.overrides.paid import ledger_operations as operations
+    from sume_client.overrides.paid.recovery import ReconcileReport
+    from sume_client.overrides.paid.webhook_delivery import WebhookDelivery
+    from sume_client.overrides.session import Session
 else:
     operations = LazyModule("sume_client.overrides.paid.ledger_operations")
 
@@ -133,8 +133,8 @@ class SyncClient(BaseClient):
         is unreachable and only Sume can tell whether the job is yours. Answer with an error then,
         so that Sume delivers the event again.
         """
-        from ..jobs.webhooks import verify_webhook
-        from ..paid.webhook_delivery import apply_event
+        from sume_client.overrides.jobs.webhooks import verify_webhook
+        from sume_client.overrides.paid.webhook_delivery import apply_event
 
         event = verify_webhook(body, headers, secret, tolerance=tolerance)
         return self._session.runner.run(apply_event(self._session, event))
@@ -153,7 +153,7 @@ class SyncClient(BaseClient):
         The same content and type always get the same URL, so a rerun makes the same request.
         `refresh=True` uploads it again; every call that uses the file is then bought again.
         """
-        from ..jobs.upload import upload
+        from sume_client.overrides.jobs.upload import upload
 
         flow = upload(self._session, source, content_type, filename, refresh)
         return self._session.runner.run(flow)
@@ -179,7 +179,7 @@ class SyncClient(BaseClient):
         A file that is already there with the right checksum is not downloaded again. `folder` can
         also be a binary file, or any object with `write()`. Then nothing is returned.
         """
-        from ..jobs.download import download
+        from sume_client.overrides.jobs.download import download
 
         return self._session.runner.run(download(self._session, artifact, folder, name))
 
@@ -196,7 +196,7 @@ class SyncClient(BaseClient):
 
         Nothing is bought or reserved. A price over the cap is listed in `problems`, not raised.
         """
-        from .quote import quote
+        from sume_client.overrides.client.quote import quote
 
         arguments["generation_spend_cap_usd"] = generation_spend_cap_usd
         return self._session.runner.run(quote(self._session, method, arguments))
@@ -218,7 +218,7 @@ class SyncClient(BaseClient):
         Entries that are already paid for count as 0. Nothing is bought or reserved. `wait_timeout`
         and `progress` have no effect; they are accepted so that one set of arguments fits both.
         """
-        from .quote import quote_batch
+        from sume_client.overrides.client.quote import quote_batch
 
         shared["generation_spend_cap_usd"] = generation_spend_cap_usd
         flow = quote_batch(self._session, method, entries, shared, retry_failed)
@@ -244,7 +244,7 @@ class SyncClient(BaseClient):
 
         `retry_failed` buys one more attempt for each entry whose job failed in an earlier run.
         """
-        from .batch import Batch
+        from sume_client.overrides.client.batch import Batch
 
         shared["generation_spend_cap_usd"] = generation_spend_cap_usd
         batch = Batch(self._session, method, entries, shared, wait_timeout, progress, retry_failed)
