@@ -206,12 +206,14 @@ class PostgresStore(ServerStore["Connection[Any]"], SqlStore):
         Choose the search path once, and set it in every transaction. A pooler may drop the URL's
         options, or lend us a session whose path another program has changed.
         """
+        import psycopg
+
         query = partial(_execute, connection)
         [(path, reached)] = query(None, f"SELECT current_setting('search_path'), {_LEDGER_SCHEMA}")
         for asked in re.findall(r"(?i)search[_-]path=((?:\\.|\S)*)", connection.info.options):
             path = re.sub(r"\\(.)", r"\1", asked)
         if reached and query(path, f"SELECT {_LEDGER_SCHEMA}") != [(reached,)]:
-            raise self._refusal(
+            raise psycopg.ProgrammingError(
                 f"a pooler drops the URL's search_path, {path}, so some workers may have used "
                 f"the ledger in the schema {reached}. With two ledgers a call can be bought twice. "
                 f"Name {reached} in every worker's URL, or, if that ledger is another program's, "

@@ -46,13 +46,14 @@ end
 return {{version, redis.call('GET', '{UPGRADING_KEY}')}}
 """
 
+#: Runs one command on each key. Returns the clock and the replies.
 _READ = """
-local texts = {}
-for i, key in ipairs(KEYS) do texts[i] = redis.call('GET', key) end
-return {redis.call('TIME'), texts}
+local replies = {}
+for i, key in ipairs(KEYS) do replies[i] = redis.call(ARGV[1], key, unpack(ARGV, 2)) end
+return {redis.call('TIME'), replies}
 """
 
-# Format 1 kept a record in a hash. `_READ` fails on one, because its money is not in the totals.
+# Format 1 kept a record in a hash. `GET` fails on one, because its money is not in the totals.
 _READ_FORMAT_1 = """
 local old = {}
 for _, key in ipairs(KEYS) do
@@ -60,12 +61,6 @@ for _, key in ipairs(KEYS) do
     if type(text) == 'string' then old[#old + 1] = {key, text} end
 end
 return old
-"""
-
-_READ_TOTALS = """
-local totals = {}
-for i, key in ipairs(KEYS) do totals[i] = redis.call('HMGET', key, unpack(ARGV)) end
-return totals
 """
 
 _PAGE = f"""
@@ -157,7 +152,7 @@ class RedisStore(ServerStore[Any]):
         return self._call("EVAL", script, len(keys), *keys, *arguments)
 
     def _read(self, names: Sequence[str]) -> tuple[float, dict[str, Stored]]:
-        (seconds, micros), texts = self._eval(_READ, [RECORD + name for name in names])
+        (seconds, micros), texts = self._eval(_READ, [RECORD + name for name in names], "GET")
         return int(seconds) + int(micros) / 1e6, dict(zip(names, texts, strict=True))
 
     def _commit(self, transaction: Transaction, *, is_upgrade: bool = False) -> bool:
@@ -186,7 +181,7 @@ class RedisStore(ServerStore[Any]):
         return bool(outcome == "done")
 
     def _read_totals(self, accounts: Sequence[str]) -> dict[str, Totals]:
-        rows = self._eval(_READ_TOTALS, [TOTALS + account for account in accounts], *_AMOUNTS)
+        _, rows = self._eval(_READ, [TOTALS + account for account in accounts], "HMGET", *_AMOUNTS)
         return dict(zip(accounts, map(_totals, rows), strict=True))
 
     def _read_page(
@@ -213,10 +208,11 @@ class RedisStore(ServerStore[Any]):
         try:
             lines = self._call("INFO").splitlines()
         except redis.ResponseError as error:
+            if "info" not in str(error).lower():
+                raise
             raise self._refusal(
-                f"it refuses INFO ({error}), so the client cannot make sure that it never evicts a "
-                "record. Allow INFO: in an ACL, add +info.",
-                retryable=self._is_outage(error),
+                "it forbids INFO, so the client cannot make sure that it never evicts a record. "
+                "Allow INFO: in an ACL, add +info."
             ) from None
         info = dict(line.split(":", 1) for line in lines if ":" in line)
         if info.get("cluster_enabled") == "1":

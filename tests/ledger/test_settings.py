@@ -247,15 +247,22 @@ def test_the_acl_in_the_manual_is_enough(fake, redis):
     """For the upgrade, a purchase, a listing and `prune`."""
     url = redis.url()
     restore(url)
-    rules = "resetkeys ~sume:* -@all +@read +@write +@connection +eval +time +info"
+    rules = "resetkeys ~sume:* -@all +@read +@write +@connection +select +eval +time +info"
     with fake.client(ledger=redis_user(url, *rules.split()), **WHOSE) as sume:
         job_id = video(sume, business_id="a").wait().id
         assert job_id in [claim.job_id for claim in sume.ledger.prune(timedelta(0))]
 
 
-@pytest.mark.usefixtures("redis")  # skips if Redis is not installed
-def test_a_redis_cluster_is_refused(fake, connect):
+def test_a_redis_database_that_does_not_exist_is_named_as_the_cause(fake, redis):
+    """The server says so while the client connects."""
+    with pytest.raises(LedgerError, match="DB index is out of range"):
+        teaser(fake.client(ledger=f"redis://127.0.0.1:{redis.port}/9999"))
+
+
+def test_a_redis_cluster_is_refused(fake, connect, redis):
     """Even one of a single node, which would take our commands until it grew."""
+    if run_redis(redis.url(), "INFO")["redis_version"].startswith("6"):
+        pytest.skip("Redis 6 cannot be given a free port for its cluster bus")
     with Redis(f"--cluster-enabled yes --cluster-port {free_port()}") as node:
         url = f"redis://127.0.0.1:{node.port}"
         run_redis(url, "CLUSTER ADDSLOTS", *range(16384))
