@@ -45,7 +45,7 @@ def _method_problems(cls: Any, methods: list[str]) -> Iterator[str]:
     # With its settings given, it reads no variable and opens no ledger. It never connects.
     settings = {"api_key": "sume_live_probe", "base_url": "http://127.0.0.1", "ledger": "memory://"}
     for name in {method.partition(".")[0] for method in methods} & set(dir(base(**settings))):
-        yield f"`{name}` would hide a hand-written member: reserve it in codegen/names/words.py"
+        yield f"`{name}` would hide a hand-written member: reserve it in codegen/words.py"
     sume = cls(**settings)
     for method in methods:
         get_type_hints(reduce(getattr, method.split("."), sume))
