@@ -116,7 +116,7 @@ def _read_id(reply: dict[str, Any], places: list[dict[str, Any]]) -> str:
 def from_saved(saved: str | Mapping[str, Any] | JobHandle | Result) -> JobHandle:
     """
     Read a job's id, a receipt, a result, what `to_dict` returned, or a dict with a run's `run_id`
-    and `status_url` (the state of the key recipe in docs/migrating.md). JSON text works too.
+    and `status_url` (the state of the recipe in Sume's LangGraph post). JSON text works too.
     """
     if isinstance(saved, JobHandle | Result):
         saved = vars(saved)
