@@ -19,10 +19,11 @@ def main(argv=None):
         parser.add_argument(option, type=int, default=default, help=f"default: {default}")
     parser.add_argument(
         "--without",
-        choices=["guard", "budget", "retention", "send-check"],
+        choices=["guard", "budget", "retention", "send-check", "rotation", "delivery"],
         help="turn off one protection, to see the audit fail. guard: use plain httpx. budget: set "
         "no budgets. retention: trust keys for a day. send-check: do not check the time again "
-        "just before sending",
+        "just before sending. rotation: give each API key its own records. delivery: make the key "
+        "from the whole request",
     )
     options = vars(parser.parse_args(argv))
     stores, settings = options.pop("store") or STORES, Settings(**options)
@@ -37,12 +38,17 @@ def main(argv=None):
             report = run(store, settings)
         except NotInstalled as reason:
             parser.error(f"{reason}. Install it, or choose with --store")
-        print(*describe(report), f"  {time.monotonic() - began:.0f} s\n", sep="\n", flush=True)
+        print(
+            *describe(report, settings.intents),
+            f"  {time.monotonic() - began:.0f} s\n",
+            sep="\n",
+            flush=True,
+        )
         failures += len(report.failed)
     return 1 if failures else 0
 
 
-def describe(report):
+def describe(report, intents):
     for step in KILLS:
         yield f"  {report.outcomes[step]:>7,} kills {step}"
     for what, count in report.outcomes.most_common():
@@ -50,6 +56,8 @@ def describe(report):
             yield f"  {count:>7,} calls ended in {what}"
     for what, count in sorted(report.events.items()):
         yield f"  {count:>7,} {what}"
+    needed = len(report.needed_operator)
+    yield f"  {needed:>7,} intents needed an operator ({needed / intents:.2%})"
     for check in report.findings:
         if found := report.failed.get(check):
             yield f"   FAILED {check}: {len(found):,} found, such as {'; '.join(found[:3])}"

@@ -20,6 +20,9 @@ DROPS = "submits with no reply"
 SERVER_ERRORS = "submits answered 5xx"
 REPLAYS = "submits answered as repeats"
 LATE_REPLIES = "replies delayed past the retention"
+CONFLICTS = "submits answered 409"
+OTHER_API_KEY = "receipts for an intent that was first asked for with another API key"
+OTHER_DELIVERY = "receipts for an intent that was first asked for with another delivery"
 CRASHES = "store crashes"
 FREEZES = "store freezes"
 REFUSED_BY = {kind: f"calls refused by a budget for {kind}" for kind in ("order", *BUDGET_PERIODS)}
@@ -79,6 +82,7 @@ def severity(intents, counts):
     """A run in which nothing went wrong, or little was bought, would prove nothing."""
     wanted = [*KILLS, *RESEND_FAULTS, *REFUSED_BY.values()]
     wanted += [DROPS, SERVER_ERRORS, REPLAYS, LATE_REPLIES, CRASHES, FREEZES]
+    wanted += [CONFLICTS, OTHER_API_KEY, OTHER_DELIVERY]
     bought = counts[BOUGHT_DURING_FAULTS]
     return {
         SEVERE: [f"never: {name}" for name in wanted if not counts[name]],

@@ -1,6 +1,8 @@
 """What a run asks for. The seed fixes the plan and the random faults, but not who wins a race."""
 
 import random
+import re
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -29,6 +31,11 @@ RESEND_FAULTS = SLOW_STORE, SLOW_CONNECTION, SLOW_TRANSPORT_RETRY, FAILED_TRANSP
     "late retries by the caller's transport",
     "retries by the caller's transport that could not connect",
 )
+
+#: For this many tasks after a new API key is made, some workers still have the old one.
+ROTATION_TASKS = 40
+#: How many bodies an intent has. They are few, so that some resends are byte for byte the same.
+DELIVERIES = 3
 
 ORDER_SIZE = 10
 TENANTS = 7
@@ -100,6 +107,27 @@ class Intent(NamedTuple):
     def text(self):
         return f"intent {self.number}"
 
+    @property
+    def path(self):
+        if self.model is None:
+            return "/v1/agent/completions"
+        return f"/v1/{'image' if 'image' in self.model else 'video'}-router/generate"
+
+    def body(self, delivery):
+        """The request. Each `delivery` spells it, signs its URL and asks for the result anew."""
+        chance = random.Random(f"{self.number} {delivery}")
+        text = chance.choice(["\n", "\r\n"]).join([self.text, "in a café"])
+        text = unicodedata.normalize(chance.choice(["NFC", "NFD"]), text)
+        text = chance.choice(["{}", " {}", "{}\n"]).format(text)
+        if self.model is None:
+            return {"instruction": text}
+        signature = f"X-Amz-Expires={chance.randrange(3600)}&X-Amz-Signature={chance.random()}"
+        url = f"https://bucket.example/{self.number}.png?{signature}"
+        media = {"image_urls": [url]} if "image" in self.model else {"image_url": url}
+        hook = {"webhook_url": f"https://shop.example/hooks/{delivery}"}
+        result = chance.choice([{}, {"mode": "async"}, hook, {"mode": "webhook", **hook}])
+        return {"model": self.model, "prompt": text, **media, **result}
+
 
 class Task(NamedTuple):
     """One call, by one worker."""
@@ -113,11 +141,15 @@ class Task(NamedTuple):
     waits: bool = False
     transport_retries: int = 0
     attempt: int = 1
+    #: Which of the workspace's API keys the worker has. Each round adds one.
+    api_key: int = 0
+    #: See `Intent.body`.
+    delivery: int = 0
 
 
 def number_of(charge):
     """Which intent a charge is for. It is read from the body, because the key is under test."""
-    return int((charge.body.get("prompt") or charge.body["instruction"]).removeprefix("intent "))
+    return int(re.search(r"\d+", charge.body.get("prompt") or charge.body["instruction"])[0])
 
 
 def kind_of(budget_name):
@@ -157,7 +189,7 @@ class Plan:
         """Yield the tasks of each round: its share of the intents, and some of the earlier ones."""
         settings, chance = self._settings, self._random
         share = self.per_round(settings.intents)
-        for start in range(0, settings.intents, share):
+        for number, start in enumerate(range(0, settings.intents, share)):
             intents = self.intents[start : start + share]
             for earlier in chance.sample(self.intents[:start], min(start, share // 5)):
                 intents.insert(chance.randrange(len(intents)), earlier)
@@ -171,7 +203,18 @@ class Plan:
             faults = RESEND_FAULTS * self.per_round(settings.delays_per_kind)
             self._scatter(tasks, "resend_fault", faults)
             tasks.insert(len(tasks) * 2 // 3, Task(None))
-            yield tasks
+            yield self._vary(tasks, old_key=number)
+
+    def _vary(self, tasks, old_key):
+        """Rotate the API key a third of the way through, and give each task its delivery."""
+        chance, rotation = self._random, len(tasks) // 3
+        return [
+            task._replace(
+                api_key=old_key + (place >= rotation + chance.randrange(ROTATION_TASKS)),
+                delivery=chance.randrange(DELIVERIES),
+            )
+            for place, task in enumerate(tasks)
+        ]
 
     def _scatter(self, tasks, field, values):
         """Put the values on early tasks, so that later tasks remain for them to act on."""

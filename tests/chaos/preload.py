@@ -18,9 +18,9 @@ for name in "httpcore", "encodings.idna", *(f"sume_client.overrides.ledger.{s}" 
         importlib.import_module(name)
 
 fake = FakeSume()
-deployment = Deployment(fake.base_url, fake.api_key, "memory://", {}, Settings(without="budget"))
+deployment = Deployment(fake.base_url, [fake.api_key], "memory://", {}, Settings(without="budget"))
 with deployment.client(transport=fake.transport) as sume:
     for model in None, *PRICES:
-        deployment.call(sume, Intent(0, model))[1].wait()
+        deployment.call(sume, Intent(0, model), 0)[1].wait()
 
 gc.freeze()  # Otherwise each worker's garbage collector would copy all of this memory.

@@ -3,6 +3,7 @@ One run against one store.
 
 The workers act as a job queue's workers would: a call that fails or is killed is tried again, and
 `reconcile` runs during and after each round. A simulated operator resolves whatever is still open.
+Each round replaces the API key, and a retry may spell its request in another way.
 """
 
 import random
@@ -16,6 +17,7 @@ from tests.chaos.plan import (
     AMPLE_BUDGET,
     ANYWHERE,
     CAP,
+    DELIVERIES,
     KILLS,
     PRICES,
     RESEND_FAULTS,
@@ -47,6 +49,8 @@ class Report:
     events: Counter = field(default_factory=Counter)
     #: What each check found. A run passes if every set is empty.
     findings: dict = field(default_factory=lambda: defaultdict(set))
+    #: The keys of the claims that the operator had to resolve. An intent has one key.
+    needed_operator: set = field(default_factory=set)
 
     @property
     def failed(self):
@@ -65,9 +69,11 @@ def run(store_name, settings):
         run_cost_usd=RUN_COST,
         opening_balance_usd=TOP_UP_USD / 2,
         key_lifetime_seconds=settings.key_lifetime,
+        key_scope="api_key",  # the worst answer: only the ledger knows what the old key bought
     )
+    api_keys = [fake.add_key() for _ in range(settings.rounds + 2)]
     with STORES[store_name]().running() as store, fake.serve() as base_url:
-        deployment = Deployment(base_url, fake.api_key, store.url, plan.budgets, settings)
+        deployment = Deployment(base_url, api_keys, store.url, plan.budgets, settings)
         return _Run(plan, fake, deployment, store).run()
 
 
@@ -82,6 +88,9 @@ class _Run:
         self._report = Report()
         #: The job ids that callers were given, by intent.
         self._receipts = defaultdict(set)
+        self._first_tasks = {}
+        #: The newest API key that a worker has used.
+        self._api_key = 0
 
     def run(self):
         with self._deployment.client() as sume:
@@ -90,17 +99,27 @@ class _Run:
         unanswered, left_open = [], set()
         for number, tasks in enumerate(self._plan.rounds()):
             _start_faults(self._fake, self._random.choice(IN_FLIGHT_ANSWERS))
-            unanswered = self._round([*map(Task, unanswered), *tasks], crash=number % 2 == 1)
+            unanswered = self._round([*map(self._again, unanswered), *tasks], crash=number % 2 == 1)
             self._fake.faults.clear()
             # Let the last requests arrive. After that, no key needs to be remembered.
             time.sleep(self._settings.key_retention)
             self._fake.forget_keys()
+            self._retire_key(number)
             # The workers have had a whole round to recover the claims in `left_open`.
             left_open = self._audit_and_resolve(left_open)
         self._report.events[audit.BOUGHT_DURING_FAULTS] = len(self._fake.charges)
         self._audit_and_resolve(left_open)
+        self._retire_key(self._api_key)
         self._ask_for_everything_again()
         return self._report
+
+    def _again(self, intent, attempt=1):
+        delivery = self._random.randrange(DELIVERIES)
+        return Task(intent, attempt=attempt, api_key=self._api_key, delivery=delivery)
+
+    def _retire_key(self, number):
+        self._fake.revoke_key(self._deployment.api_keys[number])
+        self._api_key = number + 1
 
     def _round(self, tasks, *, crash):
         """Run the tasks, and return the intents for which nobody got a definite answer."""
@@ -113,7 +132,7 @@ class _Run:
                 if outcome.what in (RECEIPT, OVER_BUDGET):
                     answered.add(task.intent)
                 elif self._should_redeliver(task, outcome):
-                    queue.appendleft(Task(task.intent, attempt=task.attempt + 1))
+                    queue.appendleft(self._again(task.intent, task.attempt + 1))
                 if count == len(tasks) // 2:
                     self._break_store(pool, crash=crash)
                 if count in late_at:  # One reply comes late, and the next never comes.
@@ -129,8 +148,12 @@ class _Run:
     def _count(self, task, outcome):
         report = self._report
         (report.events if outcome.what in RESEND_FAULTS else report.outcomes)[outcome.what] += 1
+        self._api_key = max(self._api_key, task.api_key)
+        first = self._first_tasks.setdefault(task.intent, task)
         if outcome.job_id:
             self._receipts[task.intent].add(outcome.job_id)
+            report.events[audit.OTHER_API_KEY] += task.api_key != first.api_key
+            report.events[audit.OTHER_DELIVERY] += task.delivery != first.delivery
         if outcome.full_budget:
             report.events[audit.REFUSED_BY[kind_of(outcome.full_budget)]] += 1
 
@@ -154,7 +177,7 @@ class _Run:
 
     def _audit_and_resolve(self, due):
         """Audit, reconcile, and resolve the open claims in `due`. Return the other open claims."""
-        with self._deployment.client() as sume:
+        with self._deployment.client(self._api_key) as sume:
             claims = sume.ledger.claims()
             self._report.add_findings(audit.promises(self._plan, self._fake.charges, claims))
             sume.ledger.reconcile()
@@ -166,6 +189,7 @@ class _Run:
                 if key in due
             }
         self._report.events.update(reasons.values())
+        self._report.needed_operator.update(reasons)
         missed = [key for key, reason in reasons.items() if reason == audit.LEFT_JOB]
         self._report.add_findings({audit.RECOVERED: missed})
         return still_open.keys() - due
@@ -183,14 +207,14 @@ class _Run:
         return audit.LEFT_JOB
 
     def _ask_for_everything_again(self):
-        """With every key forgotten and no faults, repeat each call once, and audit the result."""
+        """With keys forgotten, a new API key and no faults, repeat each call in a new delivery."""
         fake, plan, report = self._fake, self._plan, self._report
         fake.top_up(len(plan.intents))
         answers = {}
-        with self._deployment.client() as sume:
+        with self._deployment.client(self._api_key) as sume:
             sume.ledger.reconcile()
             for intent in plan.intents:
-                answers[intent], receipt = self._deployment.call(sume, intent)
+                answers[intent], receipt = self._deployment.call(sume, intent, DELIVERIES)
                 if receipt:
                     self._receipts[intent].add(receipt.id)
                 if receipt and not receipt.idempotency_hit:
@@ -207,6 +231,7 @@ class _Run:
                 audit.DROPS: statuses.count(None),
                 audit.SERVER_ERRORS: sum(status >= 500 for status in statuses if status),
                 audit.REPLAYS: statuses.count(200),
+                audit.CONFLICTS: statuses.count(409),
             }
         )
         report.add_findings(audit.promises(plan, fake.charges, claims))

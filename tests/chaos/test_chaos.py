@@ -28,6 +28,8 @@ def test_the_promises_survive(store):
         pytest.skip(str(reason))
     assert report.failed == {}
     assert report.findings.keys() >= PROMISES
+    resolved = report.events[audit.LEFT_RUN] + report.events[audit.LEFT_UNBOUGHT]
+    assert min(resolved, 1) <= len(report.needed_operator) <= resolved  # one may need it twice
 
 
 def test_without_the_guard_every_promise_breaks(capsys):
@@ -38,6 +40,7 @@ def test_without_the_guard_every_promise_breaks(capsys):
     printed = capsys.readouterr().out
     for check in *PROMISES, audit.RIGHT_RECEIPT, audit.BALANCED:
         assert f"FAILED {check}" in printed
+    assert "0 intents needed an operator (0.00%)" in printed  # nothing was ever claimed
 
 
 def test_without_a_budget_only_the_budget_is_passed():
@@ -53,6 +56,13 @@ def test_a_late_resend_pays_twice(protection):
     """A client that trusts keys too long, or does not check just before sending, pays twice."""
     report = run("sqlite", replace(TINY, delays_per_kind=2, callers=(1,), without=protection))
     assert report.failed.keys() >= {audit.ONCE, audit.RECORDED}
+
+
+@pytest.mark.parametrize("protection", ["rotation", "delivery"])
+def test_a_changed_repeat_pays_twice(protection):
+    """A client that starts afresh with each API key, or hashes the whole request, pays twice."""
+    settings = replace(TINY, intents=20, delays_per_kind=0, key_retention=0, without=protection)
+    assert audit.ONCE in run("sqlite", settings).failed
 
 
 def test_a_run_with_too_few_faults_fails():

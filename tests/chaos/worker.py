@@ -1,10 +1,12 @@
 """One worker process: an ordinary user of the client."""
 
+import hashlib
 import logging
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache, partial
 from typing import NamedTuple
 
 import httpx
@@ -32,16 +34,18 @@ class Deployment:
     """All that a process needs to take part."""
 
     base_url: str
-    api_key: str
+    #: All of one workspace, oldest first.
+    api_keys: list
     ledger: str
     budgets: dict
     settings: Settings
 
-    def client(self, **options):
+    def client(self, api_key=0, **options):
         without = self.settings.without
         retention = 86_400 if without == "retention" else self.settings.key_retention
         return Sume(
-            api_key=self.api_key,
+            api_key=self.api_keys[api_key],
+            namespace=f"key {api_key}" if without == "rotation" else None,
             base_url=self.base_url,
             ledger=self.ledger,
             budget_usd=None if without == "budget" else TIGHT_BUDGET,
@@ -49,17 +53,20 @@ class Deployment:
             **options,
         )
 
-    def call(self, sume, intent):
+    def call(self, sume, intent, delivery):
         """Make the intent's paid call. Return its outcome, and its receipt if it has one."""
         if self.settings.without != "budget":
             sume = sume.with_options(budgets=[self.budgets[n] for n in intent.budget_names[1:]])
         options = {"generation_spend_cap_usd": CAP, "business_id": intent.order}
+        options |= intent.body(delivery)
+        if self.settings.without == "delivery":
+            options["idempotency_key"] = hashlib.sha256(repr(options).encode()).hexdigest()
         try:
             if intent.model is None:
-                receipt = sume.agent.completions.create(instruction=intent.text, **options)
+                receipt = sume.agent.completions.create(**options)
             else:
                 router = sume.image_router if "image" in intent.model else sume.video_router
-                receipt = router.generate(model=intent.model, prompt=intent.text, **options)
+                receipt = router.generate(**options)
         except BudgetExceededError as error:
             return Outcome(OVER_BUDGET, full_budget=error.budget), None
         except SumeError as error:
@@ -78,11 +85,11 @@ def work(deployment, pipe):
     if settings.without == "send-check":
         _remove_the_check_before_sending()
     timeouts = {"timeout": settings.timeout, "ledger_timeout": settings.timeout}
-    with deployment.client(transport=transport, **timeouts) as sume:
-        while True:
-            task = pipe.recv()
-            transport.start(task)
-            pipe.send(_do(task, deployment, sume, transport))
+    client_with = cache(partial(deployment.client, transport=transport, **timeouts))
+    while True:
+        task = pipe.recv()
+        transport.start(task)
+        pipe.send(_do(task, deployment, client_with(task.api_key), transport))
 
 
 def _do(task, deployment, sume, transport):
@@ -93,9 +100,9 @@ def _do(task, deployment, sume, transport):
             return Outcome(type(error).__name__)
         return Outcome(RECONCILED)
     if deployment.settings.without == "guard":
-        outcome, receipt = _call_with_plain_httpx(deployment, transport, task.intent), None
+        outcome, receipt = _call_with_plain_httpx(deployment, transport, task), None
     else:
-        outcome, receipt = deployment.call(sume, task.intent)
+        outcome, receipt = deployment.call(sume, task.intent, task.delivery)
     if outcome.job_id and transport.was_accepted:
         transport.reach(AFTER_RECORD)
     if receipt and task.waits:
@@ -121,17 +128,16 @@ def _remove_the_check_before_sending():
     SendMonitor.check = lambda self: None
 
 
-def _call_with_plain_httpx(deployment, transport, intent):
+def _call_with_plain_httpx(deployment, transport, task):
     """The same purchase with no key, no claim and no budget."""
-    if intent.model is None:
-        path = "agent/completions"
-        body = {"instruction": intent.text, "generation_spend_cap_usd": float(CAP)}
-    else:
-        path = "image-router/generate" if "image" in intent.model else "video-router/generate"
-        body = {"model": intent.model, "prompt": intent.text}
-    http = httpx.Client(transport=transport, headers={"x-api-key": deployment.api_key})
+    body = task.intent.body(task.delivery)
+    if task.intent.model is None:
+        body["generation_spend_cap_usd"] = float(CAP)
+    http = httpx.Client(
+        transport=transport, headers={"x-api-key": deployment.api_keys[task.api_key]}
+    )
     try:
-        response = http.post(f"{deployment.base_url}/v1/{path}", json=body)
+        response = http.post(deployment.base_url + task.intent.path, json=body)
         data = response.raise_for_status().json()["data"]
     except (httpx.HTTPError, KeyError, ValueError) as error:  # a fault can be a 200 with no job
         return Outcome(type(error).__name__)
