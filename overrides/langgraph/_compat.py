@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import datetime
 from importlib.metadata import version
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -151,6 +152,13 @@ def checkpoint_at(config: RunnableConfig, step: int) -> CheckpointTuple | None:
     return None
 
 
+def was_queued_before(config: RunnableConfig, saved: CheckpointTuple) -> bool:
+    """Whether Agent Server received this run's request before that checkpoint was saved."""
+    received = config.get("configurable", {}).get("__request_start_time_ms__")
+    saved_at = datetime.fromisoformat(saved.checkpoint["ts"]).timestamp()
+    return isinstance(received, int | float) and received / 1000 < saved_at
+
+
 def runtime_context(config: RunnableConfig) -> Any:
     return getattr(config.get("configurable", {}).get("__pregel_runtime"), "context", None)
 
@@ -178,9 +186,8 @@ def resume_values(config: RunnableConfig) -> ResumeValues:
     # LangGraph still shows the waiting value after an `interrupt` has taken it. If a task pauses
     # again, the checkpoint keeps the value, so `invoke(None)` would pass it on as a new answer.
     is_taken = any(value is waiting for value in assigned)
-    command = Place(config).root.input
-    is_new = isinstance(command, Command) and command.resume == waiting
-    if is_taken or (waiting in assigned and not is_new):
+    inputs = (run.input for run in Place(config).run.lineage())
+    if is_taken or not any(isinstance(i, Command) and i.resume == waiting for i in inputs):
         return ResumeValues(assigned, None)
     return ResumeValues(assigned, waiting)
 

@@ -33,16 +33,21 @@ class InterruptApprover:
             assigned, waiting = resume_values(self._config)
         return assigned if waiting is None else [*assigned, waiting]
 
-    def consume(self, count: int) -> None:
+    def consume(self, count: int) -> int:
         # LangGraph matches answers to `interrupt` calls by their order. Without these calls,
         # another tool's `interrupt` would get our answer.
         with _LOCK:
             while self._consumed < count:
                 self._consumed += 1
+                drop_old_resume_value(self._config)
                 with suppress(GraphInterrupt):
                     interrupt(None)
+            return len(resume_values(self._config).assigned)
 
-    def ask(self, question: dict[str, Any]) -> object:
+    def ask(self, question: dict[str, Any]) -> None:
         with _LOCK:
             drop_old_resume_value(self._config)
-            return interrupt(question)
+            while (
+                True
+            ):  # It returns any answer that is left, and none of those is for this question.
+                interrupt(question)

@@ -1,8 +1,9 @@
 """
 Asks a person before an expensive call is bought.
 
-A host may match answers to questions by order, so a plain yes could reach the wrong call. An answer
-counts only for the key that it names, and only up to the price that the question showed.
+A host matches answers to questions by order, so a plain yes could reach the wrong call. The ledger
+therefore keeps what each question showed, and an answer counts only for those calls and prices.
+An answer that cannot be read decides nothing, so the question is asked again.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from ..money import to_usd
 from ..paid.pricing import find_price
 from ..paid.rules import Action, Price, cap_error
 from ..paid.submit import preview
+from ..runtime.call import dig
 from ..session import Session
 from ..transport.api import logger
 from ..transport.flow import Flow, gather
@@ -24,20 +26,23 @@ from .messages import NO_PRICE, Refusal, report_recoverable_errors, short_messag
 from .paid_tool import PaidTool
 from .replays import Context, Take, step_of
 
-#: The format version of the question, of an `Answer`, and of the prices stored in the ledger.
+#: The format version of the question, of an `Answer`, and of what the ledger stores.
 VERSION = 1
+#: Under a key: the prices that it was shown with. Under a question's name: the keys that it listed.
 KIND = "approvals"
 
 #: `{"version": 1, "max_micros": n}` is a yes up to that price, and `True` is a yes at any price.
-#: `False` is a no, and `None` is an answer that was neither. Checkpoints store these.
-Answer: TypeAlias = dict[str, int] | bool | None
+#: Anything else is a no, and text is the person's reason for it. Checkpoints store these.
+Answer: TypeAlias = dict[str, int] | bool | str
 #: By idempotency key.
 Answers: TypeAlias = dict[str, Answer]
 #: The price in micros that a question showed for each key, or `None` for an unpriced call.
 _Shown: TypeAlias = dict[str, int | None]
 
-UNCONFIRMED = "Its price could not be confirmed. Make the same call again."
-_HOW = "Resume with {key: True} for each call that may be bought, and {key: False} for the others."
+_HOW = (
+    'Resume with {"decisions": [...]}, holding {"type": "approve"} or {"type": "reject"} for each '
+    "call. Or resume with {key: True} for each call that may be bought."
+)
 
 
 class Approver(Protocol):
@@ -50,78 +55,49 @@ class Approver(Protocol):
     def given_answers(self) -> list[object]:
         """Return every answer that the task has been given, oldest first."""
 
-    def consume(self, count: int) -> None:
-        """Mark `count` answers as used by us, so that no other question receives them."""
+    def consume(self, count: int) -> int:
+        """Keep `count` answers from other questions. Return how many have been taken in all."""
 
-    def ask(self, question: dict[str, Any]) -> object:
-        """Pause the task, or return an answer that is already waiting."""
+    def ask(self, question: dict[str, Any]) -> None:
+        """Pause the task, by raising. Every given answer must have been consumed."""
 
 
-class _PricedCall(NamedTuple):
-    tool: PaidTool
-    arguments: dict[str, Any]
+class _Call(NamedTuple):
+    take: Take
     price: Price
 
-    @property
-    def limit(self) -> int | None:
-        return None if self.price.basis == "unpriced" else self.price.micros
+
+class _Reply(NamedTuple):
+    """An answer to one of our questions."""
+
+    #: Which of the task's answers it is.
+    number: int
+    #: `True` or a no, by key. It is empty if the answer cannot be read.
+    said: Answers
+    shown: _Shown
 
 
-def price_if_new(take: Take) -> Flow[Price | None]:
-    """Give `None` for what has been bought or may have been. That needs no price or approval."""
+def price_if_new(take: Take, *, has_no_claim: bool = False) -> Flow[Price | None]:
+    """Give the price, or raise if it is not allowed. What is paid or reserved for gives `None`."""
+    session, intent = take.terms.session, take.intent
     if take.is_bought:
         return None
-    decision = yield from preview(take.terms.session, take.intent)
-    if decision.action is Action.REFUSE and decision.error and decision.price is None:
-        raise decision.error
-    price, found = decision.price, decision.found
-    is_held = found and price and price.micros <= found.hold_micros
-    return (
-        None
-        if price is None or is_held or decision.action is Action.LOOK
-        else _checked(take, price)
-    )
-
-
-def checked_price(take: Take) -> Flow[Price]:
-    """Give the price, or raise if it is unknown or over the cap."""
-    return _checked(take, (yield from find_price(take.terms.session, take.intent)))
-
-
-def _checked(take: Take, price: Price) -> Price:
-    error = cap_error(take.intent, price)
+    if has_no_claim:
+        price: Price | None = yield from find_price(session, intent)
+        error: Exception | None = price and cap_error(intent, price)
+    else:
+        decision = yield from preview(session, intent)
+        price, found, error = decision.price, decision.found, decision.error
+        if decision.action is Action.LOOK or (
+            found and price and price.micros <= found.hold_micros
+        ):
+            return None
     if error is None:
         return price
     logger.info("A tool call was refused. %s", error)
-    if price.basis == "unpriced":
+    if price and price.basis == "unpriced":
         raise Refusal(f"{NO_PRICE} {short_message(price.reason)}") from error
     raise error
-
-
-def needs_approval(tool: PaidTool, price: Price) -> bool:
-    threshold = tool.approve_above_micros
-    return threshold is not None and not covers(_yes(threshold), price)
-
-
-def covers(answer: Answer, price: Price) -> bool:
-    """Whether `answer` is a yes for this price."""
-    if isinstance(answer, dict):
-        return price.basis != "unpriced" and price.micros <= answer["max_micros"]
-    return answer is True
-
-
-def was_denied(approver: Approver, key: str) -> bool:
-    """Whether the person said no. That applies even if the call is now too cheap to ask about."""
-    return any(_by_key(answer).get(key) is False for answer in approver.given_answers())
-
-
-def refuse(answer: Answer) -> Refusal:
-    """Return the refusal for an answer that does not cover the price."""
-    if answer is False:
-        return Refusal("The user did not approve it. Do not ask again unless they want it.")
-    if answer is None:
-        return Refusal(f"The approval was not a yes or no for this call's key. {_HOW}")
-    return Refusal(UNCONFIRMED)
 
 
 def ask(
@@ -132,32 +108,70 @@ def ask(
     if not takes:
         return {}
     session = takes[0].terms.session
-    keys = {key for take in takes for key in (*take.intent.keys, take.entry["wording"])}
-    given = [answer for answer in approver.given_answers() if keys & _by_key(answer).keys()]
+    replies = yield from _replies(approver, takes)
     prices = yield from gather([_try_price(take) for take in takes])
-    calls = {
-        take.key: _PricedCall(take.terms.tool, take.entry["arguments"], price)
-        for take, price in zip(takes, prices, strict=True)
-        if price
-    }
+    calls = [_Call(take, price) for take, price in zip(takes, prices, strict=True) if price]
+    answers = {call.take.key: _answer(call, replies) for call in calls}
+    if pending := [call for call in calls if answers[call.take.key] is None]:
+        number = approver.consume(len(approver.given_answers()))
+        # Save the earlier questions again, in case their prices came from a task of another name.
+        shown = {f"{approver.task}/{reply.number}": reply.shown for reply in replies}
+        name, asked = f"{approver.task}/{number}", {c.take.key: _limit(c.price) for c in pending}
+        yield from _save_prices(session, shown | {name: asked}, name)
+        approver.ask(_question(pending, is_again=bool(replies) and not replies[-1].said))
+    return {key: answer for key, answer in answers.items() if answer is not None}
 
-    answers: Answers = {}
-    questions: dict[str, _Shown] = {}
-    approver.consume(len(given))
-    if given and calls:
-        found = yield from session.use_ledger(lambda ledger: ledger.get_documents(KIND, keys))
-        for number, answer in enumerate(given):
-            name = f"{approver.task}/{number}"
-            # Release 0.1 stored no prices with a question, so apply its answer to the current
-            # prices.
-            questions[name] = _shown_prices(found, name) or _pending(calls, {})
-            answers = _read(answer, calls, questions[name], keys) | answers
-    if pending := _pending(calls, answers):
-        yield from _save_prices(session, questions | {f"{approver.task}/{len(given)}": pending})
-        answers = _read(approver.ask(_question(calls, pending)), calls, pending, keys) | answers
-    if None in answers.values():
-        logger.warning("A call was not approved: the answer had no yes or no for its key. %s", _HOW)
-    return {key: _yes(call.tool.approve_above_micros) for key, call in calls.items()} | answers
+
+def require(
+    take: Take, price: Price, approver: Approver, answers: Answers, ask_again: Flow[Answers]
+) -> Flow[None]:
+    """Raise `Refusal` unless the call may be bought. The host has collected `answers`."""
+    if take.terms.tool.approve_above_micros is None:
+        return
+    replies, answer = (yield from _replies(approver, [take])), answers.get(take.key)
+    if answer is None or any(take.key in {*reply.shown, *reply.said} for reply in replies):
+        answer = _answer(_Call(take, price), replies)
+    elif is_yes(answer) and not _covers(answer, price):
+        answer = None
+    if answer is None:  # Nobody was asked, or the call was edited, or its price has risen.
+        answer = (yield from ask_again).get(take.key)
+    if answer is not None and not is_yes(answer):
+        reason = f" They said: {short_message(answer)!r}" if answer else ""
+        raise Refusal(f"The user did not approve it. Do not ask again unless they want it.{reason}")
+    if not _covers(answer, price):
+        raise Refusal("Its price could not be confirmed. Make the same call again.")
+
+
+def is_yes(answer: Answer | None) -> bool:
+    return answer is True or isinstance(answer, dict)
+
+
+def _covers(answer: Answer | None, price: Price) -> bool:
+    if isinstance(answer, dict):
+        return price.basis != "unpriced" and price.micros <= answer["max_micros"]
+    return answer is True
+
+
+def _yes(max_micros: int | None) -> Answer:
+    return True if max_micros is None else {"version": VERSION, "max_micros": max_micros}
+
+
+def _limit(price: Price) -> int | None:
+    return None if price.basis == "unpriced" else price.micros
+
+
+def _answer(call: _Call, replies: list[_Reply]) -> Answer | None:
+    """Return what has been decided about the call at its price, or `None` if a person must say."""
+    keys = call.take.intent.keys
+    said = [(key, reply) for reply in replies for key in keys if key in reply.said]
+    for key, reply in said:
+        if reply.said[key] is not True:
+            return reply.said[key]  # A no stands, even if the call is now too cheap to ask about.
+    # Release 0.1.0 stored no prices with a question, so its answer applies to the current price.
+    yeses = [_yes(reply.shown.get(key, _limit(call.price))) for key, reply in said]
+    if said or not any(key in reply.shown for reply in replies for key in keys):
+        yeses.append(_yes(call.take.terms.tool.approve_above_micros))
+    return next((yes for yes in yeses if _covers(yes, call.price)), None)
 
 
 def _takes(
@@ -179,75 +193,109 @@ def _try_price(take: Take) -> Flow[Price | None]:
     return None
 
 
-def _pending(calls: Mapping[str, _PricedCall], answers: Answers) -> _Shown:
-    unanswered = {key: call for key, call in calls.items() if key not in answers}
-    return {key: c.limit for key, c in unanswered.items() if needs_approval(c.tool, c.price)}
+def _question(pending: list[_Call], *, is_again: bool) -> dict[str, Any]:
+    """`action_requests` and `review_configs` are as in LangChain's `HumanInTheLoopMiddleware`."""
+    calls, actions = [], []
+    for take, price in pending:
+        name, arguments = take.terms.tool.name, take.entry["arguments"] | take.terms.tool.fixed
+        usd = None if price.basis == "unpriced" else str(to_usd(price.micros))
+        calls.append(
+            {
+                "key": take.key,
+                "tool": name,
+                "arguments": arguments,
+                "price_usd": usd,
+                "basis": price.basis,
+            }
+        )
+        cost = (
+            f"This costs up to ${usd}." if usd else "This has no estimate, and may cost any amount."
+        )
+        again = " The last answer could not be read." if is_again else ""
+        # A page shows these to the user, so leave out the application's fixed arguments.
+        actions.append({"name": name, "args": take.entry["arguments"], "description": cost + again})
+    allowed = {"allowed_decisions": ["approve", "reject"]}
+    return {
+        "type": "sume_approval",
+        "version": VERSION,
+        "calls": calls,
+        "action_requests": actions,
+        "review_configs": [{"action_name": action["name"], **allowed} for action in actions],
+        "how": _HOW,
+    }
 
 
-def _question(calls: Mapping[str, _PricedCall], pending: _Shown) -> dict[str, Any]:
-    described = [
-        {
-            "key": key,
-            "tool": calls[key].tool.name,
-            "arguments": {**calls[key].arguments, **calls[key].tool.fixed},
-            "price_usd": None if micros is None else str(to_usd(micros)),
-            "basis": calls[key].price.basis,
-        }
-        for key, micros in pending.items()
+def _replies(approver: Approver, takes: list[Take]) -> Flow[list[_Reply]]:
+    """Consume and give the answers that name one of these calls, or follow a question of ours."""
+    given = {f"{approver.task}/{n}": answer for n, answer in enumerate(approver.given_answers())}
+    if not given:
+        return []
+    keys = {key for take in takes for key in (*take.intent.keys, take.entry["wording"])}
+    session = takes[0].terms.session
+    found = yield from session.use_ledger(
+        lambda ledger: ledger.get_documents(KIND, [*keys, *given])
+    )
+    for document in found.values():
+        check_version(document, VERSION, "an approval")
+    prices = {key: found[key] for key in keys & found.keys()}
+    replies = []
+    for number, (name, answer) in enumerate(given.items()):
+        lists = found[name]["lists"] if name in found else []
+        shown = {key: d["prices"][name] for key, d in prices.items() if name in d["prices"]}
+        said = _read_decisions(answer, lists) or _read_by_key(answer, keys.union(*lists), shown)
+        if lists:
+            said = {key: value for key, value in said.items() if key in shown}
+        elif not shown:  # Editing the state of a paused thread gives its task a new name.
+            shown = {key: prices[key]["latest"] for key in said.keys() & prices.keys()}
+        if said or lists:
+            replies.append(_Reply(number, said, shown))
+    approver.consume(replies[-1].number + 1 if replies else 0)
+    return replies
+
+
+def _read_decisions(answer: object, lists: list[list[str]]) -> Answers:
+    """Decisions go by position, so they count only if just one shown list is as long as theirs."""
+    decisions = dig(answer, "decisions")
+    fitting = [
+        keys for keys in lists if isinstance(decisions, list) and len(keys) == len(decisions)
     ]
-    return {"type": "sume_approval", "version": VERSION, "calls": described, "how": _HOW}
+    if len(fitting) != 1:
+        return {}
+    said: Answers = {}
+    for key, decision in zip(fitting[0], decisions, strict=True):
+        kind = str(dig(decision, "type")).strip().lower()
+        if kind not in ("approve", "reject"):
+            return {}
+        said[key] = kind == "approve" or str(dig(decision, "message") or "").strip() or False
+    return said
 
 
-def _read(
-    answer: object, calls: Mapping[str, _PricedCall], shown: _Shown, keys: set[str]
-) -> Answers:
-    """Return what `answer` decides. A yes decides nothing if the price has risen since."""
-    said = _by_key(answer)
-    # If the answer names some of our keys, a call that it leaves out is denied.
-    default = False if keys & said.keys() else None
-    answers: Answers = {key: False for key in calls if said.get(key) is False}
-    for key, micros in shown.items():
-        value = said.get(key, default)
-        if value is not True:
-            answers[key] = False if value is False else None
-        elif key in calls and covers(_yes(micros), calls[key].price):
-            answers[key] = _yes(micros)
-    return answers
+def _read_by_key(answer: object, keys: set[str], shown: _Shown) -> Answers:
+    """If the answer names some of our keys, a call that was shown and is left out is denied."""
+    given = {str(k).strip(): v for k, v in answer.items()} if isinstance(answer, Mapping) else {}
+    said = {key: given[key] for key in keys & given.keys()}
+    is_clear = said and all(isinstance(value, bool) for value in said.values())
+    return dict.fromkeys(shown, False) | said if is_clear else {}
 
 
-def _yes(max_micros: int | None) -> Answer:
-    return True if max_micros is None else {"version": VERSION, "max_micros": max_micros}
-
-
-def _by_key(answer: object) -> dict[str, object]:
-    return {str(k).strip(): v for k, v in answer.items()} if isinstance(answer, Mapping) else {}
-
-
-def _save_prices(session: Session, questions: Mapping[str, _Shown]) -> Flow[None]:
-    """Store the prices shown, because an answer has no price and a paused task keeps no state."""
+def _save_prices(session: Session, questions: Mapping[str, _Shown], newest: str) -> Flow[None]:
+    """Store what was shown, because an answer has no price and a paused task keeps no state."""
     keys = list({key for shown in questions.values() for key in shown})
 
     def change(update: DocumentUpdate) -> None:
+        for document in update.found.values():
+            check_version(document, VERSION, "an approval")
         for key in keys:
-            prices = dict(_prices(update.found[key])) if key in update.found else {}
+            prices = dict(update.found[key]["prices"]) if key in update.found else {}
             for question in (name for name, shown in questions.items() if key in shown):
                 # If a question is shown twice, the person may be answering either copy.
                 both = (questions[question][key], prices.get(question))
                 latest = prices[question] = min((p for p in both if p is not None), default=None)
             document = {"version": VERSION, "claim_keys": [key], "prices": prices, "latest": latest}
             update.written[key] = document
+        lists = update.found[newest]["lists"] if newest in update.found else []
+        if (listed := list(questions[newest])) not in lists:
+            document = {"version": VERSION, "claim_keys": listed, "lists": [*lists, listed]}
+            update.written[newest] = document
 
-    return session.use_ledger(lambda ledger: ledger.update_documents(KIND, keys, change))
-
-
-def _shown_prices(found: Mapping[str, Mapping[str, Any]], question: str) -> _Shown:
-    exact = {key: _prices(d)[question] for key, d in found.items() if question in _prices(d)}
-    # Editing the state of a paused thread gives its task a new name.
-    return exact or {key: document["latest"] for key, document in found.items()}
-
-
-def _prices(document: Mapping[str, Any]) -> dict[str, int | None]:
-    """Return the prices that one key was shown with, by the name of the question."""
-    check_version(document, VERSION, "an approval")
-    prices: dict[str, int | None] = document["prices"]
-    return prices
+    return session.use_ledger(lambda ledger: ledger.update_documents(KIND, [*keys, newest], change))

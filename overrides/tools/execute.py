@@ -167,7 +167,9 @@ def follow(
 
 def _choose_and_buy(step: Step, use: ToolUse) -> Flow[tuple[Take, JobHandle]]:
     def is_approved(take: Take) -> bool:
-        return take.terms.tool.approve_above_micros is None or bool(use.answers.get(take.key))
+        return take.terms.tool.approve_above_micros is None or approval.is_yes(
+            use.answers.get(take.key)
+        )
 
     # A take is reserved only once it is approved. If another worker has bought something for the
     # same request meanwhile, the next pass gives another take.
@@ -192,28 +194,20 @@ def _approved_price(take: Take, use: ToolUse) -> Flow[Price | None]:
     # The approval step has just found that it has no claim, so skip that lookup.
     is_new = key in use.answers and take.is_new
     try:
-        price = yield from (approval.checked_price if is_new else approval.price_if_new)(take)
+        price = yield from approval.price_if_new(take, has_no_claim=is_new)
     except SpendCapError as error:
         yield from session.report("refused", take.intent.claim, error)
         if error.estimate_usd is None:
             raise
         advice = describe_price_refusal(session, take.intent, error, tool.validator)
         raise Refusal((yield from advice)) from error
-    if price is None or tool.approve_above_micros is None:
-        return price
-    answers = {key: False} if approval.was_denied(use.approver, key) else use.answers
-    if key in answers and not answers[key]:
-        raise approval.refuse(answers[key])
-    if approval.covers(answers.get(key), price) or not approval.needs_approval(tool, price):
-        return price
 
-    # Nobody was asked, or the call was edited, or its price has risen.
-    if use.context.state is None:
-        raise Refusal("It needs approval, so the tool must run in a ToolNode.")
-    tools = {**use.tools, tool.name: tool}
-    answers = yield from approval.ask(use.context, use.approver, tools, use.ask_with)
-    if key not in answers:
-        raise Refusal(approval.UNCONFIRMED)
-    if not approval.covers(answers[key], price):
-        raise approval.refuse(answers[key])
+    def ask() -> Flow[approval.Answers]:
+        if use.context.state is None:
+            raise Refusal("It needs approval, so the tool must run in a ToolNode.")
+        tools = {**use.tools, tool.name: tool}
+        return (yield from approval.ask(use.context, use.approver, tools, use.ask_with))
+
+    if price:
+        yield from approval.require(take, price, use.approver, use.answers, ask())
     return price

@@ -29,6 +29,14 @@ def test_the_question_shows_each_request_and_its_price(chat, fake):
     for call in question["calls"]:
         assert call.pop("key").startswith("order-1:")
     assert "{key: True}" in question.pop("how")
+    assert question.pop("review_configs") == [
+        {"action_name": name, "allowed_decisions": ["approve", "reject"]}
+        for name in ("sume_agent_completion", "sume_generate_video")
+    ]
+    assert question.pop("action_requests") == [
+        {"name": c["tool"], "args": c["arguments"], "description": f"This costs up to ${usd}."}
+        for c, usd in zip(question["calls"], ("50.00", "1.00"), strict=True)
+    ]
     assert question == {
         "type": "sume_approval",
         "version": 1,
@@ -61,15 +69,107 @@ def test_a_yes_goes_only_to_the_call_it_names(chat, fake, cheap_first):
     assert [charge.usd for charge in fake.charges] == [1]
 
 
-@pytest.mark.parametrize(
-    "answer", [lambda key: True, lambda key: {key: "no"}, lambda key: {key[:-1]: True}]
-)
-def test_a_vague_yes_approves_nothing(chat, fake, caplog, answer):
-    """A bare `True`, a truthy text or a wrong key buys nothing; the model and the log say why."""
+def decisions(*kinds):
+    return {"decisions": [{"type": kind} for kind in kinds]}
+
+
+def test_h1_a_pages_decisions_go_to_the_calls_that_were_shown(chat, fake):
+    """The cheap call is not in the question. A rejection's reason reaches the model."""
+    chat.turn([run(), image(), video()])
+    reject = {"type": "reject", "message": "Too long"}
+    dear, cheap, approved = chat.resume({"decisions": [reject, {"type": " Approve"}]})
+    assert [m.status for m in (dear, cheap, approved)] == ["error", "success", "success"]
+    assert "did not approve" in dear.text and "Too long" in dear.text and len(fake.charges) == 2
+
+
+def test_an_answer_that_cannot_be_read_buys_nothing_and_asks_again(chat, fake):
+    """However often it happens, and even if the call has become cheap meanwhile."""
+    chat.turn(video())
+    [key] = chat.keys
+    unreadable = [True, False, "no", {key: "no"}, {key[:-1]: True}, {"decisions": "approve"}]
+    unreadable += [decisions(), decisions("approve", "approve"), decisions("edit"), [True]]
+    for answer in unreadable:
+        assert (chat.resume(answer), chat.keys, fake.charges) == ([], [key], [])
+        assert "could not be read" in chat.questions[0]["action_requests"][0]["description"]
+        fake.prices = {"seedance-2.5": 0.01}
+    assert (chat.resume(decisions("approve"))[0].status, len(fake.charges)) == ("success", 1)
+
+
+@pytest.mark.parametrize("way", ["node", "agent"])
+def test_a_decision_does_not_move_to_another_call(chat, fake):
+    """By the time of the answer, only a call that was not shown needs approval."""
+    chat.turn([image(), video()])
+    fake.prices = {"seedance-2.5": 0.01, "gpt-image-2": 9}
+    chat.resume(decisions("approve"))
+    assert (prices(chat), fake.charges) == (["9.00"], [])
+    assert [m.status for m in chat.resume(decisions("reject"))] == ["error", "success"]
+
+
+def test_a_decision_covers_only_the_price_that_was_shown(chat, fake):
+    """The second answer equals the first, and still counts. Running the thread again does not."""
+    chat.turn([video(), run()])
+    fake.prices = {"seedance-2.5": 9}
+    chat.resume(decisions("approve", "reject"))
+    for _ in range(2):
+        fake.prices = {"seedance-2.5": 12}
+        chat.run(None)
+    assert (prices(chat), fake.charges) == (["12.00"], [])
+    chat.resume(decisions("approve"))
+    assert (prices(chat), fake.charges) == (["12.00"], [])
+    chat.resume(decisions("approve"))
+    assert [charge.usd for charge in fake.charges] == [12]
+
+
+@pytest.mark.parametrize("by_key", [True, False])
+def test_a_question_shown_twice_is_held_to_its_lower_price(chat, fake, by_key):
+    """The person may be answering the copy that said $1."""
+    chat.turn(video())
+    fake.prices = {"seedance-2.5": 9}
+    chat.run(None)
+    assert prices(chat) == ["9.00"]
+    chat.resume({chat.keys[0]: True} if by_key else decisions("approve"))
+    assert (prices(chat), fake.charges) == (["9.00"], [])
+
+
+@pytest.mark.parametrize("way", ["node", "agent"])
+def test_decisions_that_fit_two_copies_of_a_question_are_asked_for_again(chat, fake):
+    """Each copy listed one call, and not the same one."""
+    chat.turn([image(), video()])
+    fake.prices = {"seedance-2.5": 0.01, "gpt-image-2": 9}
+    chat.run(None)
+    chat.resume(decisions("approve"))
+    assert (len(chat.questions), fake.charges) == (1, [])
+
+
+def test_a_decision_does_not_approve_a_call_that_was_edited_since(chat, fake):
+    """The edit is asked about."""
     chat.turn(run())
-    [message] = chat.resume(answer(*chat.keys))
-    assert (message.status, fake.charges) == ("error", [])
-    assert "{key: True}" in message.text and "{key: True}" in caplog.text
+    edited = chat.state["messages"][-1].model_copy(update={"tool_calls": [run("Other")]})
+    chat.graph.update_state(chat.config, {"messages": [edited]}, as_node="model")
+    chat.resume(decisions("approve"))
+    assert (chat.questions[0]["calls"][0]["arguments"], fake.charges) == (
+        {"instruction": "Other"},
+        [],
+    )
+    chat.resume(decisions("approve"))
+    assert [charge.body["instruction"] for charge in fake.charges] == ["Other"]
+
+
+@pytest.mark.parametrize("way", ["agent"])
+@pytest.mark.parametrize("first", ["our question", "a reviewer's"])
+def test_an_earlier_approve_in_a_subgraph_does_not_answer_the_next_question(make_chat, fake, first):
+    """LangGraph keeps the value for the whole subgraph, and offers it again on `invoke(None)`."""
+    review = HumanInTheLoopMiddleware({"sume_agent_completion": first != "our question"})
+    chat = make_chat(after=[review], **TERMS)
+    chat.graph.checkpointer = None
+    builder = StateGraph(SumeState).add_node("studio", chat.graph)
+    chat.graph = builder.add_edge(START, "studio").compile(chat.saver)
+    chat.turn(*([video(), run()] if first == "our question" else [run()]))
+    chat.resume(decisions("approve"))
+    chat.run(None)
+    assert prices(chat) == ["50.00"] and 50 not in [charge.usd for charge in fake.charges]
+    chat.resume(decisions("approve"))
+    assert (fake.charges[-1].usd, chat.questions) == (50, [])
 
 
 def test_a_no_does_not_use_the_take_up(chat, fake):
@@ -151,11 +251,12 @@ def test_a_retry_keeps_the_answer(blank_chat, client, fake, fault):
     assert [charge.usd for charge in fake.charges] == [1]
 
 
-def test_a_no_stands_when_the_price_has_fallen(chat, fake):
+@pytest.mark.parametrize("by_key", [True, False])
+def test_a_no_stands_when_the_price_has_fallen(chat, fake, by_key):
     """The call would no longer be asked about, and it is still not bought."""
     chat.turn(video())
     fake.prices = {"seedance-2.5": 0.01}
-    [message] = chat.resume({chat.keys[0]: False})
+    [message] = chat.resume({chat.keys[0]: False} if by_key else decisions("reject"))
     assert "did not approve" in message.text and fake.charges == []
 
 
@@ -170,7 +271,7 @@ def test_a_price_that_has_risen_is_asked_again(chat, fake, second_answer):
     chat.turn([video(), run()])
     fake.prices = {"seedance-2.5": 9}
     chat.resume(dict.fromkeys(chat.keys, True))
-    assert (prices(chat), fake.charges) == (["9.00"], [])
+    assert prices(chat) == ["9.00"] and not any("model" in each.body for each in fake.charges)
     told = chat.resume({chat.keys[0]: second_answer})
     assert [m.status for m in told] == ["success" if second_answer else "error", "success"]
     assert (len(fake.charges), chat.questions) == (1 + second_answer, [])
@@ -232,6 +333,7 @@ def test_a_yes_keeps_its_price_when_the_state_is_edited(chat, fake):
     assert (message.status, fake.charges) == ("error", [])
 
 
+@pytest.mark.parametrize("way", ["node", "agent"])
 def test_a_price_that_rises_just_after_the_yes_is_asked_again(chat, fake):
     """The tool checks the price once more before it buys, and a higher one is never bought."""
     chat.turn(video())

@@ -4,7 +4,7 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -29,6 +29,7 @@ class Deployment:
     folder: Path
     shape: str = "agent"
     breakpoints: dict | None = None
+    options: dict = field(default_factory=dict)
 
     @contextmanager
     def open(self, before_answer=lambda: None):
@@ -46,7 +47,7 @@ class Deployment:
                 saver = sqlite_saver(self.folder / "checkpoints.db", stack)
             saver.setup()
             model = ScriptedModel(script=Director(answer))
-            yield sume, build(self.shape, sume, model, saver, self.breakpoints)
+            yield sume, build(self.shape, sume, model, saver, self.breakpoints, **self.options)
 
     @property
     def answers(self):
