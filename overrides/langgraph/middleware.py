@@ -26,7 +26,7 @@ from ..tools.paid_tool import Cap, read_waiting
 from ..tools.records import Generation
 from ..transport.flow import Flow
 from .interrupts import InterruptApprover
-from .model import InputRecorder, mark, with_metadata
+from .model import InputRecorder, mark, with_labels, with_metadata
 from .state import GENERATIONS, GraphContext, SumeInputs, highest, latest, sume_start_turn
 from .tools import ANSWERS_CHANNEL, approval_session, paid_tools, sume_tools
 from .wait import Parking
@@ -125,7 +125,7 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
     ) -> ModelResponse[Any]:
         """Mark the model's reply."""
         with InputRecorder().listening() as recorder:
-            return self._marked(handler(request), request, recorder)
+            return self._marked(handler(_labelled(request)), request, recorder)
 
     async def awrap_model_call(
         self,
@@ -134,7 +134,7 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
     ) -> ModelResponse[Any]:
         """Mark the model's reply."""
         with InputRecorder().listening() as recorder:
-            return self._marked(await handler(request), request, recorder)
+            return self._marked(await handler(_labelled(request)), request, recorder)
 
     def after_model(self, state: SumeAgentState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         """Ask for the step's approvals."""
@@ -165,3 +165,7 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
         approver = InterruptApprover(context.config)
         answers = yield from ask(context, approver, self._paid_tools, context.unanswered)
         return {ANSWERS_CHANNEL: answers} if answers or state.get(ANSWERS_CHANNEL) else None
+
+
+def _labelled(request: ModelRequest[Any]) -> ModelRequest[Any]:
+    return request.override(messages=with_labels(request.messages, get_config()))

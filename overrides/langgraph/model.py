@@ -31,6 +31,7 @@ from langchain_core.tracers.context import register_configure_hook
 
 from ..errors import InputError
 from ..runtime.public import public
+from ..tools.attachments import by_message, labelled, unlabelled
 from ..tools.records import digest, read_record
 from ._compat import Place
 from .request import (
@@ -80,26 +81,26 @@ class MarkingModel(Runnable[Any, AIMessage]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
         run = _Run(input, config)
-        return run.marked(self.model.invoke(input, run.config, **kwargs))
+        return run.marked(self.model.invoke(run.input, run.config, **kwargs))
 
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
         run = _Run(input, config)
-        return run.marked(await self.model.ainvoke(input, run.config, **kwargs))
+        return run.marked(await self.model.ainvoke(run.input, run.config, **kwargs))
 
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[AIMessage]:
         run = _Run(input, config)
-        yield from map(run.add, self.model.stream(input, run.config, **kwargs))
+        yield from map(run.add, self.model.stream(run.input, run.config, **kwargs))
         yield from run.last_chunks()
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[AIMessage]:
         run = _Run(input, config)
-        async for chunk in self.model.astream(input, run.config, **kwargs):
+        async for chunk in self.model.astream(run.input, run.config, **kwargs):
             yield run.add(chunk)
         for chunk in run.last_chunks():
             yield chunk
@@ -109,10 +110,10 @@ class _Run:
     """One call of the wrapped model."""
 
     def __init__(self, input: Any, config: RunnableConfig | None) -> None:
-        self._input = input
         self._recorder = InputRecorder()
         self._chunks: list[AIMessageChunk] = []
         self.config = ensure_config(config)
+        self.input = with_labels(input, self.config)
         merged = merge_configs(self.config, {"callbacks": [self._recorder]})
         self.config["callbacks"] = merged["callbacks"]
 
@@ -139,7 +140,7 @@ class _Run:
     def _mark(self, reply: AIMessage) -> dict[str, Any]:
         messages = self._recorder.input_of(reply)
         if messages is None:  # The Runnable calls no LangChain chat model.
-            given = self._input
+            given = self.input
             messages = given.to_messages() if isinstance(given, PromptValue) else as_messages(given)
         return mark(reply, messages, self.config)
 
@@ -192,11 +193,8 @@ def mark(
     """Return the reply's new metadata. After `looping_tools` the model is sure to run again."""
     if not (reply.tool_calls and model_input):
         return {}
-    # The graph's messages are those in the node's state that the model was shown some of.
-    ids = {message.id for message in model_input} - {None}
-    lists = (v for v in state_fields(Place(config).task.input).values() if isinstance(v, list))
-    own = next((v for v in lists if any(getattr(m, "id", None) in ids for m in v)), model_input)
-    conversation = Conversation(as_messages([*own]), config)
+    model_input = [*map(unlabelled, model_input)]
+    conversation = _conversation(model_input, config)
     found: dict[str, Any] = {
         "v": MARK_VERSION,
         "calls": [digest(call["name"], call["args"]) for call in reply.tool_calls],
@@ -210,6 +208,24 @@ def mark(
     if all(call["name"] in looping_tools for call in reply.tool_calls):
         found["loops"] = 1
     return {MARK: found}
+
+
+def with_labels(model_input: Any, config: RunnableConfig) -> Any:
+    """Tell the model the name of each attachment, if its input is a list of messages."""
+    given = model_input if isinstance(model_input, list) else []
+    messages = [message for message in given if isinstance(message, BaseMessage)]
+    if not any(by_message(messages).values()):
+        return model_input
+    attached = _conversation(messages, config).attachments
+    return [labelled(m, attached) if isinstance(m, HumanMessage) else m for m in given]
+
+
+def _conversation(model_input: Sequence[BaseMessage], config: RunnableConfig) -> Conversation:
+    """The graph's messages are those in the node's state that the model was shown some of."""
+    ids = {message.id for message in model_input} - {None}
+    lists = (v for v in state_fields(Place(config).task.input).values() if isinstance(v, list))
+    own = next((v for v in lists if any(getattr(m, "id", None) in ids for m in v)), model_input)
+    return Conversation(as_messages([*own]), config)
 
 
 def _input_digest(model_input: Sequence[BaseMessage], conversation: Conversation) -> str:

@@ -23,10 +23,18 @@ from langchain_core.messages import (
 from langchain_core.runnables import RunnableConfig
 
 from ..errors import InputError
+from ..tools.attachments import Attachment, by_message
 from ..tools.decision import STEPS_BETWEEN_RUNS
 from ..tools.records import PENDING, Request, digest, read_record
 from ..transport.settings import read_name
-from ._compat import Place, checkpoint_at, has_next_task, read_channel, runtime_context
+from ._compat import (
+    Place,
+    checkpoint_at,
+    has_next_task,
+    read_channel,
+    runtime_context,
+    was_queued_before,
+)
 
 #: The key in a reply's `response_metadata` under which `model.mark` stores its digests.
 MARK = "sume"
@@ -132,6 +140,10 @@ class Conversation:
         briefs = [message for message in self.own if isinstance(message, HumanMessage)]
         request = [self.messages[self.position]] if self._starts else []
         return " ".join(message.text for message in (*request, *briefs[-1:]))
+
+    @property
+    def attachments(self) -> dict[object, list[Attachment]]:
+        return by_message([*self.messages, *self.own])
 
     @property
     def is_brief(self) -> bool:
@@ -274,7 +286,10 @@ class Conversation:
                 # A graph can end with its tools, or go on after a reply. Its checkpoint knows.
                 step = self.place.root.first_step - STEPS_BETWEEN_RUNS
                 if saved := checkpoint_at(self.place.outermost, step):
-                    return count if has_next_task(saved) else (None if turn else 0)
+                    # The same words, sent before the answer was there, are an impatient resend.
+                    if has_next_task(saved) or (is_same and was_queued_before(self.config, saved)):
+                        return count
+                    return None if turn else 0
         return None
 
     def _is_scheduled(self) -> bool:

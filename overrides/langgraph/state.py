@@ -20,6 +20,7 @@ from ..jobs.handle import JobHandle
 from ..jobs.receipt import AsyncReceipt, Receipt
 from ..jobs.result import Result
 from ..runtime.public import public
+from ..tools.attachments import Attachment
 from ..tools.decision import Branch
 from ..tools.messages import Refusal, read_question
 from ..tools.records import (
@@ -264,6 +265,10 @@ class GraphContext:
         runs = [*self._holders.items()]
         alive = {name for name, run in runs if not any(r.has_failed for r in run.lineage())}
         return self._branch._replace(holders=alive)
+
+    @cached_property
+    def attachments(self) -> list[Attachment]:
+        return [each for some in self._conversation.attachments.values() for each in some]
 
     @property
     def questions(self) -> int:

@@ -3,7 +3,7 @@ Paid methods as tools for a chat model. Nothing here imports LangChain or LangGr
 
 `execute.generate` runs one tool call, in these steps:
 
-    paid_tool   check the arguments (schema, validation)
+    paid_tool   check the arguments (schema, validation, attachments)
     replays     look in the ledger for an earlier purchase that answers it (decision)
     approval    check the price, and ask a person if it is high
     execute     buy, and wait

@@ -23,6 +23,7 @@ from ..ledger.documents import DocumentUpdate, check_version
 from ..ledger.state_machine import LedgerStateMachine
 from ..paid.prepare import Intent
 from ..transport.flow import Flow
+from .attachments import Attachment, NotUploaded, with_urls
 from .decision import TABLE, Branch, Known, Plan, Relation, Wish, decide, public_id
 from .messages import GET_RESULT, TAKEN, Question, Refusal
 from .paid_tool import PaidTool, Terms
@@ -74,6 +75,9 @@ class Context(Protocol):
 
     @property
     def branch(self) -> Branch: ...
+
+    @property
+    def attachments(self) -> list[Attachment]: ...
 
     @property
     def questions(self) -> int:
@@ -200,7 +204,11 @@ class Step:
                     outcomes |= self._decide(ledger, wishes, position, is_allowed, writes)
                 self._outcomes, self._planned = outcomes, calls if writes else []
 
-        yield from self._session.use_ledger(work)
+        while True:
+            try:
+                return (yield from self._session.use_ledger(work))
+            except NotUploaded as missing:
+                yield from missing.args[0].upload(self._session)
 
     def _read(self, calls: Sequence[StepCall]) -> tuple[dict[int, Wish], dict[int, Take | Refusal]]:
         wishes: dict[int, Wish] = {}
@@ -220,6 +228,7 @@ class Step:
     def _wish(self, call: StepCall) -> Wish:
         tool = self._terms[call.name].tool
         arguments, wants_another = tool.read(call.arguments)
+        arguments = with_urls(arguments, self._context.attachments)
         if wants_another and self._context.state is None:
             raise Refusal(f"{ANOTHER_TAKE} needs the graph's state: run the tool in a ToolNode.")
         key_of = cache(partial(self._key, call.name, arguments))

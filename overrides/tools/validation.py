@@ -72,6 +72,8 @@ def _show_object(schema: Schema) -> Schema:
 def _show_field(name: str, schema: Schema, *, is_optional: bool) -> Schema:
     notes = [shorten(schema.get("description", "")) or _name_in_words(name)]
     options = _options(schema, notes)
+    if name.endswith(("url", "urls")):
+        notes.append("For a file that the user attached, write attachment:N.")
     # OpenAI's strict mode makes the model write every field, so each needs a way to say "nothing".
     # Anthropic's allows only 16 unions in a request, so null is offered only where it is needed.
     kinds = [option for option in options if option != NULL]
