@@ -16,7 +16,7 @@ from .app import create_app
 USAGE = """
 Ask for a video, and read the thread again after {seconds:g} seconds:
 
-    curl {url}/tenants/acme/threads/1 -H 'content-type: application/json' -d '{{"text": "A fox"}}'
+    curl {url}/tenants/acme/threads/1 -H 'idempotency-key: message-1' --json '{{"text": "A fox"}}'
     curl {url}/tenants/acme/threads/1
     curl {url}/tenants/acme/spend
 """
@@ -47,8 +47,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, fake.webhooks.running():
         database_url = options.postgres or f"sqlite:///{folder}/service.db"
         app = create_app(
-            # In production: AsyncSume(ledger=database_url, ignore_in_key={"webhook_url"})
-            fake.async_client(ledger=database_url, ignore_in_key={"webhook_url"}),
+            # In production: AsyncSume(ledger=database_url)
+            fake.async_client(ledger=database_url),
             ScriptedModel(script=one_video_a_message),
             database_url=database_url,
             webhook_url="https://shop.example/webhooks/sume",

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
-from fastapi import BackgroundTasks, Body, FastAPI, HTTPException, Request
+from fastapi import BackgroundTasks, Body, FastAPI, Header, HTTPException, Request
 from langchain.agents import AgentState, create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
@@ -77,13 +77,12 @@ def create_app(
     webhook_secret: str,
     sweep_seconds: float = 30,
 ) -> FastAPI:
-    """Give `sume` a ledger that all replicas share, and `ignore_in_key={"webhook_url"}`."""
+    """Give `sume` a ledger that all replicas share."""
     middleware = SumeMiddleware(
         sume,
         generation_spend_cap_usd=1,
         wait="interrupt",
         tools=["sume_generate_video", "sume_get_result"],
-        result_scope="business_id",  # so that no tenant can fetch the video of another
         budgets=lambda state: [budget_of(state["tenant"])],
         fixed={"webhook_url": webhook_url},
     )
@@ -104,11 +103,16 @@ def create_app(
 
     @app.post("/tenants/{tenant}/threads/{thread}")
     async def send_message(
-        request: Request, tenant: str, thread: str, text: Annotated[str, Body(embed=True)]
+        request: Request,
+        tenant: str,
+        thread: str,
+        text: Annotated[str, Body(embed=True)],
+        idempotency_key: Annotated[str, Header()],
     ) -> dict[str, Any]:
-        """Run the agent until it answers or parks."""
-        update = {"messages": [("user", text)], "tenant": tenant}
-        await request.state.agent.ainvoke(update, config_of(tenant, thread))
+        """Run the agent until it answers or parks. A repeat with the same key buys nothing."""
+        config = config_of(tenant, thread)
+        config["configurable"]["sume_request_id"] = idempotency_key
+        await request.state.agent.ainvoke({"messages": [("user", text)], "tenant": tenant}, config)
         return await read_thread(request, tenant, thread)
 
     @app.get("/tenants/{tenant}/threads/{thread}")

@@ -12,6 +12,7 @@ import os
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -32,7 +33,10 @@ def serve(pipe):
     fake.hold()
     with fake.serve() as url:
         pipe.send({"api_key": fake.api_key, "base_url": url})
-        pipe.recv()
+        # Take a new read limit, and say how many requests have had a 429.
+        while limit := pipe.recv():
+            fake.read_limit = limit
+            pipe.send(len(fake.rate_limited))
 
 
 @contextmanager
@@ -42,8 +46,13 @@ def fake_in_another_process():
     process = processes.Process(target=serve, args=(theirs,), daemon=True)
     process.start()
     theirs.close()
+
+    def limit_reads(limit):
+        ours.send(limit)
+        return ours.recv()
+
     with ours:
-        yield ours.recv()
+        yield ours.recv(), limit_reads
         ours.send(None)
     process.join()
 
@@ -62,7 +71,8 @@ class Service:
     def __init__(self, stack, options):
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         self._options = {**options, "ledger": f"sqlite:///{folder}/ledger.db"}
-        sume, director = stack.enter_context(Sume(**self._options)), Director()
+        self.sume = sume = stack.enter_context(Sume(**self._options))
+        director = Director()
         director.first = lambda: [video("A red fox")]
         saver = sqlite_saver(f"{folder}/checkpoints.db", stack)
         self._agent = build("agent", sume, ScriptedModel(script=director), saver)
@@ -90,10 +100,42 @@ class Service:
         return (time.process_time() - began) / times
 
 
-def measure(few=10, many=1_000, claims=10_000):
+def sweep_under_a_read_limit(parked):
+    """The limit is just under one read a thread: for 5,000, Sume's lowest known, 4,800 a minute."""
+    limit, looks = parked * 96 // 100, []
+    with fake_in_another_process() as (options, limit_reads), ExitStack() as stack:
+        service = Service(stack, options).park(parked)
+        other = teaser(service.sume)
+        limit_reads(limit)
+        sweep = stack.enter_context(ThreadPoolExecutor()).submit(service.sweep_seconds)
+        began = time.perf_counter()
+        while not wait([sweep], timeout=1).done:
+            start = time.perf_counter()
+            with suppress(StopLooking):
+                other.wait(on_progress=stop_looking)
+            looks.append(time.perf_counter() - start)
+        sweep.result()
+        return (
+            f"429s in a sweep of {parked:,} parked threads, with {limit:,} reads a minute",
+            f"{limit_reads(limit)}. It took {time.perf_counter() - began:.0f} s, and a poll by "
+            f"another wait at most {max(looks, default=0):.1f} s",
+            "0",
+        )
+
+
+class StopLooking(Exception):
+    pass
+
+
+def stop_looking(progress):
+    raise StopLooking
+
+
+def measure(few=10, many=1_000, claims=10_000, crowd=5_000):
     some = many // 10
     with ExitStack() as stack:
-        new_service = partial(Service, stack, stack.enter_context(fake_in_another_process()))
+        options, _ = stack.enter_context(fake_in_another_process())
+        new_service = partial(Service, stack, options)
         busy = new_service().park(few)
         before = threads_and_sockets()
         busy.park(many - few)
@@ -123,6 +165,7 @@ def measure(few=10, many=1_000, claims=10_000):
             f"{took['many'] / took['some']:.1f} times that of {some:,}",
             "15 or less",
         ),
+        sweep_under_a_read_limit(crowd),
     ]
 
 

@@ -48,10 +48,11 @@ def service(request, fake, tmp_path):
 
 
 def test_the_service_parks_answers_by_webhook_and_keeps_each_tenants_budget(service):
-    """Two videos of $0.80 fit in a tenant's $2, and a third does not."""
+    """Two videos of $0.80 fit in a tenant's $2, and a third does not. A repeat is free."""
 
     def ask(tenant, thread):
-        return service.post(f"/tenants/{tenant}/threads/{thread}", json={"text": "A fox"}).json()
+        path, headers = f"/tenants/{tenant}/threads/{thread}", {"Idempotency-Key": "message-1"}
+        return service.post(path, json={"text": "A fox"}, headers=headers).json()
 
     assert len(ask("acme", 1)["waiting_for"]) == 1
     ask("acme", 2)
@@ -60,6 +61,7 @@ def test_the_service_parks_answers_by_webhook_and_keeps_each_tenants_budget(serv
     for path in ("acme/threads/1", "acme/threads/2", "globex/threads/1"):
         answer = eventually(lambda path=path: service.get(f"/tenants/{path}").json()["answer"])
         assert answer.startswith("Here is your video: http")
+    assert ask("globex", 1)["answer"] == answer  # the same HTTP request again is free
     spent = [service.get(f"/tenants/{name}/spend").json()["usd"] for name in ("acme", "globex")]
     assert spent == ["1.60", "0.80"]
     assert service.post("/webhooks/sume", content=b"{}").status_code == 401

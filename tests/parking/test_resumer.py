@@ -19,7 +19,7 @@ from sume_client import InputError, LedgerError, WebhookEvent
 from sume_client.langgraph import SumeMiddleware, SumeResumer, SumeState
 from sume_client.overrides.demo.model import tool_call
 from sume_client.overrides.tools.waiting import list_waits, save_wait
-from tests.parking.studio import ASK, SHAPES, hand_built, leftovers, thread, video
+from tests.parking.studio import ASK, SHAPES, build, hand_built, leftovers, thread, video
 
 BOTH = ["completed completed"]
 
@@ -66,6 +66,21 @@ def test_the_webhook_never_comes(make_studio, fake, flavour, any_ledger):
     fake.release()
     assert (studio.sweep(), studio.sweep()) == (["order-1"], [])
     assert (len(fake.charges), studio.director.answers, leftovers(studio.sume)) == (2, BOTH, [])
+
+
+@pytest.mark.parametrize("woken_by", ["sweep", "webhook"])
+def test_a_new_api_key_resumes_what_the_old_one_parked(make_studio, fake, durable_ledger, woken_by):
+    """No namespace is set. The new key proves that it is of the same workspace."""
+    studio = make_studio(ledger=durable_ledger)
+    jobs = studio.park()
+    with fake.client(api_key=fake.add_key(), ledger=durable_ledger) as rotated:
+        fake.revoke_key(fake.api_key)
+        studio.sume.close()
+        studio.sume, studio.graph = rotated, build("agent", rotated, studio.model, studio.saver)
+        studio.set_resumer()
+        fake.release()
+        assert (studio.sweep() if woken_by == "sweep" else studio.webhook(jobs[0])) == ["order-1"]
+        assert (len(fake.charges), studio.director.answers, leftovers(rotated)) == (2, BOTH, [])
 
 
 def test_a_job_fails(studio, fake):
