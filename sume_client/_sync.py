@@ -21,7 +21,7 @@ from sume_client.overrides.paid.submit import buy
 from sume_client.overrides.runtime.call import Call, Paging, PaidOptions, Usd
 from sume_client.overrides.runtime.lazy import LazyModule
 from sume_client.overrides.runtime.public import public
-from sume_client.overrides.transport.flow import T, block
+from sume_client.overrides.transport.flow import T
 from sume_client.overrides.transport.sources import Pages
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class SyncClient(BaseClient):
         """Close the connections to Sume and to the ledger. On a view, this does nothing."""
         if self._session.parent:
             return
-        self._session.runner.run(block(self._session.close_ledger))
+        self._session.runner.run(self._session.close_ledger())
         self._session.runners.close()
 
     @property
@@ -282,7 +282,7 @@ class Ledger(BaseLedger):
 
     def spend(self, business_id: str | Budget, *, at: date | float | None = None) -> Spend:
         """
-        Return the totals of a business id or of a `Budget`. Nothing is sent to Sume.
+        Return the totals of a business id or of a `Budget`.
 
         For a `Budget` they cover the current period, or the period that holds the time `at`. A
         time with no zone is read in the budget's zone.

@@ -18,7 +18,7 @@ from ..paid.submit import buy
 from ..runtime.call import Call, Paging, PaidOptions, Usd
 from ..runtime.lazy import LazyModule
 from ..runtime.public import public
-from ..transport.flow import T, block
+from ..transport.flow import T
 from ..transport.sources import Pages
 from .base import BaseClient, BaseLedger
 from .routing import RequestOptions, read_reply, route
@@ -50,7 +50,7 @@ class AsyncClient(BaseClient):
         """Close the connections to Sume and to the ledger. On a view, this does nothing."""
         if self._session.parent:
             return
-        await self._session.async_runner.run(block(self._session.close_ledger))
+        await self._session.async_runner.run(self._session.close_ledger())
         await self._session.runners.aclose()
 
     aclose = close  # async only
@@ -285,7 +285,7 @@ class AsyncLedger(BaseLedger):
 
     async def spend(self, business_id: str | Budget, *, at: date | float | None = None) -> Spend:
         """
-        Return the totals of a business id or of a `Budget`. Nothing is sent to Sume.
+        Return the totals of a business id or of a `Budget`.
 
         For a `Budget` they cover the current period, or the period that holds the time `at`. A
         time with no zone is read in the budget's zone.

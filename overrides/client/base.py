@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -71,6 +72,8 @@ class BaseClient:
             ledger_timeout: Seconds that one ledger operation may take.
             on_event: Gets an `Event` when a paid call is bought, repeated, refused or settled.
         """
+        if inspect.iscoroutinefunction(on_event) and not hasattr(self, "aclose"):
+            raise InputError("Sume cannot await on_event. Use a plain function, or AsyncSume.")
         api = Api(api_key, base_url, timeout, max_retries, default_headers)
         store = open_store(
             setting(ledger, "ledger", "SUME_LEDGER_URL"),

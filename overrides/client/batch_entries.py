@@ -1,8 +1,7 @@
 """
 Which purchase each entry of a batch stands for. A batch and its quote both decide it here.
 
-Identical entries are takes `0`, `1`, `2` and so on. An entry that differs from an earlier one only
-in what the key leaves out, such as `metadata`, is take `0+1`. The retries of take `1` are
+Entries that are the same purchase are takes `0`, `1`, `2` and so on. The retries of take `1` are
 `1.retry1`, `1.retry2` and so on. Takes are hashed into keys, so these names must never change.
 """
 
@@ -12,16 +11,16 @@ import functools
 import itertools
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import InputError, JobFailedError, SumeError, shown
 from ..jobs.handle import from_claim
 from ..jobs.polling import JobPoller
-from ..ledger.budgets import load_time_zones
 from ..ledger.records import Records
 from ..paid.prepare import Form, Forms, Intent, prepare
-from ..paid.rules import Action, Decision, decide
+from ..paid.recovery import look_up
+from ..paid.rules import Action, Decision, ambiguous_fields, decide
 from ..runtime.call import Call, PaidOptions
 from ..session import Session
 from ..transport.flow import Flow, Sleep, gather
@@ -29,6 +28,7 @@ from .paid_method import PaidMethod
 
 #: How many entries are submitted, or looked up, at the same time.
 PARALLEL = 16
+_FAILED = ("failed", "canceled")
 
 
 class Entry(NamedTuple):
@@ -60,7 +60,8 @@ class EntryReader:
     def __init__(self, caller: Session, method: Callable[..., Any]) -> None:
         self.method = PaidMethod(method)
         self.session = caller.shared_with(self.method.session)
-        self._takes = [_Takes(position) for position in range(len(Forms._fields))]
+        self._used: set[tuple[object, ...]] = set()
+        self._repeats: Counter[tuple[object, ...]] = Counter()
 
     def read(self, arguments: Mapping[str, Any]) -> Entry:
         call, options = self.method.build(arguments)
@@ -72,43 +73,36 @@ class EntryReader:
                 return first.forms
             return prepare(self.session, call, options._replace(take=take)).forms
 
-        released = [
-            takes.first_unused(with_take, first.claim.take, _repeat_take)
-            for takes in self._takes[:2]
-        ]
-        # Today's keys leave more out, so entries that used to differ can now have the same key.
-        current = [
-            takes.first_unused(with_take, released[0].claim.take, "{}+{}".format)
-            for takes in self._takes[2:]
-        ]
-        if first.forms.released == first.forms.released_ignoring:
-            released[0] = released[1]  # it has no ignored field, so it had only this form
-        return Entry(call, options, first._replace(forms=Forms(*released, *current)))
+        # Each form is numbered as it was when entries were bought in that form.
+        forms = Forms(*(self._number(name, first, with_take) for name in Forms._fields))
+        if first.forms.released == first.forms.released_ignoring:  # it has no ignored field
+            forms = forms._replace(released=forms.released_ignoring)
+        if first.forms.not_ignoring == first.forms.current:
+            forms = forms._replace(not_ignoring=forms.current)
+        return Entry(call, options, first._replace(forms=forms))
 
-
-class _Takes:
-    """Numbers entries, so that no two have the same key in one of their forms."""
-
-    def __init__(self, position: int) -> None:
-        self._position = position
-        self._used: set[str] = set()
-        self._repeats: Counter[str] = Counter()
-
-    def first_unused(
-        self, with_take: Callable[[str], Forms], take: str, name: Callable[[str, int], str]
-    ) -> Form:
-        form: Form = with_take(take)[self._position]
-        key = form.claim.key
-        while form.claim.key in self._used:
-            self._repeats[key] += 1
-            form = with_take(name(take, self._repeats[key]))[self._position]
-        self._used.add(form.claim.key)
+    def _number(self, name: str, first: Intent, with_take: Callable[[str], Forms]) -> Form:
+        """
+        Return the form with the first take that no earlier entry has. Entries that differ in a
+        field such as `metadata` are not numbered, so the second is refused as a single call is.
+        Their takes would otherwise depend on their order, and a reordered list would pay twice.
+        """
+        form: Form = getattr(first.forms, name)
+        details = form.claim.details or {}
+        group = (name, *((field, details[field]) for field in ambiguous_fields(first, details)))
+        start = (*group, form.claim.key)
+        while (*group, form.claim.key) in self._used:
+            self._repeats[start] += 1
+            form = getattr(with_take(_repeat_take(first.claim.take, self._repeats[start])), name)
+        self._used.add((*group, form.claim.key))
         return form
 
 
 def list_entries(entries: Any) -> list[Any]:
-    if isinstance(entries, str | bytes | Mapping) and entries:
-        raise InputError(f"entries must be a list of dicts, not one {type(entries).__name__}.")
+    if not isinstance(entries, Iterable) or (
+        isinstance(entries, str | bytes | Mapping) and entries
+    ):
+        raise InputError(f"entries must be a list of dicts, not {shown(entries)}.")
     return list(entries)
 
 
@@ -142,9 +136,7 @@ def find_attempts(
 
 
 def find_attempt(session: Session, intent: Intent) -> Flow[Attempt]:
-    yield from load_time_zones(intent.budgets)
-    records = yield from session.use_ledger(lambda ledger: ledger.look_up(intent.keys))
-    return Attempt(intent, records)
+    return Attempt(intent, (yield from look_up(session, intent)))
 
 
 def _latest_attempt(session: Session, entry: Entry, retry_failed: bool) -> Flow[Attempt]:
@@ -164,13 +156,13 @@ def _has_failed(session: Session, attempt: Attempt, *, ask_sume: bool) -> Flow[b
     action, claim = attempt.decision.action, attempt.decision.found
     if claim is None:
         statuses = {pruned.job_status for pruned in attempt.records.pruned.values()}
-        return action is Action.PRICE and bool(statuses - {None, "completed"})
+        return action is Action.PRICE and not statuses.isdisjoint(_FAILED)
     if action is not Action.RETURN or not claim.job_id:
         return False
-    if claim.job_status is not None:
-        return claim.job_status != "completed"
+    if claim.job_status in (*_FAILED, "completed"):
+        return claim.job_status in _FAILED
     # A retry is bought only after a poll has recorded the status. No status means no retry exists.
-    if not ask_sume:
+    if claim.job_status is None and not ask_sume:
         return False
     poller = JobPoller(session, from_claim(claim), None)
     for _ in range(1 + session.api.max_retries):

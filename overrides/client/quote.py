@@ -21,6 +21,7 @@ from ..errors import (
     SpendCapError,
     SumeError,
 )
+from ..ledger.records import Claim
 from ..money import to_usd
 from ..paid.catalog import read_catalog
 from ..paid.prepare import Intent
@@ -211,10 +212,18 @@ class _Quoter:
             with suppress(APIError, APIConnectionError):  # the estimate does not need it
                 catalog = yield from read_catalog(session)
         prices = yield from _find_prices(session, intents)
+        bought: dict[str, Claim] = {}
         for (draft, (intent, records)), price in zip(to_price, prices, strict=True):
             for name, text in self._checker.check_model(catalog, intent).items() if catalog else ():
                 draft.problems.setdefault(name, text)
-            draft.note(intent, decide(intent, records, price))
+            if intent.key in bought:  # by an earlier entry, from which this one must differ
+                records = records._replace(
+                    claims={**records.claims, intent.key: bought[intent.key]}
+                )
+            decision = decide(intent, records, price)
+            if decision.to_store:
+                bought[intent.key] = decision.to_store
+            draft.note(intent, decision)
 
 
 def _basis(intent: Intent) -> Basis:

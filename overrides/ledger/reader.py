@@ -1,7 +1,7 @@
 """Finding claims and totals. What each method reads is bounded, whatever the ledger's size."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Generic, NamedTuple, TypeVar
 
@@ -97,8 +97,12 @@ class LedgerReader:
             if account in accounts_of(self.scope, claim.business_id, claim.budget_periods)
         ]
 
-    def latest_claims(self, size: int) -> list[Claim]:
-        return self._listed(size, "claims", newest_first=True)
+    def latest_claims(self) -> Iterator[Claim]:
+        """Yield the claims, newest first, reading a few at a time."""
+        index, before = index_id(self.scope, "claims"), END
+        while rows := self.store.page(index, 50, before=before, newest_first=True):
+            yield from (claim_from(row.record) for row in rows if self._is_own(row.name, "claim"))
+            before = rows[-1].entry
 
     def page_of_claims(
         self, wanted: ClaimFilter, cursor: str, size: int = PAGE_SIZE
@@ -168,8 +172,8 @@ class LedgerReader:
         totals = self.store.totals([account.name for account in accounts])
         return [account.spend(totals[account.name]) for account in accounts]
 
-    def _listed(self, size: int, *words: str, newest_first: bool = False) -> list[Claim]:
-        rows = self.store.page(index_id(self.scope, *words), size, newest_first=newest_first)
+    def _listed(self, size: int, *words: str) -> list[Claim]:
+        rows = self.store.page(index_id(self.scope, *words), size)
         return [claim_from(row.record) for row in rows if self._is_own(row.name, "claim")]
 
     def _is_own(self, name: str, kind: str) -> bool:

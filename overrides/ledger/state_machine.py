@@ -66,7 +66,7 @@ class LedgerStateMachine(LedgerDocuments):
 
     #: Whether the store is known to list this scope. Its first write adds it to the list.
     is_listed = False
-    #: False until the client has checked whether its API key has joined another key's scope.
+    #: False while the client's API key may still turn out to belong to another key's scope.
     is_scope_known = False
 
     def look_up(self, keys: Sequence[str]) -> Records:
@@ -304,6 +304,7 @@ class LedgerStateMachine(LedgerDocuments):
         return self._update([name, *other_names], run, claim.business_id)
 
     def _save(self, transaction: Transaction, old: Claim | None, new: Claim) -> Claim:
+        self.is_scope_known = True
         self._recount(transaction, old, new)
         transaction.written[f"{self.scope}/claim/{new.key}"] = record_of(new)
         return new

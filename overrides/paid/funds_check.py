@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
-from ..errors import APIConnectionError, APIError, SpendLimitError
+from ..errors import APIConnectionError, APIError, BadRequestError, SpendLimitError
 from ..jobs import routes
 from ..ledger.documents import DocumentUpdate
 from ..ledger.records import Claim
+from ..ledger.store import Document
 from ..money import read_micros
 from ..runtime.call import Call, dig
 from ..session import Session
@@ -20,12 +21,14 @@ from ..transport.flow import Flow
 _KIND, _VERSION = "refusals", 1
 
 
-def remember_refusal(session: Session, claim: Claim) -> Flow[None]:
+def remember_refusal(session: Session, claim: Claim, refusal: APIError) -> Flow[None]:
     """
     Record that Sume refused this key. A later call can have the same key and a different body, such
     as another `webhook_url`. Sume answers it with a 409, and this record explains that 409.
     """
-    document = {"version": _VERSION, "claim_keys": [claim.key]}
+    document: Document = {"version": _VERSION}
+    if isinstance(refusal, BadRequestError):  # Sume may not keep it, so it is pruned with its claim
+        document["claim_keys"] = [claim.key]
 
     def change(update: DocumentUpdate) -> None:
         update.written[claim.sent_key] = document

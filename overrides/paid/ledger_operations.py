@@ -156,7 +156,10 @@ def resolve(
             f"The ledger has no claim {key!r}. Use the ledger, base URL, API key and namespace of "
             "the program that made the call."
         )
-    if claim.job_id and nothing_bought and not claim.is_settled:
+    claims = [claim]
+    if bought := claim.job_id:
+        claims = yield from session.use_ledger(lambda ledger: ledger.claims_of_job(bought))
+    if claim.job_id and nothing_bought and not all(each.is_settled for each in claims):
         yield from _check_that_job_is_lost(session, claim)
     elif claim.state != "open" and not claim.is_nameless:
         raise InputError(f"The claim is already {claim.state}, so there is nothing to resolve.")
@@ -165,10 +168,10 @@ def resolve(
         if (sent := dig(data, "job", "idempotency_key")) not in (None, claim.sent_key):
             raise InputError(f"{data['id']} was bought under another key, {sent}. Check the id.")
         return (yield from record_found_job(session, claim, data))
-    resolved = yield from session.use_ledger(lambda ledger: ledger.abandon(claim))
-    if resolved.state != "refused":
+    closed = yield from session.use_ledger(lambda ledger: list(map(ledger.abandon, claims)))
+    if any(each.state != "refused" for each in closed):
         raise InputError("A worker is sending this claim, or has just done so. Check it later.")
-    return resolved
+    return next((each for each in closed if each.key == claim.key), closed[0])
 
 
 def _check_that_job_is_lost(session: Session, claim: Claim) -> Flow[None]:

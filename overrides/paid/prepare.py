@@ -101,8 +101,6 @@ class Intent(NamedTuple):
     def key(self) -> str:
         return self.claim.key
 
-    claim_with_all_fields = None  # type: ignore[misc]
-
     @property
     def keys(self) -> list[str]:
         """Every key under which the ledger may hold it."""

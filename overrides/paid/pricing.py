@@ -14,8 +14,7 @@ from ..session import Session
 from ..transport.flow import Flow
 from .catalog import read_catalog
 from .prepare import Intent
-from .rules import Price as Price
-from .rules import cap_error as cap_error
+from .rules import Price
 
 Fetch: TypeAlias = Callable[[Call], Flow[Any]]
 

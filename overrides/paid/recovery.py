@@ -11,7 +11,7 @@ from ..jobs.handle import JobHandle, from_claim, from_reply
 from ..jobs.polling import JobPoller, settle_if_ended
 from ..jobs.result import read_status
 from ..ledger.budgets import load_time_zones
-from ..ledger.records import Claim, has_own_key
+from ..ledger.records import Claim, Records, has_own_key
 from ..ledger.state_machine import LedgerStateMachine, is_being_sent
 from ..runtime.call import Call, dig
 from ..runtime.public import public
@@ -40,9 +40,10 @@ class ReconcileReport:
     unreachable: dict[str, str] = field(default_factory=dict)
 
 
-def find_claim(session: Session, intent: Intent) -> Flow[Claim | None]:
-    records = yield from session.use_ledger(lambda ledger: ledger.look_up(intent.keys))
-    return decide(intent, records, None).found
+def look_up(session: Session, intent: Intent) -> Flow[Records]:
+    """Give what `decide` needs to know from the ledger."""
+    yield from load_time_zones(intent.budgets)
+    return (yield from session.use_ledger(lambda ledger: ledger.look_up(intent.keys)))
 
 
 def recover(session: Session, claim: Claim) -> Flow[Claim]:
@@ -107,10 +108,9 @@ def record_found_job(session: Session, claim: Claim, data: dict[str, Any]) -> Fl
     reply = {"data": data}
     job_id = from_reply(reply, claim.key).id
     accepted = yield from session.use_ledger(
-        lambda ledger: ledger.accept(claim, job_id, json.dumps(reply))
+        lambda _: session.accept(claim, job_id, json.dumps(reply))
     )
-    if accepted.is_first:
-        yield from session.report("bought", accepted.claim)
+    yield from session.deliver_events()
     return accepted.claim
 
 
@@ -143,7 +143,7 @@ def adopt_purchase(
 ) -> Flow[JobHandle]:
     """Record a purchase that was made without this client, so that it is not bought again."""
     job_id = read_name(job_id, "id")
-    records = yield from session.use_ledger(lambda ledger: ledger.look_up(intent.keys))
+    records = yield from look_up(session, intent)
     decision = decide(intent, records, None)
     if decision.action is Action.REFUSE:
         raise InputError(f"{job_id} was not adopted. {decision.error}") from decision.error
@@ -156,7 +156,6 @@ def adopt_purchase(
             micros = (yield from find_price(session, intent)).micros
         except SumeError:  # its media may have expired since, and it is paid for either way
             micros = intent.cap_micros
-        yield from load_time_zones(intent.budgets)
         new, reply = claim or new_claim(intent, records, micros), json.dumps({"data": data})
         claim = yield from session.use_ledger(lambda ledger: ledger.adopt(new, job_id, reply))
         if claim.job_id == job_id:
@@ -181,7 +180,6 @@ def add_current_key(session: Session, intent: Intent, handle: JobHandle) -> Flow
         claim = new_claim(intent, ledger.look_up([intent.key]), 0)
         ledger.adopt(claim, handle.id, json.dumps(handle.raw))
 
-    yield from load_time_zones(intent.budgets)
     yield from session.try_record(adopt, f"that {intent.key} is {handle.id} too")
 
 

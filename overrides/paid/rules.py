@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import enum
 import shlex
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from ..errors import (
@@ -135,11 +136,11 @@ def new_claim(intent: Intent, records: Records, micros: int, key_step: int = 0) 
 def _find(intent: Intent, records: Records) -> tuple[Form, Claim | None]:
     """Return the form that has a claim, if there is one, and that claim."""
     claims = {key: claim for key, claim in records.claims.items() if claim.state != "refused"}
-    for form in intent.forms[:-1] if claims else ():
+    for form in intent.forms if claims else ():
         claim = claims.get(form.claim.key)
         # A released form can have the key that a different entry of a batch has today.
-        is_same_age = claim and (claim.details is None) == (form.claim.details is None)
-        if claim and is_same_age and claim.digest == form.claim.digest:
+        is_same_format = claim and (claim.details is None) == (form.claim.details is None)
+        if claim and is_same_format and claim.digest == form.claim.digest:
             return form, claim
     return intent.forms.current, claims.get(intent.key)
 
@@ -177,23 +178,29 @@ def _other_payer(intent: Intent, earlier: Claim | PrunedClaim) -> list[str]:
     return [name for name in differs if differs[name]]
 
 
-def ambiguous_repeat_error(intent: Intent, differing: list[str]) -> AmbiguousRepeatError | None:
-    """Return the error for a call that repeats another but for these fields, unless they may."""
+def ambiguous_fields(intent: Intent, differing: Iterable[str]) -> list[str]:
+    """Return the fields, of those that the key leaves out, in which a repeat must not differ."""
     # A business id or an own key says which order is meant, wherever its result is to be sent.
     names_its_order = intent.claim.business_id is not None or has_own_key(intent.claim)
-    fields = sorted(
-        name
-        for name in set(differing) - intent.ignored - {"mode", "wait_timeout_seconds"}
-        if name == "metadata" or not names_its_order
-    )
-    if not fields:
+    names = set(differing) - intent.ignored - {"mode", "wait_timeout_seconds"}
+    return sorted(name for name in names if name == "metadata" or not names_its_order)
+
+
+def ambiguous_repeat_error(intent: Intent, differing: Iterable[str]) -> AmbiguousRepeatError | None:
+    """Return the error for a call that repeats another but for these fields, unless it may."""
+    if not (fields := ambiguous_fields(intent, differing)):
         return None
+    advice = f"or use a client with ignore_in_key={fields}"
+    if set(fields) - {"metadata", "webhook_url"}:
+        advice = (
+            "and from now on pass a business_id, under which a URL may be signed again. With "
+            "ignore_in_key, another file would get the same job too"
+        )
     return _ambiguous(
         fields,
         f"{intent.request.operation} was not bought. The same request was made before with another "
         f"{' or '.join(fields)}, so this could be a retry or a new purchase. To buy it, pass a new "
-        "business_id= or take=. To get the first job, repeat the first call's values, or use a "
-        f"client with ignore_in_key={fields}.",
+        f"business_id= or take=. To get the first job, repeat the first call's values, {advice}.",
     )
 
 
@@ -224,15 +231,15 @@ def cap_error(intent: Intent, price: Price) -> SpendCapError | None:
     return error
 
 
-class _ConflictInDoubtError(IdempotencyConflictError, OutcomeUnknownError):
+class ConflictInDoubtError(IdempotencyConflictError, OutcomeUnknownError):
     """A 409 that an earlier send may have caused. That send may have been charged."""
 
 
-class _CapInDoubtError(SpendCapError, OutcomeUnknownError):
+class CapInDoubtError(SpendCapError, OutcomeUnknownError):
     """The cap stopped a resend. The earlier send may have been charged."""
 
 
-class _BudgetInDoubtError(BudgetExceededError, OutcomeUnknownError):
+class BudgetInDoubtError(BudgetExceededError, OutcomeUnknownError):
     """A budget stopped a resend. The earlier send may have been charged."""
 
 
@@ -247,7 +254,7 @@ def outcome_unknown_error(
     )
     # A conflict's own message advises a new key.
     message += f"409 {cause.code}." if isinstance(cause, IdempotencyConflictError) else str(cause)
-    for kind in _ConflictInDoubtError, _CapInDoubtError, _BudgetInDoubtError:
+    for kind in ConflictInDoubtError, CapInDoubtError, BudgetInDoubtError:
         if isinstance(cause, kind.__bases__[0]):
             error: OutcomeUnknownError = kind(message)
             vars(error).update(vars(cause), idempotency_key=claim.sent_key)

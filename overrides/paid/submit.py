@@ -27,6 +27,7 @@ from ..errors import (
     LedgerError,
     OutcomeUnknownError,
     QueueFullError,
+    RateLimitError,
     SpendLimitError,
     SumeError,
 )
@@ -71,39 +72,35 @@ class _KeyHoldsRefusalError(Exception):
 
 
 def buy(
-    session: Session,
-    intent: Intent,
-    *,
-    price: Price | None = None,
-    hold_micros: int | None = None,
-    wait_for_room: bool = True,
+    session: Session, intent: Intent, *, price: Price | None = None, wait_for_room: bool = True
 ) -> Flow[JobHandle]:
     """
     Buy a prepared call, unless it has been bought already.
 
     Pass `price` if you have it from `preview`. With `wait_for_room=False`, a full queue at Sume
-    raises at once.
+    raises at once, for the caller to try again.
     """
-    if hold_micros is not None:
-        price = Price(hold_micros, "estimate")
-    purchase = _Purchase(session, intent, price, wait_for_room)
+    # The listener runs afterwards, so that it holds up no other call and can make one itself.
+    purchase = _Purchase(session.holding_events(), intent, price, wait_for_room)
     try:
         handle = yield from purchase.run()
     except SumeError as error:
-        if not isinstance(error, OutcomeUnknownError):
-            yield from session.report("refused", intent.claim, error)
+        is_postponed = isinstance(error, RateLimitError) and not wait_for_room
+        if not (is_postponed or isinstance(error, OutcomeUnknownError)):
+            session.note_event("refused", intent.claim, error)
+        yield from session.deliver_events()
         raise
-    if not purchase.has_reported:
-        yield from session.report("repeated", purchase.claim)
+    if purchase.is_repeat:
+        session.note_event("repeated", purchase.claim)
     if handle.id and purchase.claim.key != intent.key and intent.key not in purchase.records.claims:
         yield from recovery.add_current_key(session, intent, handle)
+    yield from session.deliver_events()
     return handle
 
 
 def preview(session: Session, intent: Intent) -> Flow[Decision]:
     """Give what `buy` would do now, with the price if it needs one. Nothing is claimed."""
-    yield from load_time_zones(intent.budgets)
-    records = yield from session.use_ledger(lambda ledger: ledger.look_up(intent.keys))
+    records = yield from recovery.look_up(session, intent)
     decision = decide(intent, records, None)
     if decision.action is Action.PRICE:
         return decide(intent, records, (yield from _price_or_error(session, intent)))
@@ -139,8 +136,8 @@ class _Purchase:
         self._key_step = 0
         #: The ledger's record, as last seen.
         self.claim = intent.claim
-        #: Whether the listener has been told that it was bought.
-        self.has_reported = False
+        #: Whether the receipt is one that the ledger had recorded before.
+        self.is_repeat = False
         #: The current send's name in the ledger, and the name of the last send that has ended.
         self._sender = self._last_ended = ""
         self._lock = threading.Lock()
@@ -227,7 +224,7 @@ class _Purchase:
         if monitor.expired and self._may_be_bought:
             return decision._replace(action=Action.LOOK)
         if isinstance(reply.error, BadRequestError | InsufficientFundsError | SpendLimitError):
-            yield from funds_check.remember_refusal(self._session, self.claim)
+            yield from funds_check.remember_refusal(self._session, self.claim, reply.error)
         return reply
 
     def _decide_and_claim(self) -> Flow[Decision]:
@@ -251,7 +248,7 @@ class _Purchase:
                 return ledger.claim(intent.keys, business_id, intent.budgets, sender, decide_on)
 
         try:
-            return (yield from session.use_ledger(claim))
+            return (yield from session.in_thread(claim))
         except (GeneratorExit, BudgetFullError):
             raise
         except LedgerError:  # the store may have written the claim, and only its answer was lost
@@ -285,15 +282,12 @@ class _Purchase:
             raise
 
     def _record_receipt(self, handle: JobHandle, reply: str) -> Flow[JobHandle]:
-        claim = self.claim
-        accepted = yield from self._session.try_record(
-            lambda ledger: ledger.accept(claim, handle.id, reply),
+        session, claim = self._session, self.claim
+        accepted = yield from session.try_record(
+            lambda _: session.accept(claim, handle.id, reply),
             f"that {claim.key} bought {handle.id}; keep the receipt",
         )
-        # If the ledger failed, whoever records the job later reports it.
-        self.has_reported = accepted is None or accepted.is_first or not handle.idempotency_hit
-        if accepted and accepted.is_first:
-            yield from self._session.report("bought", accepted.claim)
+        self.is_repeat = bool(accepted and not accepted.is_first and handle.idempotency_hit)
         return handle
 
     def _record_conflict(
@@ -314,7 +308,10 @@ class _Purchase:
                 reason = _KeyHoldsRefusalError(conflict.error)
             elif self.claim.key not in self.records.pruned:
                 # The ledger never saw the first call, so any of these fields may be what differs.
-                reason = ambiguous_repeat_error(self._intent, list(self.claim.details or ()))
+                fields = list(self.claim.details or ())
+                if not (fields or self.claim.business_id):
+                    fields = ["metadata", "webhook_url"]  # only the first call had one
+                reason = ambiguous_repeat_error(self._intent, fields)
             if reason:
                 yield from self._record_failure(True, began)
                 if self.claim.state == "refused":
@@ -343,7 +340,7 @@ class _Purchase:
     def _end_cancelled_send(self, *, had_no_effect: bool) -> Flow[None]:
         sender = self._sender
         try:
-            yield from self._session.use_ledger(
+            yield from self._session.in_thread(
                 lambda ledger: self._end_send(ledger, sender, had_no_effect),
                 must_run=True,
                 wait=WAIT_WHEN_CANCELLED,
@@ -402,7 +399,7 @@ class _Purchase:
                 if error is None:
                     raise
                 raise outcome_unknown_error(self._operation, self.claim, error) from error
-            self.has_reported = True
+        self.is_repeat = action is Action.RETURN
         age = time.time() - self.claim.created_at
         logger.info("%s key=%s was bought %.0f s ago", self._operation, self.claim.key, age)
         return from_claim(self.claim)

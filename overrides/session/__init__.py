@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import httpx
 
 from ..errors import InputError, LedgerError, LedgerWarning, SumeError, shown
-from ..ledger.budgets import Budget, load_time_zones, read_budgets, read_tags
+from ..ledger.budgets import Budget, read_budgets, read_tags
 from ..ledger.records import Claim
-from ..ledger.state_machine import LedgerStateMachine
+from ..ledger.state_machine import Changed, LedgerStateMachine
 from ..runtime.call import CAP_FIELD
 from ..transport.api import Api, logger
-from ..transport.flow import Await, Flow, InThread, Sleep, T
+from ..transport.flow import Await, Flow, InThread, T, block
 from ..transport.poll_allowance import PollAllowance
 from ..transport.runner import Runner, Runners
 from ..transport.settings import read_name
@@ -36,13 +36,6 @@ THREADS = 64
 _GRACE = 0.1
 
 Work: TypeAlias = Callable[[LedgerStateMachine], T]
-
-
-class _Opening:
-    """One attempt to find the API key's records. Other calls wait for its outcome."""
-
-    is_done = False
-    error: SumeError | None = None
 
 
 class Session:
@@ -74,11 +67,12 @@ class Session:
         self.poll_allowance = PollAllowance()
         self.runners = Runners(transport)
         self._on_event = on_event
+        self._events: deque[tuple[EventType, Claim, SumeError | None, tuple[Budget, ...]]] = deque()
+        self._delivers_events = True
         self._shared: dict[type, Any] = {}
         self._postponed: deque[Work[object]] = deque(maxlen=10_000)
-        # These two are kept by process id, because threads do not survive a fork.
+        #: By process id, because threads do not survive a fork.
         self._threads: dict[int, ThreadPoolExecutor] = {}
-        self._openings: dict[int, _Opening] = {}
         # Only this client can have written to a ledger in memory.
         ledger.is_scope_known = has_namespace or not ledger.store.blocks
 
@@ -142,74 +136,74 @@ class Session:
         since = claim.open_since
         return since is not None and now - since >= self.key_retention
 
+    def accept(self, claim: Claim, job_id: str, reply: str) -> Changed:
+        """Record a receipt. This is ledger work, so that a cancelled call still notes its event."""
+        accepted = self.ledger.accept(claim, job_id, reply)
+        if accepted.is_first:
+            self.note_event("bought", accepted.claim)
+        return accepted
+
     def settle(self, key: str | None, job_id: str, status: str, cost: int | None) -> Flow[bool]:
         """Record how a job ended and what it cost. Gives whether the ledger was reached."""
 
-        def record(ledger: LedgerStateMachine) -> list[Claim]:
+        def record(ledger: LedgerStateMachine) -> bool:
             claim_key = key or getattr(ledger.find_by_job(job_id), "key", None)
-            settled = ledger.settle(claim_key, job_id, status, cost) if claim_key else None
-            return [settled] if settled else []
+            if claim_key and (settled := ledger.settle(claim_key, job_id, status, cost)):
+                self.note_event("settled", settled)
+            return True
 
-        claims = yield from self.try_record(record, f"the end of {job_id}")
-        for claim in claims or ():
-            yield from self.report("settled", claim)
-        return claims is not None
+        is_recorded = yield from self.try_record(record, f"the end of {job_id}")
+        yield from self.deliver_events()
+        return bool(is_recorded)
+
+    def note_event(self, kind: EventType, claim: Claim, error: SumeError | None = None) -> None:
+        if self._on_event is not None:
+            self._events.append((kind, claim, error, self.budgets))
 
     def report(self, kind: EventType, claim: Claim, error: SumeError | None = None) -> Flow[None]:
-        """Tell the listener, if there is one. Nothing that goes wrong here changes the call."""
-        if self._on_event is None:
-            return
-        from .events import make_event
+        self.note_event(kind, claim, error)
+        return self.deliver_events()
 
-        try:
-            yield from load_time_zones(self.budgets)
-            spends = []
-            if not isinstance(error, LedgerError) and self.ledger.is_scope_known:
-                with suppress(LedgerError):
-                    spends = yield from self.in_thread(lambda it: it.spends_of(claim, self.budgets))
-            outcome = self._on_event(make_event(kind, claim, spends, error))
-            if isinstance(outcome, Awaitable):
-                yield Await(outcome)
-        except Exception:
-            logger.exception("The on_event listener failed on a %r event.", kind)
+    def holding_events(self) -> Self:
+        """Return a session whose events wait until another one delivers them."""
+        if self._on_event is None:
+            return self
+        view = copy.copy(self)
+        view._delivers_events = False
+        return view
+
+    def deliver_events(self) -> Flow[None]:
+        """Call the listener for each noted event. Nothing that goes wrong here changes a call."""
+        while self._on_event is not None and self._delivers_events:
+            from .events import read_event
+
+            try:
+                noted = self._events.popleft()
+            except IndexError:
+                return
+            try:
+                event = yield from read_event(self, *noted)
+            except BaseException:  # cancelled, so leave it for the next call
+                self._events.appendleft(noted)
+                raise
+            try:
+                if isinstance(outcome := self._on_event(event), Awaitable):
+                    yield Await(outcome)
+            except Exception:
+                logger.exception("The on_event listener failed on a %r event.", event.type)
 
     def open_ledger(self) -> Flow[None]:
         """Find which records are this API key's. For a new key, that may take a few free reads."""
-        if self.ledger.is_scope_known:
-            return
-        from . import workspace
+        if not self.ledger.is_scope_known:
+            from .workspace import find_scope
 
-        scopes = yield from self.in_thread(workspace.other_scopes)
-        while scopes and not self.ledger.is_scope_known:
-            pid, mine = os.getpid(), _Opening()
-            opening = self._openings.setdefault(pid, mine)
-            if opening is mine:
-                try:
-                    yield from workspace.join_workspace(self, scopes)
-                    self.ledger.is_scope_known = True
-                except SumeError as error:
-                    mine.error = error
-                    raise
-                finally:
-                    mine.is_done = True
-                    del self._openings[pid]
-            while not opening.is_done:
-                yield Sleep(0.02)
-            if opening.error:
-                raise copy.copy(opening.error)
-        self.ledger.is_scope_known = True
+            yield from find_scope(self)
 
-    def use_ledger(
-        self, work: Work[T], *, must_run: bool = False, wait: float | None = None
-    ) -> Flow[T]:
-        """
-        Give what `work` returns, or raise `LedgerError`. An async caller waits for at most `wait`
-        seconds, which is `ledger_timeout` by default. Work that has not started then is dropped,
-        unless `must_run`.
-        """
+    def use_ledger(self, work: Work[T], *, must_run: bool = False) -> Flow[T]:
+        """Give what `work` returns, or raise `LedgerError`."""
         if not self.ledger.is_scope_known:
             yield from self.open_ledger()
-        return (yield from self.in_thread(work, must_run=must_run, wait=wait))
+        return (yield from self.in_thread(work, must_run=must_run))
 
     def try_record(self, work: Work[T], what: str) -> Flow[T | None]:
         """Record what has already happened. A failure only warns, so the outcome is not hidden."""
@@ -230,8 +224,9 @@ class Session:
         self, work: Work[T], *, must_run: bool = False, wait: float | None = None
     ) -> Flow[T]:
         """
-        `use_ledger` for a scope that may not be known yet. An async client has its own threads for
-        this, so a store that hangs does not fill asyncio's executor.
+        Run `work` in the scope as it is now. An async client has its own threads for this, so a
+        store that hangs does not fill asyncio's executor. It waits `wait` seconds at most, or else
+        `ledger_timeout`. Work that has not started then is dropped, unless `must_run`.
         """
         store = self.ledger.store
         if not store.blocks:
@@ -260,13 +255,20 @@ class Session:
             is_wanted = False
         return result
 
-    def close_ledger(self) -> None:
-        """Let the ledger's threads finish, try the postponed work, and close the connections."""
-        if threads := self._threads.pop(os.getpid(), None):
-            threads.shutdown()
-        with suppress(LedgerError):
-            self._run_postponed()
-        self.ledger.store.close()
+    def close_ledger(self) -> Flow[None]:
+        """Finish the ledger's work and deliver its events. Then close its threads and sockets."""
+
+        def finish() -> None:
+            if threads := self._threads.pop(os.getpid(), None):
+                threads.shutdown()
+            with suppress(LedgerError):
+                self._run_postponed()
+
+        yield from block(finish)
+        if self._events:
+            yield from self.deliver_events()
+            yield from block(finish)
+        yield from block(self.ledger.store.close)
 
     def _run_postponed(self) -> Work[object] | None:
         """Run the postponed work. Stop at the first that fails, keep it, and return it."""

@@ -1,14 +1,20 @@
 """What `on_event` is told."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from ..errors import BudgetExceededError, SpendCapError, SumeError
-from ..ledger.records import Claim, Spend
+from ..errors import BudgetExceededError, LedgerError, SpendCapError, SumeError
+from ..ledger.budgets import Budget, load_time_zones
+from ..ledger.records import Claim
 from ..money import to_usd
 from ..runtime.public import public
+from ..transport.flow import Flow
+
+if TYPE_CHECKING:
+    from . import Session
 
 EventType: TypeAlias = Literal["bought", "repeated", "refused", "settled"]
 
@@ -49,9 +55,18 @@ class Event:
 Listener: TypeAlias = Callable[[Event], Awaitable[object] | object]
 
 
-def make_event(
-    kind: EventType, claim: Claim, spends: Iterable[Spend], error: SumeError | None
-) -> Event:
+def read_event(
+    session: "Session",
+    kind: EventType,
+    claim: Claim,
+    error: SumeError | None,
+    budgets: tuple[Budget, ...],
+) -> Flow[Event]:
+    spends = []
+    if not isinstance(error, LedgerError):  # else it would fail again
+        with suppress(SumeError):
+            yield from load_time_zones(budgets)
+            spends = yield from session.in_thread(lambda ledger: ledger.spends_of(claim, budgets))
     if kind == "bought" and claim.cost_micros == claim.hold_micros == 0:
         kind = "repeated"  # Sume answered with a job that was counted before
     usd = {"bought": to_usd(claim.hold_micros), "settled": claim.cost_usd}.get(kind)

@@ -11,6 +11,8 @@ was joined has `fingerprint`, which is its first key's. A scope that was pruned 
 
 from __future__ import annotations
 
+import copy
+import os
 from collections.abc import Collection, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,55 +23,102 @@ from ..errors import APIError, AuthenticationError, LedgerError, SumeError
 from ..ledger.reader import LedgerReader
 from ..ledger.records import Claim, has_own_key, witness_of
 from ..ledger.state_machine import LedgerStateMachine
-from ..ledger.store import Document, Transaction, index_id, scope_of
+from ..ledger.store import Document, Store, Transaction, index_id, scope_of
+from ..money import read_budget
 from ..runtime.call import Call, Operation, dig
 from ..runtime.encoding import encode
 from ..transport.api import Api, logger
-from ..transport.flow import Flow
+from ..transport.flow import Flow, Sleep
 
 if TYPE_CHECKING:
     from . import Session
 
 #: How many of the new key's latest jobs are looked for in the ledger.
 LISTED_JOBS = 20
-#: How many scopes, the most recently used first, have their latest job or run read at Sume.
+#: How many jobs and runs of other scopes are read at Sume, the most recently used scopes first.
 MAX_READS = 20
-#: How many of a scope's latest claims are searched for one that names a job.
-LATEST_CLAIMS = 20
+#: How many of those one scope may have. Sume may have lost the latest.
+WITNESSES = 3
 
 _JOBS, _JOB = Operation("GET", "/v1/jobs"), Operation("GET", "/v1/jobs/{id}")
 
 
 class _Candidate(NamedTuple):
-    """A scope of another API key, in which something may have been bought."""
+    """A scope in which something may have been bought."""
 
     scope: str
     fingerprint: str
     used_at: float
-    #: Its latest job, if it has one.
-    witness: Document | None
+    #: Its latest jobs.
+    witnesses: list[Document]
 
 
-def other_scopes(ledger: LedgerStateMachine) -> dict[str, Document]:
-    """Follow a stored answer. If there is none, return the records of all other scopes."""
+class _Question:
+    """One attempt to ask Sume. Other calls wait for its outcome."""
+
+    is_done = False
+    error: SumeError | None = None
+
+
+class _Search:
+    """What one client knows, for as long as its key has no claim and has joined no scope."""
+
+    def __init__(self) -> None:
+        #: The scopes that Sume need not be asked about again.
+        self.ruled_out: set[str] = set()
+        #: By process id, so that a fork does not wait for its parent.
+        self.questions: dict[int, _Question] = {}
+
+
+def find_scope(session: Session) -> Flow[None]:
+    """
+    Join the scope of the key's workspace, if there is one. Until the key has a claim, each use of
+    the ledger looks again, because another key of the workspace may buy first.
+    """
+    search, pid = session.shared(_Search), os.getpid()
+    find = partial(_candidates, session.api.base_url, search.ruled_out)
+    while candidates := (yield from session.in_thread(find)):
+        question = search.questions.setdefault(pid, mine := _Question())
+        if question is mine:
+            try:
+                return (yield from _join_one(session, candidates, search.ruled_out))
+            except SumeError as error:
+                mine.error = error
+                raise
+            finally:
+                mine.is_done = True
+                del search.questions[pid]
+        while not question.is_done:
+            yield Sleep(0.02)
+        if question.error:
+            raise copy.copy(question.error)
+
+
+def _candidates(base_url: str, ruled_out: set[str], ledger: LedgerStateMachine) -> list[_Candidate]:
+    """Follow a stored answer. If there is none, return the scopes to ask about, latest first."""
     name = f"{ledger.scope}/scope/"
-    if (own := ledger.store.get([name]).get(name)) is not None:
-        ledger.scope, ledger.is_listed = own.get("same_as", ledger.scope), True
-        return {}
-    return {name.partition("/")[0]: record for name, record in _scope_records(ledger)}
-
-
-def join_workspace(session: Session, scopes: dict[str, Document]) -> Flow[None]:
-    """Ask Sume whether one of `scopes` belongs to this key's workspace, and if so join it."""
+    own = ledger.store.get([name]).get(name)
+    if ledger.is_scope_known:  # another call has found it meanwhile
+        return []
+    if own is not None and (own or next(ledger.latest_claims(), None)):
+        ledger.scope, ledger.is_scope_known = own.get("same_as", ledger.scope), True
+        return []
     candidates = []
-    for scope, record in scopes.items():
-        candidate = yield from session.in_thread(partial(_read_candidate, scope, record))
-        # A namespace, or another base URL, gives a scope that no API key of ours could have.
-        if candidate and scope == scope_of(session.api.base_url, candidate.fingerprint):
+    for scope, record in _scope_records(ledger):
+        if scope in ruled_out or not (candidate := _read_candidate(ledger.store, scope, record)):
+            continue
+        if scope == scope_of(base_url, candidate.fingerprint):
             candidates.append(candidate)
-    if not candidates:
+        else:  # a namespace, or another base URL
+            ruled_out.add(scope)
+    return sorted(candidates, key=lambda candidate: -candidate.used_at)
+
+
+def _join_one(session: Session, candidates: list[_Candidate], ruled_out: set[str]) -> Flow[None]:
+    # Another call may have asked since these were read.
+    candidates = [candidate for candidate in candidates if candidate.scope not in ruled_out]
+    if session.ledger.is_scope_known or not candidates:
         return
-    candidates.sort(key=lambda candidate: -candidate.used_at)
     try:
         found = yield from _find_own(session, candidates)
     except (AuthenticationError, LedgerError):
@@ -84,7 +133,8 @@ def join_workspace(session: Session, scopes: dict[str, Document]) -> Flow[None]:
         ) from error
     if found:
         yield from session.in_thread(lambda ledger: _store_answer(ledger, found))
-    else:
+    elif proven := {candidate.scope for candidate in candidates if candidate.witnesses}:
+        ruled_out |= proven
         logger.warning(
             "This API key cannot see a job of any other key in the ledger, so it starts with no "
             "orders and empty budgets. If it replaces one of them, pass namespace=."
@@ -107,11 +157,12 @@ def _find_own(session: Session, candidates: list[_Candidate]) -> Flow[_Candidate
             return candidate
         if any(claim.state == "open" and not has_own_key(claim) for claim in claims):
             lost_replies.append(candidate)
-    for candidate in [each for each in candidates if each.witness][:MAX_READS]:
-        if candidate.witness and (yield from _can_read(api, candidate.witness)):
+    reads = [(n, each, job) for each in candidates for n, job in enumerate(each.witnesses)]
+    for _, candidate, witness in sorted(reads, key=lambda read: read[0])[:MAX_READS]:
+        if (yield from _can_read(api, witness)):
             return candidate
     # Two workspaces can make the same key, so a key counts only where there is no job to try.
-    unproven = [candidate for candidate in lost_replies if not candidate.witness]
+    unproven = [candidate for candidate in lost_replies if not candidate.witnesses]
     return unproven[0] if len(unproven) == len(lost_replies) == 1 else None
 
 
@@ -146,13 +197,19 @@ def _read(api: Api, call: Call, url: httpx.URL | None = None) -> Flow[Any]:
         raise
 
 
-def _read_candidate(scope: str, record: Document, ledger: LedgerStateMachine) -> _Candidate | None:
-    latest = LedgerReader(ledger.store, scope, None).latest_claims(LATEST_CLAIMS)
-    witness = next((witness_of(claim) for claim in latest if claim.job_id), record.get("witness"))
-    if not (last := witness or (latest and witness_of(latest[0]))):
+def _read_candidate(store: Store, scope: str, record: Document) -> _Candidate | None:
+    claims = (c for c in LedgerReader(store, scope, None).latest_claims() if c.state != "refused")
+    latest, witnesses = [], []
+    for claim in claims:
+        latest.append(witness_of(claim))
+        witnesses += latest[-1:] if claim.job_id else []
+        if len(witnesses) == WITNESSES:
+            break
+    pruned = [record["witness"]] if "witness" in record else []
+    if not (latest := latest + pruned):
         return None
-    fingerprint = record.get("fingerprint", last["fingerprint"])
-    return _Candidate(scope, fingerprint, last["created_at"], witness)
+    fingerprint = record.get("fingerprint", latest[0]["fingerprint"])
+    return _Candidate(scope, fingerprint, latest[0]["created_at"], witnesses + pruned)
 
 
 def _claims_sent_as(scope: str, keys: Collection[str], ledger: LedgerStateMachine) -> list[Claim]:
@@ -163,19 +220,29 @@ def _claims_sent_as(scope: str, keys: Collection[str], ledger: LedgerStateMachin
 def _scope_records(ledger: LedgerStateMachine) -> Iterator[tuple[str, Document]]:
     cursor = ""
     while rows := ledger.store.page(index_id("", "scopes"), 500, cursor):
-        yield from ((row.name, row.record) for row in rows if "same_as" not in row.record)
+        for row in rows:
+            if "same_as" not in row.record:
+                yield row.name.partition("/")[0], row.record
         cursor = rows[-1].entry
 
 
 def _store_answer(ledger: LedgerStateMachine, found: _Candidate) -> None:
-    own, joined = f"{ledger.scope}/scope/", f"{found.scope}/scope/"
+    """The budgets that the new key has set go with it."""
+    joined = LedgerStateMachine(ledger.store, found.scope, None)
+    reader, cursor = LedgerReader(ledger.store, ledger.scope, None), ""
+    while True:
+        spends, after = reader.page_of_spends(cursor)
+        for spend in spends:
+            if spend.budget_usd is not None:
+                joined.set_budget(spend.business_id, read_budget(spend.budget_usd))
+        if not (cursor := after or ""):
+            break
+    own, theirs = f"{ledger.scope}/scope/", f"{found.scope}/scope/"
 
-    def change(transaction: Transaction) -> Document:
-        if own not in transaction.found:  # else another worker has answered first
-            transaction.written[own] = {"same_as": found.scope}
-            record = transaction.found.get(joined, {})
-            transaction.written[joined] = {**record, "fingerprint": found.fingerprint}
-        return transaction.written.get(own) or transaction.found[own]
+    def change(transaction: Transaction) -> None:
+        transaction.written[own] = {"same_as": found.scope}
+        record = transaction.found.get(theirs, {})
+        transaction.written[theirs] = {**record, "fingerprint": found.fingerprint}
 
-    answer = ledger.store.update([own, joined], change)
-    ledger.scope, ledger.is_listed = answer.get("same_as", ledger.scope), True
+    ledger.store.update([own, theirs], change)
+    ledger.scope, ledger.is_scope_known = found.scope, True

@@ -275,36 +275,39 @@ print("pydantic" in sys.modules)
 def test_the_manuals_example_is_charged_what_it_quotes(fake, monkeypatch, tmp_path):
     """200 prompts from a CSV file become 200 files, through an interruption and three failures."""
     page = (ROOT / "docs/batches.md").read_text(encoding="utf-8")
-    write_csv, program, _, bad_rows = re.findall(r"(?ms)^```python\n(.*?)^```$", page)
+    program = re.findall(r"(?ms)^```python\n(.*?)^```$", page)[0]
+    program = re.sub(r"(?m)^Path\(.*\n", "", program)  # we have a longer file, as Excel saves it
     monkeypatch.chdir(tmp_path)
+    rows = [f'"A cup, design {n}",{"16:9" if n % 2 else ""}' for n in range(200)]
+    text = "\r\n".join(["prompt,aspect_ratio", *rows])
+    Path("prompts.csv").write_text(text, encoding="utf-8-sig", newline="")
     client = fake.client()
     monkeypatch.setattr(sume_client, "Sume", lambda: client)
-    printed, quotes = [], []
 
-    def record(text):
-        printed.append(text)
-        if quoted := re.fullmatch(r"(\d+) of 200 to buy, for \$(.*)", text):
-            quotes.append((int(quoted[1]), Decimal(quoted[2]), len(fake.charges)))
-            if len(quotes) == 1:
-                assert len(estimates(fake)) == 4
-            if len(quotes) == 2:
-                fake.fail_next_job(times=3)
+    def run(program):
+        printed = []
+        exec(program, {"print": printed.append})
+        return Decimal(printed[0].removeprefix("This will cost $")), printed[1:]
 
-    names = {"print": record}
-    exec(write_csv + program, names)
-    assert Path("prompts.csv").read_bytes().startswith(b"\xef\xbb\xbfprompt,aspect_ratio\r\n")
-    price, bought = Decimal("0.03"), quotes[1][2]
-    assert 50 <= bought < 200
-    assert quotes == [
-        (200, 200 * price, 0),
-        (200 - bought, (200 - bought) * price, bought),
-        (3, 3 * price, 200),
-    ]
-    assert sum(text.startswith("Failed: A cup") for text in printed) == 3
+    def interrupt(request):
+        raise KeyboardInterrupt
+
+    price = Decimal("0.03")
+    fake.faults.skip(on="download", times=50).call(interrupt, on="download", when="before")
+    with pytest.raises(KeyboardInterrupt):
+        run(program)
+    bought = len(fake.charges)
+    assert 50 <= bought < 200 and len(estimates(fake)) == 4 + bought
+    fake.fail_next_job(times=3)
+    total, failures = run(program)
+    assert (total, len(failures)) == ((200 - bought) * price, 3)
+    assert run(program.replace("**shared)", "retry_failed=True, **shared)")) == (3 * price, [])
     kept = [charge.usd for charge in fake.charges if not charge.refunded]
-    assert (len(fake.charges), sum(kept)) == (203, quotes[0][1])
-    downloads = [request for request in fake.requests if request.kind == "download"]
-    assert len(list(Path("out").iterdir())) == len(downloads) == 200
+    assert (len(fake.charges), sum(kept)) == (203, 200 * price)
+    downloads = [r for r in fake.requests if r.kind == "download" and r.status == 200]
+    assert len(list(Path("out").glob("[!.]*"))) == len(downloads) == 200
 
-    exec(bad_rows, names)
-    assert f"```text\n{printed[-1]}\n```" in page
+    rows = [{"num_images": "2"}, {"model": "flux2-pro"}]
+    shared = {"model": "flux-2-pro", "prompt": "A cup", "generation_spend_cap_usd": 1}
+    problems = client.quote_batch(client.image_router.generate, rows, **shared).problems
+    assert "```text\n{}\n```".format("\n".join(problems)) in page

@@ -10,6 +10,7 @@ from sume_client import (
     Budget,
     BudgetExceededError,
     InputError,
+    InsufficientFundsError,
     OutcomeUnknownError,
     SpendCapError,
 )
@@ -173,6 +174,34 @@ def test_d16_a_lost_run_that_is_adopted_counts_once_when_its_call_returns(fake, 
     assert sume.ledger.prune(NOW) == []
     receipt.wait()
     assert sume.ledger.spend("order-42").settled_usd == total(sume) == 1.5
+
+
+def test_a_pruned_run_with_no_final_cost_counts_at_its_cap(fake, sume):
+    fake.run_shape = "bare"
+    assert teaser(sume, **ORDER).wait().cost_usd is None
+    assert len(sume.ledger.prune(NOW)) == 1
+    assert sume.ledger.spend("order-42").settled_usd == total(sume) == 2
+
+
+def test_a_refusal_for_lack_of_money_is_remembered_past_prune(fake, sume):
+    """It explains the conflict that another webhook_url then gets."""
+    fake.top_up(-fake.balance())
+    with pytest.raises(InsufficientFundsError):
+        video(sume, **ORDER, webhook_url="https://shop.test/a")
+    sume.ledger.prune(NOW)
+    fake.top_up(10)
+    assert video(sume, **ORDER, webhook_url="https://shop.test/b").id == fake.charges[0].id
+
+
+def test_an_ending_that_we_do_not_know_is_not_retried(fake, sume):
+    def partial(reply):
+        reply["data"] |= {"status": "partial", "terminal": True}
+
+    fake.faults.rewrite(partial, on="poll", rate=1)
+    shared = {"generation_spend_cap_usd": 2, "retry_failed": True}
+    for _ in range(3):
+        [item] = sume.batch(sume.agent.completions.create, [{"instruction": "A"}], **shared)
+    assert (item.result.status, len(fake.charges)) == ("partial", 1)
 
 
 def test_d17_the_price_of_a_shorter_video_is_not_its_price(fake, connect):

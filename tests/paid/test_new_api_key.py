@@ -76,6 +76,28 @@ def test_the_budgets_carry_on_when_every_claim_was_pruned(fake, connect, durable
     assert new.ledger.spend("order-42").total_usd == cost
 
 
+def test_neither_refused_calls_nor_a_lost_run_hide_the_workspace(fake, connect, sqlite_ledger):
+    """Workers went on calling with the revoked key."""
+    old = connect(ledger=sqlite_ledger)
+    first = teaser(old, **ORDER)
+    fake.forget_job(teaser(old, take=1).id)
+    fake.revoke_key(fake.api_key)
+    for take in range(2, 60):
+        with pytest.raises(AuthenticationError):
+            teaser(old, take=take)
+    assert teaser(connect(api_key=fake.add_key(), ledger=sqlite_ledger), **ORDER).id == first.id
+
+
+def test_a_key_that_looked_before_anything_was_bought_joins_later(fake, connect, durable_ledger):
+    """The budget that it has set goes with it."""
+    early = connect(api_key=fake.add_key(), ledger=durable_ledger)
+    early.ledger.set_budget("order-42", 1)
+    worker = connect(ledger=durable_ledger)
+    assert video(worker, **ORDER).id == video(early, **ORDER).id
+    with pytest.raises(BudgetExceededError):
+        video(worker, take=1, **ORDER)
+
+
 def test_the_only_order_had_lost_its_reply(fake, connect, sqlite_ledger):
     fake.faults.drop()
     with pytest.raises(OutcomeUnknownError):

@@ -310,5 +310,66 @@ def test_a_batch_of_the_last_release_is_continued(
 
     sume = connect(**options)
     assert run(sume) == run(sume) == bought and len(fake.charges) == len(entries)
-    fresh = run(sume, **ORDER)
-    assert run(sume, **ORDER) == fresh and len({*fresh}) == len(entries)
+
+
+def batch(sume, entries, **shared):
+    items = sume.batch(sume.video_router.generate, entries, **QUOTED, **shared)
+    return [item.error or item.result.id for item in sorted(items, key=lambda item: item.index)]
+
+
+@pytest.mark.parametrize("options", [{}, {"ignore_in_key": ["project_id"]}])
+def test_entries_that_are_the_same_purchase_are_takes_however_they_are_spelt(
+    fake, connect, options
+):
+    sume = connect(**options)
+    first = [{"image_url": signed(1), "prompt": "A cup\r\n"}, *[{"image_url": signed(1)}] * 2]
+    again = [{"image_url": signed(n), **DELIVERIES[n % 2]} for n in (2, 3, 3)]
+    assert batch(sume, first, **ORDER) == batch(sume, again, **ORDER)
+    assert len(fake.charges) == 3
+
+
+def test_entries_that_differ_in_an_ignored_field_are_takes(fake, connect):
+    sume, entries = connect(ignore_in_key=["project_id"]), [{"project_id": "a"}, {}, {}]
+    assert batch(sume, entries) == batch(sume, entries) and len(fake.charges) == 3
+
+
+def test_entries_that_differ_only_in_metadata_need_their_own_takes(fake, sume):
+    """Numbering them would buy row 1 again when row 0 is put before it."""
+    rows = [{"metadata": {"row": n}} for n in range(2)]
+    [problem] = sume.quote_batch(sume.video_router.generate, rows, **QUOTED).problems
+    assert problem.startswith("entry 1:") and "metadata" in problem
+    [bought] = batch(sume, rows[1:])
+    refused, again = batch(sume, rows)
+    assert (type(refused), again, len(fake.charges)) == (AmbiguousRepeatError, bought, 1)
+    assert batch(sume, [rows[0] | {"take": "row 0"}, rows[1]]) == [fake.charges[1].id, bought]
+
+
+def test_with_an_empty_ledger_a_call_that_dropped_its_metadata_is_refused(fake, connect):
+    """Sume's conflict shows that the first call had something that this one lacks."""
+    video(connect(), metadata={"user": "alice"})
+    with pytest.raises(AmbiguousRepeatError):
+        video(connect())
+
+
+def test_a_pruned_calls_own_conflict_is_not_ambiguous(fake, sume):
+    """The ledger still knows that its metadata is the same, so it is the delivery that differs."""
+    first = video(sume, **ORDER, metadata={"a": 1}, **DELIVERIES[0]).wait()
+    sume.ledger.prune(timedelta(0))
+    assert video(sume, **ORDER, metadata={"a": 1}, **DELIVERIES[1]).id == first.id
+
+
+def test_a_lost_job_of_the_last_release_can_be_closed(fake, connect, socket_options, sqlite_ledger):
+    """Today's key leads to that job too, so both claims are closed."""
+    script = """
+        import json, sys
+        from sume_client import Sume
+        sume = Sume(api_key=sys.argv[1], base_url=sys.argv[2], ledger=sys.argv[3])
+        sume.video_router.generate(**json.loads(sys.argv[4]))
+    """
+    call = QUOTED | ORDER | DELIVERIES[0]
+    where = socket_options["base_url"], sqlite_ledger
+    run_released(script, fake.api_key, *where, json.dumps(call), release="0.2.0")
+    sume = connect(ledger=sqlite_ledger, **socket_options)
+    fake.forget_job(video(sume, **call).id)
+    sume.ledger.resolve(fake.charges[0].id, nothing_bought=True)
+    assert video(sume, **call).wait().id == fake.charges[1].id

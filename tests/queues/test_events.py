@@ -286,7 +286,6 @@ async def test_an_async_listener_is_awaited_and_may_use_the_client(fake, sqlite_
     assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError] * 2
 
 
-@pytest.mark.xfail(strict=True, run=False, reason="the listener runs inside the call's turn")
 async def test_listeners_may_buy_during_a_burst(fake):
     """No call holds a turn that its listener's own call needs."""
 
@@ -299,7 +298,6 @@ async def test_listeners_may_buy_during_a_burst(fake):
     assert len(fake.charges) == 600
 
 
-@pytest.mark.xfail(strict=True, reason="it is accepted, and never called")
 def test_an_async_listener_is_refused_by_a_sync_client(fake):
     async def listener(event):
         pass
