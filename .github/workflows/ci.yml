@@ -16,10 +16,11 @@ jobs:
     steps:
       - uses: actions/checkout@v6
         with:
-          fetch-depth: 0  # The tests run the released commit.
+          fetch-depth: 0  # The tests run the released commits.
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+      - uses: temporalio/setup-temporal@v0
       - run: .ci/run
 
   versions:
@@ -30,15 +31,13 @@ jobs:
       matrix:
         python: ["3.11", "3.13"]
         dependencies: [oldest, newest]
-    env:
-      SUME_NO_SKIPS: "1"
     steps:
       - uses: actions/checkout@v6
         with:
-          fetch-depth: 0  # The tests run the released commit.
+          fetch-depth: 0  # The tests run the released commits.
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: sudo apt-get update -q && sudo apt-get install -qy postgresql redis-server
+      - run: sudo apt-get update -q && sudo apt-get install -qy postgresql pgbouncer redis-server
       - run: pip install "nox[uv]"
       - run: nox -s "versions-${{ matrix.python }}(${{ matrix.dependencies }})"

@@ -48,7 +48,7 @@ def look_up(session: Session, intent: Intent) -> Flow[Records]:
 
 def recover(session: Session, claim: Claim) -> Flow[Claim]:
     """Find the job of a claim that must not be resent, or raise `OutcomeUnknownError`."""
-    job = None
+    job, failure = None, None
     try:
         job = (yield from search(session, [claim])).get(claim.key)
         found = (
@@ -57,7 +57,7 @@ def recover(session: Session, claim: Claim) -> Flow[Claim]:
             else "No listed job has its key"
         )
     except (APIError, APIConnectionError) as error:
-        found = f"The job list could not be read ({error})"
+        failure, found = error, f"The job list could not be read ({error})"
     if job and is_claims_job(claim, job):
         return (yield from record_found_job(session, claim, {"job": job}))
     raise OutcomeUnknownError(
@@ -65,6 +65,8 @@ def recover(session: Session, claim: Claim) -> Flow[Claim]:
         f"so nothing more was sent. {found}. Check Sume's dashboard, then {how_to_resolve(claim)}",
         idempotency_key=claim.sent_key,
         job_id=dig(job, "id"),
+        retryable=bool(failure and failure.retryable),
+        retry_after=failure.retry_after if failure else None,
     )
 
 

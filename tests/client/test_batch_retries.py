@@ -139,7 +139,7 @@ def test_an_entry_with_its_own_key_is_retried(fake, run):
 
 def test_turning_on_ignore_in_key_buys_nothing_again(fake, connect, run, sqlite_ledger):
     """Entries that differ only in an ignored field become identical, and keep their jobs."""
-    entries = [{"prompt": "a", "project_id": {"row": row}} for row in range(3)]
+    entries = [{"prompt": "a", "project_id": str(row)} for row in range(3)]
     fake.fail_next_job(times=2)
     run(entries, connect(ledger=sqlite_ledger))
     before = run(entries, connect(ledger=sqlite_ledger), retry_failed=True)
