@@ -16,8 +16,10 @@ from tests.support.environments import ROOT
 #: The examples' budget, which pays for 50 of their videos.
 BUDGET, PRICE = Budget("campaign", 40), Decimal("0.80")
 AFFORDABLE, TOO_MANY = 50, 5
-#: The worker that buys each of these videos is killed before it gets the reply.
-KILL_AT = (8, 20, 32, 44)
+#: These orders come first. They are more than the workers can run at once.
+EARLY = 15
+#: The sender of each of these submits is killed once it is accepted, and never gets the reply.
+KILL_AT = (20, 30, 40, 50)
 
 
 @pytest.fixture
@@ -65,9 +67,11 @@ def test_each_order_is_bought_once_though_workers_die_and_tasks_repeat(fake, opt
     fake.faults.call(kill_some_senders, rate=1)
     fake.hold()
     orders = [(f"acme/order-{n}", f"Video {n}") for n in range(AFFORDABLE + TOO_MANY)]
-    deliveries = {order: [engine.order(*order), engine.order(*order)] for order in orders}
+    deliveries = {order: [engine.order(*order), engine.order(*order)] for order in orders[:EARLY]}
+    # No job ends yet, so this would never be true if a worker waited for its job.
+    engine.wait_until(lambda: len({r.path for r in fake.requests if r.kind == "poll"}) == EARLY)
 
-    # No job has ended yet, so this would never be true if a worker waited for its job.
+    deliveries |= {order: [engine.order(*order), engine.order(*order)] for order in orders[EARLY:]}
     engine.wait_until(lambda: len(fake.charges) >= AFFORDABLE)
     fake.release()
     outcomes = {order: list(map(engine.outcome, both)) for order, both in deliveries.items()}
