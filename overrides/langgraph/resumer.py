@@ -1,8 +1,8 @@
 """
 Resumes the threads that `sume_wait` has parked (paused), from a webhook or from a timer.
 
-`SumeResumer` finds the waits in the ledger. `_Pass` decides for each thread, under a lease, whether
-to resume it. `_LocalGraph` then runs it here, or `_ServedGraph` asks Agent Server to run it.
+`SumeResumer` finds the waits in the ledger, and decides for each thread, under a lease, whether to
+resume it. `_LocalGraph` then runs it here, or `_ServedGraph` asks Agent Server to run it.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import copy
 import inspect
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -59,6 +59,10 @@ _LANGGRAPH_METADATA = {"source", "step", "parents", "run_id"}
 _SERVERS_SETTINGS = ("__", "checkpoint", "langgraph_", "run_id", "thread_id", "cron_id")
 
 
+class _NotNow(Exception):
+    """The thread must be left as it is, for the reason given. A later sweep looks again."""
+
+
 @public("sume_client.langgraph")
 class SumeResumer:
     """
@@ -104,10 +108,9 @@ class SumeResumer:
             if value is not None and not callable(value):
                 raise InputError(f"{name} must be a function, not a {type(value).__name__}.")
         self._session = sume._session
-        self._graph = partial(
-            _ServedGraph if isinstance(graph, RemoteGraph) else _LocalGraph, graph
-        )
-        self._invoke = invoke
+        kind = _ServedGraph if isinstance(graph, RemoteGraph) else _LocalGraph
+        self._sync_graph = kind(graph, invoke, is_async=False)
+        self._async_graph = kind(graph, invoke, is_async=True)
         self._on_error = on_error
         self._threads = threads
         self._lease_seconds = read_seconds(lease_seconds, "lease_seconds")
@@ -115,34 +118,21 @@ class SumeResumer:
 
     def handle(self, event: WebhookEvent) -> list[str]:
         """Resume the threads waiting for this job, if all their jobs ended. Return their ids."""
-        return self._session.runner.run(_Pass(self, is_async=False).handle(event))
+        return self._session.runner.run(self._handle(self._sync_graph, event))
 
     async def ahandle(self, event: WebhookEvent) -> list[str]:
         """Resume the threads waiting for this job, if all their jobs ended. Return their ids."""
-        return await self._session.async_runner.run(_Pass(self, is_async=True).handle(event))
+        return await self._session.async_runner.run(self._handle(self._async_graph, event))
 
     def sweep(self) -> list[str]:
         """Resume threads whose jobs have ended, and retry unfinished resumes. Return their ids."""
-        return self._session.runner.run(_Pass(self, is_async=False).sweep())
+        return self._session.runner.run(self._sweep(self._sync_graph))
 
     async def asweep(self) -> list[str]:
         """Resume threads whose jobs have ended, and retry unfinished resumes. Return their ids."""
-        return await self._session.async_runner.run(_Pass(self, is_async=True).sweep())
+        return await self._session.async_runner.run(self._sweep(self._async_graph))
 
-
-class _ThreadTaken(Exception):
-    """Another run has the thread, so this resume must stop and change nothing."""
-
-
-class _Pass:
-    """One call of `handle` or `sweep`. Its flows give whether, or which, threads were resumed."""
-
-    def __init__(self, resumer: SumeResumer, *, is_async: bool) -> None:
-        self._resumer = resumer
-        self._session = resumer._session
-        self._graph = resumer._graph(resumer._invoke, is_async)
-
-    def handle(self, event: WebhookEvent) -> Flow[list[str]]:
+    def _handle(self, graph: _LocalGraph, event: WebhookEvent) -> Flow[list[str]]:
         if not isinstance(event, WebhookEvent):
             raise InputError(
                 f"Pass a verified WebhookEvent, not a {type(event).__name__}: "
@@ -150,36 +140,39 @@ class _Pass:
             )
         job_ids = [event.job_id] if event.job_id else []
         waits = yield from self._session.use_ledger(lambda ledger: find_waits(ledger, job_ids))
-        return (yield from self._visit_all(waits, unfinished=set()))
+        return (yield from self._visit_all(graph, waits, unfinished=set()))
 
-    def sweep(self) -> Flow[list[str]]:
+    def _sweep(self, graph: _LocalGraph) -> Flow[list[str]]:
         waits = yield from self._session.use_ledger(list_waits)
         unfinished = yield from self._session.use_ledger(list_unfinished)
-        return (yield from self._visit_all(waits, unfinished))
+        return (yield from self._visit_all(graph, waits, unfinished))
 
-    def _visit_all(self, waits: list[Wait], unfinished: set[str]) -> Flow[list[str]]:
+    def _visit_all(
+        self, graph: _LocalGraph, waits: list[Wait], unfinished: set[str]
+    ) -> Flow[list[str]]:
         by_thread: dict[str, list[Wait]] = defaultdict(list, {name: [] for name in unfinished})
         for wait in waits:
             by_thread[wait.thread_id].append(wait)
-        # Each worker stops at a `None` of its own.
-        workers, resumed = min(WORKERS, len(by_thread)), []
-        queue: deque[str | None] = deque([*by_thread, *[None] * workers])
+        names, resumed = iter(by_thread), []
 
         def work() -> Flow[None]:
-            while (name := queue.popleft()) is not None:
+            for name in names:  # The workers share the iterator, so each name goes to one of them.
                 try:
-                    if (yield from self._visit(name, by_thread[name], name in unfinished)):
+                    if (yield from self._visit(graph, name, by_thread[name], name in unfinished)):
                         resumed.append(name)
-                except _ThreadTaken:
-                    logger.info("The thread %r was left to another run that has it.", name)
+                except _NotNow as reason:
+                    logger.info("The thread %r was not resumed, because %s.", name, reason)
                 except Exception as error:
-                    yield from self._report(name, error)
+                    yield from self._report(graph, name, error)
 
-        yield from gather([work() for _ in range(workers)])
+        yield from gather([work() for _ in range(min(WORKERS, len(by_thread)))])
         return sorted(resumed)
 
-    def _visit(self, thread_id: str, waits: list[Wait], is_unfinished: bool) -> Flow[bool]:
-        if self._resumer._threads and not self._resumer._threads(thread_id):
+    def _visit(
+        self, graph: _LocalGraph, thread_id: str, waits: list[Wait], is_unfinished: bool
+    ) -> Flow[bool]:
+        """Give whether the thread was resumed."""
+        if self._threads and not self._threads(thread_id):
             return False
         over = []
         for wait in waits:
@@ -187,50 +180,44 @@ class _Pass:
                 over.append(wait)
         if not over and not is_unfinished:
             return False
-        lease = Lease(self._session.ledger, thread_id, self._resumer._lease_seconds)
+        lease = Lease(self._session.ledger, thread_id, self._lease_seconds)
         if not (yield from self._session.use_ledger(lambda _: lease.take())):
             return False
         # After a cancellation or Ctrl-C the graph may still be saving a checkpoint. In that case we
         # do not release the lease, and let it expire.
         try:
             with lease.renewing():
-                return (yield from self._visit_with_lease(lease, over))
+                was_resumed = yield from self._resume_if_due(graph, lease, over)
         except Exception:
             yield from self._release(lease, finished=False)
             raise
+        yield from self._release(lease, finished=True)
+        return was_resumed
 
-    def _visit_with_lease(self, lease: Lease, over: list[Wait]) -> Flow[bool]:
+    def _resume_if_due(self, graph: _LocalGraph, lease: Lease, over: list[Wait]) -> Flow[bool]:
         # Read them again, since another process may have held the lease in the meantime.
         ids, jobs = {wait.id for wait in over}, {job for wait in over for job in wait.jobs}
         found = yield from self._session.use_ledger(lambda ledger: find_waits(ledger, jobs))
         over = [wait for wait in found if wait.id in ids]
-        state = yield from self._graph.read({"configurable": {"thread_id": lease.thread_id}})
+        state = yield from graph.read({"configurable": {"thread_id": lease.thread_id}})
         current, interrupts = _checkpoint_id(state), _find_interrupts(state, over)
         for wait in over:
             if wait.checkpoint_id != current or not interrupts:
                 yield from self._remove_if_abandoned(wait, current, lease.taken_at)
 
-        earlier = lease.previous.resumed_from
-        if interrupts and current != earlier:
-            self._graph.check_context(over)
-            return (yield from self._resume(lease, state, current, dict.fromkeys(interrupts, True)))
-        if earlier and earlier in (current, (state.metadata or {}).get(RESUMED_FROM)):
-            # An earlier resume did not finish, and nobody has used the thread since.
-            if lease.previous.retry_at > lease.taken_at:
-                yield from self._release(lease, finished=False)
-                return False
-            if not (yield from self._graph.was_stopped(state)):
-                return (yield from self._resume(lease, state, earlier, None))
-        yield from self._release(lease, finished=True)
-        return False
-
-    def _resume(
-        self, lease: Lease, state: StateSnapshot, origin: str, answers: dict[str, bool] | None
-    ) -> Flow[bool]:
+        origin, answers = lease.previous.resumed_from, None
+        if interrupts and current != origin:
+            graph.check_context(over)
+            origin, answers = current, dict.fromkeys(interrupts, True)
+        elif not origin or origin not in (current, dig(state.metadata, RESUMED_FROM)):
+            return False  # No resume is unfinished, or somebody has used the thread since.
+        elif lease.previous.retry_at > lease.taken_at:
+            raise _NotNow("its retry is not due")
+        elif (yield from graph.was_stopped(state)):
+            return False
         if not (yield from self._session.use_ledger(lambda _: lease.note_resume(origin))):
-            raise _ThreadTaken
-        yield from self._graph.run(lease, state, origin, answers)
-        yield from self._release(lease, finished=True)
+            raise _NotNow("another process has its lease")
+        yield from graph.run(lease, state, origin, answers)
         return True
 
     def _release(self, lease: Lease, *, finished: bool) -> Flow[None]:
@@ -241,7 +228,7 @@ class _Pass:
     def _remove_if_abandoned(self, wait: Wait, current: str, now: float) -> Flow[None]:
         if current <= wait.checkpoint_id:
             # A checkpoint that is still to be saved looks the same as a deleted thread.
-            if now - wait.parked_at < self._resumer._forget_after:
+            if now - wait.parked_at < self._forget_after:
                 return
             logger.warning(
                 "The thread %r is not parked where it waited for %s, so it will not be resumed. "
@@ -251,10 +238,10 @@ class _Pass:
             )
         yield from self._session.use_ledger(lambda ledger: remove_wait(ledger, wait))
 
-    def _report(self, thread_id: str, error: Exception) -> Flow[None]:
-        if on_error := self._resumer._on_error:
+    def _report(self, graph: _LocalGraph, thread_id: str, error: Exception) -> Flow[None]:
+        if self._on_error:
             try:
-                yield from self._graph.call(on_error, thread_id, error)
+                yield from graph.call(self._on_error, thread_id, error)
                 return
             except Exception:
                 logger.exception("The on_error function of SumeResumer failed.")
@@ -351,7 +338,7 @@ class _ServedGraph(_LocalGraph):
         with suppress(NotFoundError):
             found = yield from self.call(self._client.threads.get, **config["configurable"])
             if found["status"] == "busy":
-                raise _ThreadTaken
+                raise _NotNow("it has a run in progress")
             if found["values"]:  # `RemoteGraph` cannot read a thread that has no checkpoint
                 return (yield from super().read(config))
         return StateSnapshot({}, (), config, None, None, None, (), ())
@@ -386,7 +373,7 @@ class _ServedGraph(_LocalGraph):
                 durability="sync",
             )
         except ConflictError:
-            raise _ThreadTaken from None
+            raise _NotNow("it has a run in progress") from None
 
     def _last_run(self, state: StateSnapshot) -> Flow[Any]:
         """Give the run that saved this state."""
@@ -407,7 +394,7 @@ def _fenced(saver: BaseCheckpointSaver[Any], lease: Lease, start: str) -> BaseCh
 
     def check(latest: CheckpointTuple | None, name: str, args: tuple[Any, ...]) -> None:
         if not (latest and latest.checkpoint["id"] in ours and lease.renew()):
-            raise _ThreadTaken
+            raise _NotNow("another run has taken it over")
         if name == "put":
             ours.add(args[1]["id"])
 

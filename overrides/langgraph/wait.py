@@ -25,7 +25,7 @@ from ..runtime.public import public
 from ..session import Session
 from ..tools.messages import AWAITED, AWAITED_VERSION, ToolReply
 from ..tools.records import PENDING, Generation, read_record
-from ..tools.waiting import Wait, collect, describe_job, remove_wait, save_wait
+from ..tools.waiting import Wait, collect, remove_wait, save_wait
 from ..transport.flow import Flow, gather
 from .request import state_fields
 from .state import GraphContext, record_update
@@ -92,12 +92,12 @@ def _find_jobs(fields: Mapping[str, Any], key: str) -> list[_Job]:
     for message in results:
         note, record = message.response_metadata.get(AWAITED), read_record(message.artifact)
         if note := note or (record and record.get("wait")):
-            _check_version(note)
+            if note["version"] != AWAITED_VERSION:
+                raise InputError("A newer release parked this thread. Upgrade sume-typed-client.")
             jobs.append(_Job(record or note["record"], note, message))
     found = {job.record["id"] for job in jobs}
     for record in fields.get("sume_generations") or []:
         if (note := record.get("wait")) and record["id"] not in found:
-            _check_version(note)
             own = [m for m in results if m.tool_call_id == note["call"] and record["id"] in m.text]
             jobs.append(_Job(record, note, own[-1] if own else None))
 
@@ -108,11 +108,6 @@ def _find_jobs(fields: Mapping[str, Any], key: str) -> list[_Job]:
             "SumeState and MessagesState have it."
         )
     return jobs
-
-
-def _check_version(note: Mapping[str, Any]) -> None:
-    if note["version"] != AWAITED_VERSION:
-        raise InputError("A newer release parked this thread. Upgrade sume-typed-client.")
 
 
 def _collect(session: Session, job: _Job, can_park: bool) -> Flow[ToolReply | None]:
@@ -132,7 +127,14 @@ def _park_if_running(session: Session, jobs: list[_Job], running: list[str]) -> 
         id=f"{configurable['thread_id']} {configurable['checkpoint_ns']}",
         thread_id=str(configurable["thread_id"]),
         checkpoint_id=configurable["checkpoint_map"][""],
-        jobs={job.record["id"]: describe_job(job.record, job.note["deadline"]) for job in jobs},
+        jobs={
+            record["id"]: {
+                "status_url": record.get("status_url"),
+                "idempotency_key": record["key"],
+                "deadline": note["deadline"],
+            }
+            for record, note, _ in jobs
+        },
         had_context=get_runtime().context is not None,
     )
     if running:

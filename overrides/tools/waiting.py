@@ -114,16 +114,6 @@ def note_wait(reply: ToolReply, call_id: str | None) -> dict[str, Any]:
     return metadata
 
 
-def describe_job(pending: Generation, deadline: float) -> dict[str, Any]:
-    """Return what `all_jobs_ended` needs to know about a job."""
-    handle = to_handle(pending)
-    return {
-        "status_url": handle.status_url,
-        "idempotency_key": handle.idempotency_key,
-        "deadline": deadline,
-    }
-
-
 def collect(
     session: Session,
     pending: Generation,

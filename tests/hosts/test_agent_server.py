@@ -172,6 +172,9 @@ def test_the_examples_sweep_resumes_a_thread_whose_webhook_is_lost(page):
     assert question(page.buy())["type"] == "sume_wait"
     page.fake.release()
     assert page.answer().startswith("Here is your video: http") and len(page.charges) == 1
+    assert [run["metadata"]["owner"] for run in page.client.runs.list(page.thread)] == [
+        page.user
+    ] * 3
 
 
 def test_the_examples_route_takes_only_signed_webhooks_and_needs_no_login(page, server):
