@@ -55,8 +55,16 @@ WORKERS = 8
 RESUMED_FROM = "sume_resumed_from"
 #: What LangGraph adds to a checkpoint's metadata. The rest came from the run's config.
 _LANGGRAPH_METADATA = {"source", "step", "parents", "run_id"}
-#: How the names begin that Agent Server adds to a run's `configurable`.
-_SERVERS_SETTINGS = ("__", "checkpoint", "langgraph_", "run_id", "thread_id", "cron_id")
+#: How the names begin that Agent Server adds to a run's `configurable` and metadata.
+_SERVERS_NAMES = (
+    "__",
+    "assistant_id",
+    "checkpoint",
+    "cron_id",
+    "langgraph_",
+    "run_id",
+    "thread_id",
+)
 
 
 class _NotNow(Exception):
@@ -358,8 +366,7 @@ class _ServedGraph(_LocalGraph):
         last = yield from self._last_run(state)
         config, context = last["kwargs"]["config"], last["kwargs"].get("context") or {}
         # The server takes a context or a `configurable`, and makes the other one from it.
-        given = config["configurable"].items()
-        configurable = context | {k: v for k, v in given if not k.startswith(_SERVERS_SETTINGS)}
+        configurable = context | _callers_own(config["configurable"])
         try:
             yield from self.call(
                 self._client.runs.wait,
@@ -367,7 +374,7 @@ class _ServedGraph(_LocalGraph):
                 last["assistant_id"],
                 command=answers and {"resume": answers},
                 config={**config, "configurable": configurable, "metadata": {}},
-                metadata={**last["metadata"], RESUMED_FROM: origin},
+                metadata=_callers_own(last["metadata"]) | {RESUMED_FROM: origin},
                 multitask_strategy="reject",
                 on_disconnect="continue",
                 durability="sync",
@@ -379,6 +386,10 @@ class _ServedGraph(_LocalGraph):
         """Give the run that saved this state."""
         thread_id, run_id = state.config["configurable"]["thread_id"], dig(state.metadata, "run_id")
         return self.call(self._client.runs.get, thread_id, run_id)
+
+
+def _callers_own(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if not name.startswith(_SERVERS_NAMES)}
 
 
 def _fenced(saver: BaseCheckpointSaver[Any], lease: Lease, start: str) -> BaseCheckpointSaver[Any]:

@@ -195,7 +195,7 @@ class Parking(AgentMiddleware[Any, Any]):
         # A subclass with an `__init__` of its own may pass on other options than these.
         has_own_init = sum("__init__" in vars(base) for base in cls.__mro__[:-1]) > 1
         may_park = has_own_init or not all(isinstance(mode, bool) for mode in modes)
-        kind: type[Any] = cls
+        kind: type = cls
         return super().__new__(_with_wait_hooks(kind) if may_park else cls)
 
     def _park_with(self, session: Session) -> None:
