@@ -17,7 +17,6 @@ def lose_the_reply(fake, connect, order):
     return sume
 
 
-@pytest.mark.xfail(strict=True, reason="the read error's retryable is dropped")
 def test_a_job_list_that_cannot_be_read_now_is_worth_a_retry(fake, connect):
     sume = lose_the_reply(fake, connect, video)
     fake.faults.error("overloaded", retry_after=7, on="GET /v1/jobs")
