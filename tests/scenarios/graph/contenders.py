@@ -35,13 +35,14 @@ class Ours:
             **options, budget_usd=setup.budget_usd, max_retries=0
         )
         stage.on_exit(client.close)
-        self._client = client
+        self.client = client
         self._wraps_model = setup.wraps_model
         self._options = {
             "generation_spend_cap_usd": lambda state: stage.cap,
             "approve_above_usd": setup.approve_above_usd,
             "wait_timeout": setup.wait_timeout,
             **({"on_reword": setup.on_reword} if setup.on_reword else {}),
+            **stage.options,
         }
 
     def wrap(self, model):
@@ -49,7 +50,7 @@ class Ours:
 
     @cached_property
     def tools(self):
-        return sume_tools(self._client, **self._options)
+        return sume_tools(self.client, **self._options)
 
     def node(self, others, *, plain=False, **options):
         return (ToolNode if plain else SumeToolNode)([*self.tools, *others], **options)
@@ -57,7 +58,7 @@ class Ours:
     @cached_property
     def agent_parts(self):
         """The tools and the middleware for `create_agent`."""
-        return [], [SumeMiddleware(self._client, **self._options)]
+        return [], [SumeMiddleware(self.client, **self._options)]
 
 
 class NoKey:

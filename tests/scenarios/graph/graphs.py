@@ -19,7 +19,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 from langgraph.types import RetryPolicy
 
-from sume_client.langgraph import SumeState, sume_start_turn
+from sume_client.langgraph import SumeState, sume_start_turn, sume_wait
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,9 @@ def hand_built(stage, saver, extras):
         graph.add_node(last, lambda state, runtime: extras.middleware.after_model(state, runtime))
         graph.add_edge("model", last)
     graph.add_conditional_edges(last, tools_condition)
+    if stage.options.get("wait") == "interrupt":
+        graph.add_node("wait", sume_wait(stage.contender.client)).add_edge("wait", first)
+        first = "wait"
     return graph.add_edge("start", first).add_edge("tools", first).compile(saver)
 
 

@@ -10,8 +10,6 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from sume_client.overrides.demo.model import Rewording, tool_call
 from tests.scenarios.graph.contenders import IMAGE_TOOL, TOOL, VIDEO_TOOL
 
-#: How often the model asks for one thing in one turn before it gives up.
-MOST_TRIES = 3
 GET_RESULT = "sume_get_result"
 
 
@@ -81,15 +79,22 @@ class RewordingScript:
     """
     Works through `plan`, one step for each message, and words every call in a new way.
 
-    A step is a list of wishes, or the name of a free tool. The model asks again for a wish that
+    `plan` can also be a function of the messages. A step is a list of wishes, or the name of a free
+    tool. The model asks again for a wish that
     got no result. If it `reads_made_from`, it also notices a result that shows something else,
     and answers a question by taking the purchase that fits or by setting `another_take`.
     """
 
     def __init__(self, *, reads_made_from, seed=0):
         self.plan = [[CUP]]
+        #: How often it asks for one thing in one turn before it gives up.
+        self.most_tries = 4
         self._reads_made_from = reads_made_from
         self._reword = Rewording(seed)
+
+    def repeats_its_words(self):
+        """Identical calls are the hardest to tell apart when each must be bought."""
+        self._reword = str
 
     def __call__(self, messages):
         # A request that is delivered again under its old message id ends with the old reply.
@@ -97,7 +102,7 @@ class RewordingScript:
         answers = [] if is_new_turn else answers_in_last_turn(messages)
         results = {answer.id: answer for answer in answers if answer.id}
         received = {}
-        for step in self.plan:
+        for step in self.plan(messages) if callable(self.plan) else self.plan:
             if isinstance(step, str):
                 if not any(answer.call["name"] == step for answer in answers):
                     return AIMessage("", tool_calls=[tool_call(step)])
@@ -105,7 +110,9 @@ class RewordingScript:
             for wish in step:
                 if result := next((r for r in results.values() if self._shows(r, wish)), None):
                     received[wish] = results.pop(result.id)
-            missing = [w for w in step if w not in received and _tries(w, answers) < MOST_TRIES]
+            missing = [
+                w for w in step if w not in received and _tries(w, answers) < self.most_tries
+            ]
             if missing:
                 shown = _just_shown(messages) if self._reads_made_from else {}
                 was_asked = bool(shown)
@@ -127,8 +134,8 @@ class RewordingScript:
         if wish.tool == IMAGE_TOOL:
             return tool_call(wish.tool, model="gpt-image-2", prompt=prompt, **more)
         if wish.tool == VIDEO_TOOL:
-            url = received[wish.source].field("url")
-            return tool_call(wish.tool, model="kling-4", prompt=prompt, image_url=url, **more)
+            more |= {"image_url": received[wish.source].field("url")} if wish.source else {}
+            return tool_call(wish.tool, model="kling-4", prompt=prompt, **more)
         return tool_call(wish.tool, instruction=prompt, **more)
 
 

@@ -64,6 +64,8 @@ class Stage(ExitStack):
         super().__init__()
         self.setup = setup
         self.cap = 2
+        #: More options for our tools. Call `reopen` after changing them.
+        self.options = {}
         self.script = one_run_a_turn
         if setup.rewords:
             self.script = RewordingScript(reads_made_from=setup.reads_made_from, seed=setup.seed)
@@ -74,13 +76,17 @@ class Stage(ExitStack):
     def __enter__(self):
         self._loop = self.enter_context(Loop()) if self.setup.is_async else None
         self.saver = self._async_saver() if self._loop else self._sync_saver()
-        self.contender = CONTENDERS[self.setup.contender](self)
         self.model = ScriptedModel(script=lambda messages: self.script(messages))
-        self.graph = self.agent(self.saver)
+        self.reopen()
         return self
 
+    def reopen(self):
+        """Make a new client, new tools and a new graph, as a deploy does."""
+        self.contender = CONTENDERS[self.setup.contender](self)
+        self.graph = self.agent(self.saver)
+
     def on_exit(self, close):
-        self.callback(lambda: self._done(close()))
+        self.callback(lambda: self.done(close()))
 
     def agent(self, saver=None, **options):
         """Build the loop of model and tools. `options` are the fields of `graphs.Extras`."""
@@ -92,7 +98,7 @@ class Stage(ExitStack):
 
     def run(self, update, config=None, *, durability="sync", **options):
         invoke = self.graph.ainvoke if self._loop else self.graph.invoke
-        state = self._done(invoke(update, config or thread(), durability=durability, **options))
+        state = self.done(invoke(update, config or thread(), durability=durability, **options))
         self.told += [m.text for m in state["messages"] if isinstance(m, ToolMessage)]
         return state
 
@@ -103,7 +109,7 @@ class Stage(ExitStack):
             return [item async for item in self.graph.astream(*arguments, **options)]
 
         arguments = (update, config or thread())
-        return self._done(collect()) if self._loop else [*self.graph.stream(*arguments, **options)]
+        return self.done(collect()) if self._loop else [*self.graph.stream(*arguments, **options)]
 
     def ask(self, text, thread_id="order-1"):
         return self.run(request(text), thread(thread_id))
@@ -130,6 +136,11 @@ class Stage(ExitStack):
         edited = message.model_copy(update={"tool_calls": calls})
         return self.run_changed(checkpoint, {"messages": [edited]})
 
+    def forget_thread(self):
+        self.done(
+            (self.saver.adelete_thread if self._loop else self.saver.delete_thread)("order-1")
+        )
+
     def spawn(self, work, *arguments):
         """Start `work(stage, *arguments)` in a new process, on a stage like this one."""
         setup = replace(self.setup, seed=next(self._worker_seeds))
@@ -155,7 +166,7 @@ class Stage(ExitStack):
         for name in ("aput", "aput_writes") if self._loop else ("put", "put_writes"):
             setattr(self.saver, name, delayed(getattr(self.saver, name)))
 
-    def _done(self, result):
+    def done(self, result):
         return self._loop.run(result) if inspect.isawaitable(result) else result
 
     def _sync_saver(self):
@@ -177,12 +188,12 @@ class Stage(ExitStack):
             opening = AsyncPostgresSaver.from_conn_string(self.setup.postgres)
         else:
             opening = AsyncSqliteSaver.from_conn_string(self._checkpoints)
-        saver = self._done(opening.__aenter__())
+        saver = self.done(opening.__aenter__())
         self.on_exit(lambda: opening.__aexit__(None, None, None))
         if not self.setup.postgres:
-            self._done(saver.conn.execute("PRAGMA busy_timeout = 60000"))
-            self._done(saver.conn.execute(_NO_FSYNC))
-        self._done(saver.setup())
+            self.done(saver.conn.execute("PRAGMA busy_timeout = 60000"))
+            self.done(saver.conn.execute(_NO_FSYNC))
+        self.done(saver.setup())
         return saver
 
     @property

@@ -2,11 +2,12 @@ import itertools
 
 import pytest
 
+from tests.scenarios.graph.agents import AGENTS
 from tests.scenarios.graph.edits import EDITS
 from tests.scenarios.graph.harness import play
 from tests.scenarios.graph.replays import REPLAYS
 
-ROWS = REPLAYS | EDITS
+ROWS = REPLAYS | EDITS | AGENTS
 CRASHES = ["R2a", "R2b", "R2c", "R2d", "R2e"]
 ACROSS_PROCESSES = [*CRASHES, "R11a"]
 IN_ONE_PROCESS = [name for name in ROWS if name not in ACROSS_PROCESSES]
@@ -34,7 +35,7 @@ def check(name, way, flavour, model, folder, **setup):
 @pytest.mark.parametrize(("name", "way"), ways_of(IN_ONE_PROCESS))
 def test_charges_and_results(name, way, flavour, model, tmp_path):
     """The charges are right and each call gets its own result, if `made_from` is read or not."""
-    check(name, way, flavour, model, tmp_path, ledger="memory://")
+    check(name, way, flavour, model, tmp_path, ledger="memory://" if name not in AGENTS else None)
 
 
 def process_cases():
@@ -56,7 +57,9 @@ def test_across_processes(name, way, flavour, model, durable_ledger, tmp_path):
 
 
 # In R2c the released count depends on which checkpoints were written before the kill.
-@pytest.mark.parametrize(("name", "way"), ways_of(name for name in ROWS if name != "R2c"))
+@pytest.mark.parametrize(
+    ("name", "way"), ways_of(name for name in REPLAYS | EDITS if name != "R2c")
+)
 def test_on_reword_buy(name, way, tmp_path):
     """With `on_reword="buy"` the charges are those of release 0.1.0."""
     outcome = play(ROWS[name], "This client", tmp_path, way=way, on_reword="buy")
