@@ -7,7 +7,7 @@ If a part that protects money is missing, this raises before anything is bought.
 # No postponed annotations here: LangGraph injects `config` and `runtime` by their annotations.
 
 import itertools
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -139,17 +139,16 @@ def read_channel(config: RunnableConfig, name: str) -> Any:
         return config["configurable"]["__pregel_read"]([name], False).get(name)
 
 
-def checkpoint_at(config: RunnableConfig, step: int) -> CheckpointTuple | None:
-    """Return the outermost graph's newest checkpoint of that step. It blocks."""
-    configurable = config.get("configurable", {})
-    thread = {"thread_id": configurable.get("thread_id"), "checkpoint_ns": ""}
-    if saver := configurable.get("__pregel_checkpointer"):
-        with suppress(NotImplementedError, IndexError):
-            found: list[CheckpointTuple] = [
-                *saver.list({"configurable": thread}, filter={"step": step}, limit=1)
-            ]
-            return found[0]
-    return None
+def earlier_checkpoints(place: Place) -> Iterator[CheckpointTuple]:
+    """Yield the saved checkpoints of the outermost graph's branch, newest first. It blocks."""
+    given = place.outermost.get("configurable", {})
+    thread = {"thread_id": given.get("thread_id"), "checkpoint_ns": ""}
+    start = {"checkpoint_id": place.root.metadata.get("checkpoint_id")}
+    saver, config = given.get("__pregel_checkpointer"), {"configurable": thread | start}
+    with suppress(NotImplementedError):  # An async checkpointer may have no sync methods.
+        while saver and config and (saved := saver.get_tuple(config)):
+            yield saved
+            config = saved.parent_config
 
 
 def was_queued_before(config: RunnableConfig, saved: CheckpointTuple) -> bool:

@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
+from math import inf
 from typing import Any
 
 from langchain_core.messages import (
@@ -21,6 +22,7 @@ from langchain_core.messages import (
     convert_to_messages,
 )
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
 
 from ..errors import InputError
 from ..tools.attachments import Attachment, by_message
@@ -29,7 +31,7 @@ from ..tools.records import PENDING, Request, digest, read_record
 from ..transport.settings import read_name
 from ._compat import (
     Place,
-    checkpoint_at,
+    earlier_checkpoints,
     has_next_task,
     read_channel,
     runtime_context,
@@ -44,7 +46,7 @@ _CUSTOMER_FIELDS = ("user_id", "tenant_id", "langgraph_auth_user_id")
 #: A message's name is this many digits for its id, and then as many for its content.
 _HALF = 10
 _SAMPLES = 4096
-#: How far back to look for the `sume_business_id` that a replay was not given.
+#: How many checkpoints back to look for the start of a replayed turn.
 _MAX_STEPS = 50
 
 
@@ -72,29 +74,28 @@ class Conversation:
         if not any(map(starts_turn, self.messages)) and any(map(starts_turn, self._opening)):
             self.messages = self._opening  # The request has been summarised since the run began.
         self._starts = [i for i, message in enumerate(self.messages) if starts_turn(message)]
+        self._outer_facts: Mapping[str, Any] = self.inherited("sume_turn_start") or {}
+        own_facts = read_channel(config, "sume_turn_start") or {}
         #: What `facts` returned when the turn began.
-        self.noted: Mapping[str, Any] = read_channel(config, "sume_turn_start") or {}
+        self.noted = own_facts if read_channel(config, "sume_turn") else self._outer_facts
 
     def facts(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """Return what a resume or a replay of this turn could not find out again. It blocks."""
-        outer = (
-            read_channel(self.place.outermost, "sume_turn_start") if self.place.callers else None
-        )
-        before, self.noted = self.noted, outer or {}
-        found = dict(self.noted) if not self.place.is_new_input else {}
-        found.pop("first_take", None)
-        if self.place.is_new_input:
-            if self._starts and self.position != self._starts[-1]:
-                found["message"] = [self._name(self._starts[-1]), self._name(self.position)]
-            found["retries"] = self._count_retries(before, outer)
-            if self._is_scheduled():
-                found["scheduled"] = self.place.root.first_step
-        given = {
+        retries_before = 0 if self.place.callers else self.noted.get("retries", 0)
+        self.noted = self._outer_facts
+        found = {
+            "retries": self._count_retries(retries_before),
             "request": self._given_request_id(),
-            "business_id": self.setting("sume_business_id") or self._earlier_business_id(found),
+            "business_id": self.setting("sume_business_id") or self._earlier_business_id(),
             "customer": self.customer(fields),
         }
-        return {name: value for name, value in (given | found).items() if value not in (None, [])}
+        if not self.place.is_new_input:
+            found |= {name: value for name, value in self.noted.items() if name != "first_take"}
+        elif self._starts and self.position != self._starts[-1]:
+            found["message"] = [self._name(self._starts[-1]), self.name, self._is_redelivery]
+        elif self._is_scheduled():
+            found["scheduled"] = self.place.root.first_step
+        return {name: value for name, value in found.items() if value not in (None, [])}
 
     def setting(self, name: str) -> str | None:
         return optional_name(self.config.get("configurable", {}).get(name), name)
@@ -120,12 +121,8 @@ class Conversation:
 
     @property
     def thread(self) -> str | None:
-        configs = self.place.outermost, self.config
-        given = next(
-            filter(None, (str(c.get("configurable", {}).get("thread_id") or "") for c in configs)),
-            None,
-        )
-        return optional_name(given, "thread_id")
+        given = self.place.outermost.get("configurable", {}).get("thread_id")
+        return optional_name(given, "thread_id") or self.setting("thread_id")
 
     @property
     def name(self) -> str:
@@ -157,10 +154,13 @@ class Conversation:
         return self.messages[self.position + 1 : next(following, 0)]
 
     def request(self, request_id: str | None, customer: list[str]) -> Request:
-        names, history, words, text = [self.name], "", self.name, None
+        names, aliases, history, words, text = [self.name], [], "", self.name, None
         if self._starts:
             history, words = self._histories[self.attempts[-1]]
-            names = [self._name(i) for i in dict.fromkeys([*self.attempts, self._starts[-1]])]
+            names = [self._name(position) for position in self.attempts]
+            is_a_request = self._is_redelivery and self.messages[self._starts[-1]].type == "human"
+            if self._starts[-1] != self.position and not is_a_request:
+                aliases.append(self._name(self._starts[-1]))
             is_sent = bool(self._sent) or not self.place.is_new_input
             if is_sent and isinstance(self.messages[self.position], HumanMessage):
                 text = self.name[_HALF:]
@@ -168,6 +168,7 @@ class Conversation:
             names, words = [digest(names, step)], digest(words, step)
         return Request(
             names=names,
+            aliases=aliases,
             id=request_id,
             text=text,
             history=history,
@@ -235,8 +236,15 @@ class Conversation:
         for message in reversed(self._replies):
             if (mark := read_mark(message)).get("v") == MARK_VERSION:
                 return str(mark["message"])
-        last, name = self.noted.get("message", (None, None))
+        last, name, _ = self.noted.get("message", (None, None, None))
         return name if not self._starts or last == self._name(self._starts[-1]) else None
+
+    @property
+    def _is_redelivery(self) -> bool:
+        """Whether the messages after the request were there before its turn began."""
+        if self.place.is_new_input:
+            return any(m.id == self.messages[self._starts[-1]].id for m in self._opening)
+        return bool(self.noted.get("message", [False])[-1])
 
     def _name(self, position: int) -> str:
         message = self.messages[position]
@@ -271,25 +279,22 @@ class Conversation:
         ends = pairwise(people)
         return [(start, self.messages[start + 1 : end]) for start, end in ends][::-1]
 
-    def _count_retries(self, before: Mapping[str, Any], outer: Any) -> int | None:
+    def _count_retries(self, before: int) -> int | None:
         """Count the runs just before this one that were cut short. `None` if unknown."""
-        if outer and "retries" in outer:
-            return int(outer["retries"])
         if not self._starts or self.position != self._starts[-1]:
             return None
         for start, turn in self._turns_before()[:1]:
-            count = int(before.get("retries", 0)) + 1
+            count = max(before + 1, int(self._outer_facts.get("retries", 0)))
             if _is_cut_short(turn, False):
                 return count
             is_same = self.digest(self.messages[start]) == self.digest(self.messages[self.position])
-            if is_same or not any(map(is_final_reply, turn)):
-                # A graph can end with its tools, or go on after a reply. Its checkpoint knows.
-                step = self.place.root.first_step - STEPS_BETWEEN_RUNS
-                if saved := checkpoint_at(self.place.outermost, step):
-                    # The same words, sent before the answer was there, are an impatient resend.
-                    if has_next_task(saved) or (is_same and was_queued_before(self.config, saved)):
-                        return count
-                    return None if turn else 0
+            # A graph can end with its tools, or go on after a reply. Its checkpoint knows which.
+            is_unclear = is_same or not any(map(is_final_reply, turn))
+            if is_unclear and (saved := self._end_of_the_last_run()):
+                # The same words, sent before the answer was there, are an impatient resend.
+                if has_next_task(saved) or (is_same and was_queued_before(self.config, saved)):
+                    return count
+                return None if turn else 0
         return None
 
     def _is_scheduled(self) -> bool:
@@ -298,15 +303,24 @@ class Conversation:
         is_over = bool(turn) and not _is_cut_short(turn, False)
         return is_over and not self._sent and self.messages[-1].id == turn[-1].id
 
-    def _earlier_business_id(self, found: Mapping[str, Any]) -> str | None:
+    def _earlier_business_id(self) -> str | None:
         """A checkpoint's config lacks the settings of its run, but its metadata has them."""
-        if self.place.is_new_input or "business_id" in found:
+        if self.place.is_new_input or "business_id" in self.noted:
             return None
-        for step in range(self.place.root.first_step - 1, -2, -1)[:_MAX_STEPS]:
-            saved = checkpoint_at(self.place.outermost, step)
-            metadata: Mapping[str, Any] = saved.metadata if saved else {}
+        for saved in islice(earlier_checkpoints(self.place), _MAX_STEPS):
+            metadata: Mapping[str, Any] = saved.metadata
             if "sume_business_id" in metadata or metadata.get("source") == "input":
                 return optional_name(metadata.get("sume_business_id"), "sume_business_id")
+        return None
+
+    def _end_of_the_last_run(self) -> CheckpointTuple | None:
+        # A new run's own checkpoints may not be saved yet. A replay's input was saved long ago.
+        last = self.place.root.first_step - STEPS_BETWEEN_RUNS if self.place.is_new_input else -inf
+        for saved in islice(earlier_checkpoints(self.place), _MAX_STEPS):
+            if saved.metadata["step"] <= last:
+                return saved
+            if saved.metadata["source"] == "input":
+                last = saved.metadata["step"]
         return None
 
 

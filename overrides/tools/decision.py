@@ -131,7 +131,12 @@ def decide(wishes: Mapping[int, Wish], known: Known, branch: Branch) -> Plan:
     relations = _relations(wishes, entries, known.claims, branch)
     got = _got_before(wishes, entries, known.claims, branch)
     held = {entry["key"] for entry in got.values()}
-    pool = {e["key"]: e for e in entries if relations[e["key"]] in TABLE and e["key"] not in held}
+    pool: dict[str, Entry] = {}
+    for entry in entries:
+        if relations[entry["key"]] in TABLE and entry["key"] not in held:
+            pool.setdefault(entry["key"], entry)
+    # A replay that has no request id prefers the first answer to those of a Regenerate.
+    request_ids = [*dict.fromkeys(entry["request"]["id"] for entry in pool.values())]
 
     pairs = []
     for position, key in itertools.product(wishes.keys() - got.keys(), pool):
@@ -139,11 +144,10 @@ def decide(wishes: Mapping[int, Wish], known: Known, branch: Branch) -> Plan:
         action = _action(wishes[position], key, relations[key], column, known.claims, branch)
         if action != BUY:
             is_reuse = action == REUSE and (key in real or column == IDENTICAL)
-            pairs.append(
-                (not is_reuse, key not in real, column, relations[key], -overlap, position, key)
-            )
+            fit = request_ids.index(pool[key]["request"]["id"]), column, relations[key], -overlap
+            pairs.append((not is_reuse, key not in real, fit, position, key))
     doubts, slots = defaultdict(list), {}
-    for is_doubt, is_unbought, *_, position, key in sorted(pairs):
+    for is_doubt, is_unbought, _, position, key in sorted(pairs):
         if position in got or position in slots or key not in pool:
             continue
         if not is_doubt:
@@ -165,15 +169,9 @@ def decide(wishes: Mapping[int, Wish], known: Known, branch: Branch) -> Plan:
             slot = slots.get(position, wish.entry["slot"])
             while slot in filled:
                 slot = digest(slot)
-            declined = [
-                k for k in pool if wish.wants_another and _is_shown(k, known.claims, branch)
-            ]
-            outcomes[position] = wish.entry | {
-                "key": key,
-                "take": take,
-                "slot": slot,
-                "declined": declined,
-            }
+            seen = [each for each in pool if _is_shown(each, known.claims, branch)]
+            new = wish.entry | {"key": key, "take": take, "slot": slot}
+            outcomes[position] = new | {"declined": seen} if wish.wants_another else new
     return Plan(outcomes, bought | (used & set(branch.records)), relations)
 
 
@@ -192,8 +190,9 @@ def relate(theirs: Entry, mine: Entry, claim: Claim | None, branch: Branch) -> R
     # A replay from a checkpoint often has no request id, so a call without one fits any.
     fits_id = new["id"] in (None, old["id"])
     has_same_text = len({old["text"], new["text"]} - {None}) < 2
+    names = {*old["names"], *old["aliases"], old["words"]}
     has_same_message = old["names"][0] == new["names"][0]
-    is_proven = bool({*old["names"]} & {*new["names"]} or (new["id"] and has_same_text))
+    is_proven = bool(names & {*new["names"]} or (new["id"] and has_same_text))
     is_same_thread = new["thread"] is not None and old["thread"] == new["thread"]
     is_past = record or (is_same_thread and old["step"] + STEPS_BETWEEN_RUNS <= branch.first_step)
     if fits_id and (is_proven or (old["words"] == new["words"] and not is_past)):
@@ -206,14 +205,17 @@ def relate(theirs: Entry, mine: Entry, claim: Claim | None, branch: Branch) -> R
             return Relation.SAME if is_unchanged else Relation.CHANGED
         return Relation.ELSEWHERE if is_unchanged else Relation.UNPROVEN
 
-    names = {*old["names"], old["words"]}
+    if len(old["names"]) > 1:  # Its earlier attempts were cut short, but this one may not be.
+        names = {old["names"][0], *old["aliases"]}
     if is_past or names & branch.earlier:
         was_cut_short = names & branch.unfinished or branch.unanswered.intersection(
             theirs["callers"]
         )
         is_lost = record["status"] == PENDING if record else was_cut_short or not has_ended
         return Relation.LOST if is_lost else Relation.DELIVERED
-    return Relation.UNPROVEN if fits_id and not has_ended else Relation.UNRELATED
+    if has_ended:  # A Regenerate must not get what its own turn has recovered before.
+        return Relation.DELIVERED if theirs["reused"] else Relation.UNRELATED
+    return Relation.UNPROVEN if fits_id else Relation.UNRELATED
 
 
 def compare(mine: Entry, theirs: Entry, text: str) -> tuple[int, float]:
@@ -318,19 +320,8 @@ def _action(
 
 def _holding(wish: Wish, purchase: Entry, *, reused: bool) -> Entry:
     """Return the entry that says that the call has got this purchase."""
-    key, take, slot, arguments = (
-        purchase["key"],
-        purchase["take"],
-        purchase["slot"],
-        purchase["arguments"],
-    )
-    return wish.entry | {
-        "key": key,
-        "take": take,
-        "slot": slot,
-        "arguments": arguments,
-        "reused": reused,
-    }
+    entry = wish.entry | {"key": purchase["key"], "take": purchase["take"], "reused": reused}
+    return entry | {"slot": purchase["slot"], "arguments": purchase["arguments"]}
 
 
 def _unused_take(wish: Wish, known: Known, branch: Branch, used: Collection[str]) -> int:

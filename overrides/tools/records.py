@@ -63,8 +63,10 @@ class Generation(TypedDict):
 class Request(TypedDict):
     """What a person sent to the outermost graph. Ids and texts are digests."""
 
-    #: Its message, then its unfinished earlier attempts and any message that came after it.
+    #: The names of its message and of its unfinished earlier attempts.
     names: list[str]
+    #: A later message, such as a planner's, that a replay from mid-turn would take for the request.
+    aliases: list[str]
     #: Its `sume_request_id`, and its text if a person is known to have written it.
     id: str | None
     text: str | None

@@ -370,7 +370,7 @@ class _Lists:
         dropped: Collection[str],
     ) -> None:
         name = partial(digest, business_id, label)
-        self._own = [name("message", each) for each in request["names"]]
+        self._own = [name("message", each) for each in request["names"] + request["aliases"]]
         self._own += [name("request", request["id"])] if request["id"] else []
         self._words = name("words", request["words"])
         self._conversation = name("conversation", request["thread"])
@@ -379,7 +379,10 @@ class _Lists:
         self.names = [*self._own, self._words, self._conversation, *self._wordings]
 
     def entries(self, update: DocumentUpdate) -> list[Entry]:
-        return _merged(entry for name in self.names for entry in self._read(update, name))
+        found: dict[tuple[str, str], Entry] = {}
+        for entry in (entry for name in self.names for entry in self._read(update, name)):
+            found.setdefault((entry["key"], entry["holder"]), entry)
+        return list(found.values())
 
     def takes(self, update: DocumentUpdate) -> dict[str, tuple[int, list[int]]]:
         found = {name: update.found[name] for name in self._wordings if name in update.found}
@@ -409,7 +412,10 @@ class _Lists:
             if not entry["reused"] and (take >= following or take in skipped):
                 skipped = [each for each in (*skipped, *range(following, take)) if each != take]
                 takes[name] = max(following, take + 1), skipped
-                _write(update, name, [entry], next=takes[name][0], skipped=skipped)
+                # This list never learns who got it later, so it must not show a turn as cut short.
+                request = entry["request"] | {"names": [""], "aliases": [], "words": ""}
+                latest = entry | {"request": request, "callers": []}
+                _write(update, name, [latest], next=takes[name][0], skipped=skipped)
 
     def _read(self, update: DocumentUpdate, name: str) -> list[Entry]:
         return [entry for entry in _entries(update, name) if entry["key"] not in self._dropped]

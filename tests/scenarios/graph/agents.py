@@ -1,6 +1,5 @@
 """A1 to A24: what real agents meet. No option is set, and the model rewords every call."""
 
-import asyncio
 import itertools
 import time
 from contextlib import suppress
@@ -12,7 +11,7 @@ from langchain.agents.middleware import (
     SummarizationMiddleware,
     ToolRetryMiddleware,
 )
-from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langchain_core.tools import tool
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command
@@ -25,7 +24,7 @@ from tests.scenarios.graph.harness import Table
 from tests.scenarios.graph.models import BOAT, CUP, GET_RESULT, Wish, answers_in_last_turn
 from tests.scenarios.graph.replays import ASK, ask_then_replay, check, lose_the_reply
 from tests.scenarios.graph.stage import request, thread
-from tests.scenarios.graph.teams import deeply_managed, fanned_out, managed
+from tests.scenarios.graph.teams import BRIEF, deeply_managed, fanned_out, managed
 
 AGENTS = Table(ways=("node", "agent"))
 scenario = partial(AGENTS.add, rewords=True)
@@ -155,7 +154,7 @@ variants(
             "steps": steps,
             "rewords": not words,
         }
-        for when, steps in [("in a row", [1, 1]), ("at once", [2])]
+        for when, steps in [("in a row", [[BRIEF], [BRIEF]]), ("at once", [[BRIEF, BRIEF]])]
         for words in ("", ", which repeats its words")
     },
 )
@@ -257,32 +256,8 @@ def _(stage, fake):
     return expect(results(*states) == own, "A request got the result of another")
 
 
-def close_open_calls(stage):
-    """Providers refuse a call with no result, so applications add one."""
-    last = stage.graph.get_state(thread()).values["messages"][-1]
-    calls = getattr(last, "tool_calls", [])
-    return [ToolMessage("Cancelled.", tool_call_id=call["id"]) for call in calls]
-
-
 def stop(stage, fake):
-    """Cancel a run while its job is running. Meanwhile the job ends, and the ledger learns that."""
-
-    async def cancel():
-        run = asyncio.ensure_future(stage.graph.ainvoke(request(ASK), thread(), durability="sync"))
-        loop = asyncio.get_running_loop()
-        fake.faults.call(lambda request: loop.call_soon_threadsafe(run.cancel), on="poll")
-        with suppress(asyncio.CancelledError):
-            await run
-
-    fake.hold()
-    if stage.setup.is_async:
-        stage.done(cancel())
-    else:  # A sync run cannot be cancelled, so it ends at its first poll.
-        fake.faults.error("permission_denied", on="poll")
-        with suppress(Exception):
-            stage.ask(ASK)
-    fake.release()
-    assert stage.done(stage.contender.client.ledger.reconcile()).settled
+    stage.stop(fake, request(ASK))
 
 
 def time_out(stage, fake):
@@ -305,7 +280,7 @@ def give_up(stage, fake):
 def try_again(stage, fake, *, fail, delegates=False):
     ends = managed(stage)[0] if delegates else None
     fail(stage, fake)
-    state = stage.run({"messages": [*close_open_calls(stage), HumanMessage("Try again")]})
+    state = stage.run({"messages": [*stage.results_for_open_calls(), HumanMessage("Try again")]})
     return check(stage, fake, ends[-1] if delegates else state)
 
 
@@ -549,7 +524,9 @@ variants(
 )
 
 
-def replay_the_first_of(stage, fake, *, count):
+@scenario("A23", 300)
+def _(stage, fake):
+    """300 requests in the same words under one business id, then the first again."""
     stage.script.plan = [[CUP._replace(tool=IMAGE_TOOL)]]
     stage.graph = stage.agent()
 
@@ -557,16 +534,11 @@ def replay_the_first_of(stage, fake, *, count):
         config = thread(sume_request_id=f"request-{number}")
         return stage.run(request(ASK), config, durability=None)
 
-    for number in range(count):
+    for number in range(300):
         deliver(number)
     return expect(
         results(deliver(0)) == [fake.charges[0].id], "It got the result of another request"
     )
-
-
-scenario("A23", 300, title="300 requests under one business id, then the first again")(
-    partial(replay_the_first_of, count=300)
-)
 
 
 @scenario("A24", 1)

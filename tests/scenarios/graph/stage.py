@@ -6,7 +6,7 @@ import itertools
 import multiprocessing
 import sqlite3
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.types import Command
 
 import sume_client
+from sume_client import PermissionDeniedError
 from sume_client.overrides.demo.model import ScriptedModel, one_run_a_turn
 from tests.scenarios.graph import graphs
 from tests.scenarios.graph.contenders import CONTENDERS
@@ -110,6 +111,36 @@ class Stage(ExitStack):
 
         arguments = (update, config or thread())
         return self.done(collect()) if self._loop else [*self.graph.stream(*arguments, **options)]
+
+    def stop(self, fake, update, config=None):
+        """Stop a run while its job is running. The job then ends, and the ledger learns that."""
+
+        async def cancel():
+            run = asyncio.create_task(
+                self.graph.ainvoke(update, config or thread(), durability="sync")
+            )
+            fake.faults.call(
+                lambda request: run.get_loop().call_soon_threadsafe(run.cancel), on="poll"
+            )
+            with suppress(asyncio.CancelledError):
+                await run
+
+        if self._loop:
+            fake.hold()
+            self.done(cancel())
+            fake.release()
+        else:  # A sync run cannot be cancelled, so it ends with an error at its first poll.
+            fake.faults.html(403, on="poll")
+            with suppress(PermissionDeniedError):
+                self.run(update, config)
+        assert self.done(self.contender.client.ledger.reconcile()).settled
+
+    def results_for_open_calls(self):
+        """Providers refuse a call that has no result, so applications add one."""
+        messages = self.graph.get_state(thread()).values["messages"]
+        calls = {call["id"] for message in messages for call in getattr(message, "tool_calls", [])}
+        closed = {message.tool_call_id for message in messages if isinstance(message, ToolMessage)}
+        return [ToolMessage("Cancelled.", tool_call_id=id_) for id_ in calls - closed]
 
     def ask(self, text, thread_id="order-1"):
         return self.run(request(text), thread(thread_id))

@@ -1,4 +1,4 @@
-"""Graphs in which the agent that buys is called by something else: a manager, a planner or `Send`."""
+"""Graphs in which the agent that buys is called by something else: a manager or a `Send`."""
 
 import itertools
 
@@ -13,6 +13,8 @@ from langgraph.types import RetryPolicy, Send
 
 from sume_client.overrides.demo.model import ScriptedModel, tool_call
 from tests.scenarios.graph.models import answers_in_last_turn
+
+BRIEF = "Make it for the campaign"
 
 
 class Studio:
@@ -47,33 +49,35 @@ class Studio:
 
 
 class Manager:
-    """A script that delegates. `steps` has the number of calls in each of its messages."""
+    """A script that delegates. `steps` has the briefs in each of its messages."""
 
     def __init__(self, *, rewrites):
-        self.steps = [1]
+        self.steps = [[BRIEF]]
         self._drafts = itertools.count() if rewrites else itertools.repeat(0)
-
-    def brief(self):
-        return f"Make it for the campaign{', please' * next(self._drafts)}"
 
     def __call__(self, messages):
         done = 0 if isinstance(messages[-1], AIMessage) else len(answers_in_last_turn(messages))
-        starts = itertools.accumulate([0, *self.steps])
-        for start, count in zip(starts, self.steps, strict=False):
-            if start == done:
-                task = {"description": self.brief(), "subagent_type": "studio"}
-                return AIMessage("", tool_calls=[tool_call("task", **task) for _ in range(count)])
+        for briefs in self.steps:
+            if done == 0:
+                more = ", please" * next(self._drafts)
+                tasks = [
+                    {"description": brief + more, "subagent_type": "studio"} for brief in briefs
+                ]
+                return AIMessage("", tool_calls=[tool_call("task", **task) for task in tasks])
+            done -= len(briefs)
         return AIMessage("Done.")
 
 
-def managed(stage, *, rewrites=False, state=MessagesState):
+def managed(stage, *, rewrites=False, state=MessagesState, handle_tool_errors=False, **extras):
     """Put the studio behind a `task` tool. The graph around it uses nothing of ours."""
-    studio, manager = Studio(stage), Manager(rewrites=rewrites)
+    studio, manager = Studio(stage, **extras), Manager(rewrites=rewrites)
     model, tools = ScriptedModel(script=manager), [studio.tool()]
     if stage.setup.way == "agent" and state is MessagesState:
         stage.graph = create_agent(model, tools, checkpointer=stage.saver)
     else:
-        builder = StateGraph(state).add_node("tools", ToolNode(tools))
+        builder = StateGraph(state).add_node(
+            "tools", ToolNode(tools, handle_tool_errors=handle_tool_errors)
+        )
         builder.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
         builder.add_edge(START, "model").add_conditional_edges("model", tools_condition)
         stage.graph = builder.add_edge("tools", "model").compile(stage.saver)
@@ -104,11 +108,11 @@ def deeply_managed(stage, *, rewrites=False):
     return ends, manager
 
 
-def fanned_out(stage, briefs):
+def fanned_out(stage, briefs, *, attempts=3, **extras):
     """`Send` each of `briefs(state)` to the studio, with retries. The graph writes no message."""
-    studio = Studio(stage)
+    studio = Studio(stage, **extras)
     node = studio.runnable | (lambda report: None)
-    policy = RetryPolicy(initial_interval=0, jitter=False)
+    policy = RetryPolicy(initial_interval=0, jitter=False, max_attempts=attempts)
     builder = stage.builder().add_node("studio", node, retry_policy=policy)
     builder.add_conditional_edges("start", lambda state: [Send("studio", b) for b in briefs(state)])
     stage.graph = builder.compile(stage.saver)

@@ -10,8 +10,13 @@ from tests.scenarios.graph.replays import REPLAYS
 ROWS = REPLAYS | EDITS | AGENTS
 CRASHES = ["R2a", "R2b", "R2c", "R2d", "R2e"]
 ACROSS_PROCESSES = [*CRASHES, "R11a"]
-IN_ONE_PROCESS = [name for name in ROWS if name not in ACROSS_PROCESSES]
+IN_ONE_PROCESS = [name for name in ROWS if name not in (*ACROSS_PROCESSES, "A23")]
 MODELS = ["reads", "ignores"]
+#: In every other row the tools are sure, so even the model that reads nothing gets its results.
+ASKS = """
+    E3b E3c E3d E4b E4c E4d E11 A1e A1f A1g A1h A8a A8b A9 A11a A11b A11c A11d A11e A11f A12 A13b
+    A13c A16 A17a A17b
+""".split()  # noqa: SIM905
 
 
 def ways_of(names):
@@ -23,7 +28,9 @@ def check(name, way, flavour, model, folder, **setup):
     outcome = play(ROWS[name], "This client", folder, **setup)
     if outcome.error:
         raise outcome.error
-    if model == "ignores" and any("already_bought" in text for text in outcome.told):
+    was_asked = any("already_bought" in text for text in outcome.told)
+    assert name in ASKS or not was_asked
+    if model == "ignores" and was_asked:
         # It does not answer the question, so it may get no result. It must never get a wrong one.
         assert len(outcome.charges) <= ROWS[name].right
         assert [wrong for wrong in outcome.wrong_results if "got the result of" in wrong] == []
@@ -35,7 +42,16 @@ def check(name, way, flavour, model, folder, **setup):
 @pytest.mark.parametrize(("name", "way"), ways_of(IN_ONE_PROCESS))
 def test_charges_and_results(name, way, flavour, model, tmp_path):
     """The charges are right and each call gets its own result, if `made_from` is read or not."""
-    check(name, way, flavour, model, tmp_path, ledger="memory://" if name not in AGENTS else None)
+    check(name, way, flavour, model, tmp_path, ledger="memory://")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("way", "flavour", "model"), [("node", "sync", "reads"), ("agent", "async", "ignores")]
+)
+def test_no_purchase_is_forgotten_among_many(way, flavour, model, tmp_path):
+    """A23 is long, so each way, flavour and model plays it once."""
+    check("A23", way, flavour, model, tmp_path, ledger="memory://")
 
 
 def process_cases():
