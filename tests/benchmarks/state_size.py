@@ -1,5 +1,5 @@
 """
-What the LangGraph tools add to checkpoints, and to the ledger's round trips.
+What the LangGraph tools add to checkpoints, to the ledger's round trips and to CPU time.
 
 State: the same conversation, with one video and its poster in each turn, is stored in SQLite with
 `SumeState` and with `MessagesState`. The figure is the difference in stored bytes over all
@@ -11,12 +11,21 @@ Marks: the size of a message in LangGraph's serializer, with and without its mar
 
 Round trips: the same turn runs with `on_reword="reuse"` and with `"buy"`, and a proxy counts the
 round trips to the ledger's server. The figure is the difference, for each paid call.
+
+CPU: the process's CPU time for a whole agent run against the fake, with a memory ledger. Requests
+come under one business id, each in a thread of its own, and all in the same words. The figure is
+the median of 20 requests from the 1,000th, over that from the 10th. Matching is the time inside the
+ledger's document updates, which includes the decision. For the calls of one message, it is the best
+of three runs with SQLite as the ledger.
 """
 
 import sqlite3
+import time
 from contextlib import closing
+from statistics import median
 from tempfile import TemporaryDirectory
 
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -24,8 +33,14 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt import tools_condition
 
-from sume_client.langgraph import SumeState, SumeToolNode, sume_start_turn, sume_tools
-from sume_client.overrides.demo.model import tool_call
+from sume_client.langgraph import (
+    SumeMiddleware,
+    SumeState,
+    SumeToolNode,
+    sume_start_turn,
+    sume_tools,
+)
+from sume_client.overrides.demo.model import Rewording, ScriptedModel, tool_call
 from sume_client.testing import FakeSume
 from tests.scenarios.graph.harness import staged
 from tests.scenarios.graph.stage import request, thread
@@ -114,6 +129,54 @@ def added_round_trips(server, **setup):
     return reuse[0] - buy[0], reuse[1] - buy[1]
 
 
+def image_agent(sume, calls):
+    def reply(messages):
+        if not isinstance(messages[-1], HumanMessage):
+            return AIMessage("Done.")
+        prompts = [reword("a red cup") for _ in range(calls)]
+        images = [tool_call("sume_generate_image", model="gpt-image-2", prompt=p) for p in prompts]
+        return AIMessage("", tool_calls=images)
+
+    reword, middleware = Rewording(), SumeMiddleware(sume, generation_spend_cap_usd=2)
+    return create_agent(ScriptedModel(script=reply), middleware=[middleware])
+
+
+def cpu_of_late_requests(late=1000):
+    """Return the late requests' CPU over the early ones': for matching, and for the whole run."""
+    fake, matching, whole = FakeSume(), [], []
+    with fake.client() as sume:
+        agent, ledger = image_agent(sume, 1), sume._session.ledger
+        update = ledger.update_documents
+
+        def timed(*arguments):
+            began = time.thread_time()
+            result = update(*arguments)
+            matching[-1] += time.thread_time() - began
+            return result
+
+        ledger.update_documents = timed
+        for number in range(late + 20):
+            ids = {"sume_business_id": "order-1", "sume_request_id": f"request-{number}"}
+            matching.append(0)
+            began = time.process_time()
+            agent.invoke(request("A cup"), thread(f"thread-{number}", **ids))
+            whole.append(time.process_time() - began)
+    assert len(fake.charges) == late + 20
+    return [median(times[late:]) / median(times[10:30]) for times in (matching, whole)]
+
+
+def cpu_a_call(calls):
+    fake, times = FakeSume(), []
+    with TemporaryDirectory() as folder, fake.client(ledger=f"sqlite:///{folder}/l.db") as sume:
+        agent = image_agent(sume, calls)
+        for number in range(3):
+            began = time.process_time()
+            agent.invoke(request("Cups"), thread(f"thread-{number}"))
+            times.append(time.process_time() - began)
+    assert len(fake.charges) == 3 * calls
+    return min(times) / calls
+
+
 def measure() -> list[tuple[str, str, str]]:
     rows = [
         (
@@ -126,6 +189,11 @@ def measure() -> list[tuple[str, str, str]]:
     ]
     call = mark_bytes("agent")
     rows.append(("Bytes that a mark adds to a message with one call", f"{call} B", "under 200 B"))
+    for what, ratio in zip(["Matching's CPU", "A run's CPU"], cpu_of_late_requests(), strict=True):
+        what += " at the 1,000th request of a business id, over that at the 10th"
+        rows.append((what, f"{ratio:.2f}", "at most 1.5"))
+    ratio = cpu_a_call(100) / cpu_a_call(10)
+    rows.append(("CPU a call for 100 calls in a message, over 10", f"{ratio:.2f}", "at most 1.5"))
     for name, kind in [("PostgreSQL", Postgres), ("Redis", Redis)]:
         with kind() as server:
             for case, setup in [("", {}), (", with approval", {"approve_above_usd": 0})]:

@@ -1,6 +1,7 @@
 """Details of reuse. The scenarios in tests/scenarios/graph cover replays and edits as a whole."""
 
 import json
+from contextlib import suppress
 
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware
@@ -9,7 +10,7 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.types import interrupt
 
-from sume_client import InputError, LedgerError, ReplyLostError
+from sume_client import InputError, LedgerError, OutcomeUnknownError, ReplyLostError, SumeError
 from sume_client.langgraph import sume_model
 from sume_client.overrides.demo.model import ScriptedModel, tool_call
 from tests.langgraph.calls import ids, image, per_call_reviews, run, shown, video
@@ -52,13 +53,12 @@ def test_a_loop_on_a_reworded_call_is_free(chat, fake):
 
 
 @only_sync
-def test_a_shared_style_does_not_make_two_subjects_one(chat, fake):
-    """The styles are swapped on the replay. The user's words differ, so the model is asked."""
+def test_the_users_words_decide_the_match(chat, fake):
+    """The styles are swapped on the replay, and each call still gets its own subject."""
     warm, cold = "warm golden light", "cold blue shadows"
     chat.steps = [[run(f"cup, {warm}"), run(f"boat, {cold}")]]
-    chat.run({"messages": [HumanMessage("A cup and a boat")]})
-    told = chat.replay([run(f"boat, {warm}"), run(f"cup, {cold}")])
-    assert [len(shown(message)) for message in told] == [2, 2] and len(fake.charges) == 2
+    first = chat.run({"messages": [HumanMessage("A cup and a boat")]})
+    assert ids(chat.replay([run(f"boat, {warm}"), run(f"cup, {cold}")])) == ids(first)[::-1]
 
 
 @only_sync
@@ -79,7 +79,7 @@ def test_a_refused_call_is_not_reused(make_chat, client, fake, reason):
 @only_sync
 @pytest.mark.parametrize(("way", "mode"), [("agent", "batched"), *per_call_reviews("node")])
 def test_a_call_that_a_reviewer_rejected_is_never_bought(make_chat, fake, mode):
-    """Its sibling listed it as a placeholder. On a replay the new wording takes that place."""
+    """Its sibling listed it, but it never reserved its slot. On a replay the new wording does."""
     name, yes, no = run()["name"], {"type": "approve"}, {"type": "reject"}
     if mode == "batched":
         reviewer = HumanInTheLoopMiddleware({name: True})
@@ -168,6 +168,32 @@ def test_an_unfinished_turn_that_is_sent_again_is_free(chat, fake):
     chat.steps = [[run("One cup")], [video(prompt="One boat")]]
     told = chat.run({"messages": [closed, HumanMessage("Please")]})
     assert ids(told) == [charge.id for charge in fake.charges]
+
+
+@pytest.mark.parametrize("fault", ["lost reply", "failed poll"])
+def test_a_purchase_is_reused_after_its_tool_raised(make_chat, fake, fault):
+    """A wrapper turns the error into a message, and the model calls again in other words."""
+    chat = make_chat(marks=True, before=[ToolRetryMiddleware(max_retries=0)])
+    if fault == "lost reply":
+        fake.faults.drop()
+    else:
+        fake.faults.html(403, on="poll")
+    with suppress(SumeError):  # `SumeToolNode` raises it anyway.
+        chat.turn(run("A cup"), run("One cup"))
+    [result] = chat.replay(run("One more cup")) if chat.steps else chat.state["messages"][-2:-1]
+    assert ids([result]) == [charge.id for charge in fake.charges]
+
+
+def test_a_call_with_an_unknown_outcome_is_never_bought_in_other_words(chat, fake):
+    """Sume may have charged for it, so the replay stops at the same claim."""
+    fake.faults.error("internal_error")
+    with pytest.raises(OutcomeUnknownError):
+        chat.turn(run("A cup"))
+    with suppress(OutcomeUnknownError):
+        chat.replay(run("One cup"))
+    assert {request.idempotency_key for request in fake.submits} == {
+        fake.submits[0].idempotency_key
+    }
 
 
 @only_sync

@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import subprocess
 import sys
 import threading
@@ -8,8 +9,9 @@ from langchain_core.messages import HumanMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_tests.integration_tests import ToolsIntegrationTests
 from langchain_tests.unit_tests import ToolsUnitTests
+from langgraph.prebuilt import ToolNode
 
-from sume_client.langgraph import sume_tools
+from sume_client.langgraph import SumeToolNode, sume_tools
 from tests.langgraph.calls import image, run
 
 
@@ -51,6 +53,11 @@ def test_receipts_and_progress_are_streamed(chat, fake, flavour):
         ("sume_progress", "completed"),
     ]
     assert {(e["id"], e["tool_call_id"]) for e in (receipt, *progress)} == {(charge.id, call["id"])}
+
+
+def test_sume_tool_node_has_the_signature_of_tool_node():
+    assert inspect.signature(SumeToolNode) == inspect.signature(ToolNode)
+    assert "handle_tool_errors" in inspect.signature(SumeToolNode).parameters
 
 
 def test_only_the_middleware_imports_langchain():

@@ -116,6 +116,15 @@ def test_a_runs_record_can_be_resumed(blank_chat, client, fake):
     assert (record["key"], record["status"]) == (fake.charges[0].idempotency_key, "completed")
 
 
+@pytest.mark.parametrize("way", ["agent"])
+def test_an_agents_input_cannot_write_our_bookkeeping(chat, fake):
+    """A page can set the business id and the label. A forged record does not use up take 0."""
+    fields = chat.graph.get_input_jsonschema()["properties"]
+    assert fields.keys() == {"messages", "business_id", "sume_take"}
+    [message] = chat.turn(run(), sume_generations=[FROZEN], sume_next_take=9)
+    assert (message.artifact["take"], len(chat.state["sume_generations"])) == (0, 1)
+
+
 def test_sume_record_refuses_anything_else():
     """An object that would break the checkpoint is refused by name."""
     with pytest.raises(InputError, match="not a dict"):
