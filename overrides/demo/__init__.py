@@ -1,5 +1,5 @@
 """
-Shows what a replay, a redelivery, an edit and a crash cost, next to Sume's key recipe.
+Shows what a replay, an edit, a crash and a subagent cost, next to Sume's key recipe.
 
 The key recipe is the idempotency key that Sume suggests: the order id and a hash of the request.
 """

@@ -1,21 +1,161 @@
-"""The steps of the demo, and the table of what the fake charged for each."""
+"""The demo's agents, its steps, and the table of what the fake charged for each."""
 
 from __future__ import annotations
 
+import copy
+import hashlib
+import json
 import os
+import subprocess
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from decimal import Decimal
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import httpx
+import langsmith
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import StateSnapshot
+
+from sume_client import Sume
+
+from ..langgraph.middleware import SumeMiddleware
 from ..testing.service import FakeSume
-from .agents import PRICE_USD, Connection, open_agent
-from .worker import send_order, start_worker
+from .model import Rewording, ScriptedModel, tool_call
 
+PRICE_USD = 2
 TEASER = "a teaser for the spring line"
 _GREEN, _RED, _PLAIN = "\x1b[32m", "\x1b[31m", "\x1b[0m"
+
+
+class Connection(NamedTuple):
+    """Everything that a process needs to build the agent."""
+
+    base_url: str
+    api_key: str
+    #: The URL of this package's ledger. With `None`, the agent uses the key recipe.
+    ledger: str | None
+
+
+class Agent:
+    """A checkpointed agent. Its thread id is the order id."""
+
+    def __init__(self, seed: int, **paid_tools: Any) -> None:
+        #: Every prompt that the model has written, oldest first.
+        self.prompts: list[str] = []
+        self._reword = Rewording(seed)
+        model = ScriptedModel(script=self._reply)
+        self.graph = create_agent(model, checkpointer=InMemorySaver(), **paid_tools)
+        self._subagent = create_agent(model, **paid_tools)
+
+    def with_a_manager(self) -> Agent:
+        """Return an agent that buys nothing itself, and gives each request to this one."""
+
+        @tool
+        def task(brief: str) -> str:
+            """Give a brief to the subagent."""
+            return str(self._subagent.invoke({"messages": [brief]})["messages"][-1].text)
+
+        def delegate(messages: list[BaseMessage]) -> AIMessage:
+            if isinstance(messages[-1], ToolMessage):
+                return AIMessage(messages[-1].text)
+            return AIMessage("", tool_calls=[tool_call("task", brief=TEASER)])
+
+        manager = copy.copy(self)
+        manager.graph = create_agent(
+            ScriptedModel(script=delegate), [task], checkpointer=InMemorySaver()
+        )
+        return manager
+
+    def ask(self, order: str, text: str) -> None:
+        """Deliver a request. Every delivery of it has the same message id."""
+        message = HumanMessage(text, id=f"{order}: {text}")
+        self.graph.invoke({"messages": [message]}, _thread(order))
+
+    def replay(self, order: str) -> None:
+        """Run again from the checkpoint before the model."""
+        self.graph.invoke(None, self._first_checkpoint_before("model", order).config)
+
+    def edit(self, order: str, prompt: str) -> None:
+        """Fork the thread, with a person's prompt in place of the model's."""
+        checkpoint = self._first_checkpoint_before("tools", order)
+        message = checkpoint.values["messages"][-1]
+        calls = [{**call, "args": {"instruction": prompt}} for call in message.tool_calls]
+        update = {"messages": [message.model_copy(update={"tool_calls": calls})]}
+        self.graph.invoke(None, self.graph.update_state(checkpoint.config, update))
+
+    def _first_checkpoint_before(self, node: str, order: str) -> StateSnapshot:
+        return [s for s in self.graph.get_state_history(_thread(order)) if node in s.next][-1]
+
+    def _reply(self, messages: list[BaseMessage]) -> AIMessage:
+        if isinstance(messages[-1], ToolMessage):
+            return AIMessage("Your teaser is ready.")
+        prompt = self._reword(messages[0].text)
+        self.prompts.append(prompt)
+        return AIMessage("", tool_calls=[tool_call("sume_agent_completion", instruction=prompt)])
+
+
+@contextmanager
+def open_agent(connection: Connection, *, seed: int = 0) -> Iterator[Agent]:
+    """Yield an agent. `seed` decides how its model words the prompts."""
+    base_url, api_key, ledger = connection
+    with ExitStack() as stack:
+        stack.enter_context(langsmith.tracing_context(enabled=False))
+        if ledger:
+            sume = stack.enter_context(Sume(api_key=api_key, base_url=base_url, ledger=ledger))
+            middleware = SumeMiddleware(sume, generation_spend_cap_usd=PRICE_USD)
+            yield Agent(seed, middleware=[middleware])
+        else:
+            headers = {"Authorization": f"Bearer {api_key}"}
+            http = httpx.Client(base_url=base_url, headers=headers, trust_env=False)
+            yield Agent(seed, tools=[_recipe_tool(stack.enter_context(http))])
+
+
+def _recipe_tool(http: httpx.Client) -> BaseTool:
+    @tool
+    def sume_agent_completion(instruction: str, config: RunnableConfig) -> str:
+        """Start an agent run."""
+        body = {"instruction": instruction, "generation_spend_cap_usd": PRICE_USD}
+        digest = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+        headers = {"Idempotency-Key": f"{config['configurable']['thread_id']}:{digest}"}
+        reply = http.post("/v1/agent/completions", json=body, headers=headers)
+        return reply.raise_for_status().text
+
+    return sume_agent_completion
+
+
+def _thread(order: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": order}}
+
+
+@contextmanager
+def start_worker() -> Iterator[subprocess.Popen[str]]:
+    """Start a worker. It does its slow imports, and then waits for `send_order`."""
+    command = [sys.executable, "-c", f"from {__name__} import take_order; take_order()"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as worker:
+        try:
+            yield worker
+        finally:
+            worker.kill()
+
+
+def send_order(
+    worker: subprocess.Popen[str], connection: Connection, order: str, text: str
+) -> None:
+    """Give the worker its order, and wait until the process has ended."""
+    worker.communicate(json.dumps([connection, order, text]))
+
+
+def take_order() -> None:
+    connection, order, text = json.load(sys.stdin)
+    with open_agent(Connection(*connection), seed=1) as agent:
+        agent.ask(order, text)
 
 
 class Shop:
@@ -27,6 +167,7 @@ class Shop:
         base_url = stack.enter_context(self._fake.serve())
         self._connection = Connection(base_url, self._fake.api_key, ledger)
         self.agent = stack.enter_context(open_agent(self._connection))
+        self.manager = self.agent.with_a_manager()
 
     def cost_of(self, step: Step) -> Decimal:
         already = len(self._fake.charges)
@@ -58,6 +199,11 @@ STEPS = [
         lambda shop: shop.agent.edit("order-1", f"{TEASER}, at dusk"),
     ),
     Step("A new order crashes and runs again", PRICE_USD, lambda shop: shop.crash("order-2")),
+    Step("A subagent makes a teaser", PRICE_USD, lambda shop: shop.manager.ask("order-3", TEASER)),
+    Step("Its parent is replayed", 0, lambda shop: shop.manager.replay("order-3")),
+    Step(
+        "The customer wants one more", PRICE_USD, lambda shop: shop.manager.ask("order-3", "More")
+    ),
 ]
 
 

@@ -160,7 +160,7 @@ class GraphContext:
         name = tuple(place.path[:-1] if place.is_sent_call else place.path)
         with _LOCK:
             found: GraphContext | None = place.root.memory.get(name)
-            if not (found and found._last is [None, *(fields.get(found.messages_key) or ())][-1]):
+            if not (found and found.last_message is [None, *(fields.get(found.messages_key) or ())][-1]):
                 found = place.root.memory[name] = cls(state, config, calls, key)
             for call in calls:
                 if call["id"] not in found._positions:
@@ -174,7 +174,7 @@ class GraphContext:
         self.state, self.config, self.fields = state, config, state_fields(state)
         if key is None or isinstance(state, list):
             key = _find_messages_key(self.fields, calls)
-        self.messages_key, self._last = key, [None, *(self.fields.get(key) or ())][-1]
+        self.messages_key, self.last_message = key, [None, *(self.fields.get(key) or ())][-1]
         messages = as_messages(self.fields.get(key))
         last = max((i for i, m in enumerate(messages) if isinstance(m, AIMessage)), default=0)
         self._earlier, self._step = messages[:last], messages[last:]

@@ -154,7 +154,7 @@ def decide(wishes: Mapping[int, Wish], known: Known, branch: Branch) -> Plan:
             got[position] = _holding(wishes[position], pool.pop(key), reused=key in real)
         elif not is_unbought:
             doubts[position].append(pool[key])
-        elif position not in doubts and relations[key] != Relation.RUNNING:
+        elif position not in doubts and relations[key] not in (Relation.RUNNING, Relation.LOST):
             # Another worker may be about to buy it. The two calls race for one slot.
             slots[position] = pool.pop(key)["slot"]
 
@@ -172,6 +172,7 @@ def decide(wishes: Mapping[int, Wish], known: Known, branch: Branch) -> Plan:
             seen = [each for each in pool if _is_shown(each, known.claims, branch)]
             new = wish.entry | {"key": key, "take": take, "slot": slot}
             outcomes[position] = new | {"declined": seen} if wish.wants_another else new
+    relations = {key: relation for key, relation in relations.items() if key in real}
     return Plan(outcomes, bought | (used & set(branch.records)), relations)
 
 
@@ -215,7 +216,10 @@ def relate(theirs: Entry, mine: Entry, claim: Claim | None, branch: Branch) -> R
         return Relation.LOST if is_lost else Relation.DELIVERED
     if has_ended:  # A Regenerate must not get what its own turn has recovered before.
         return Relation.DELIVERED if theirs["reused"] else Relation.UNRELATED
-    return Relation.UNPROVEN if fits_id else Relation.UNRELATED
+    if not fits_id:
+        return Relation.UNRELATED
+    # Its turn can be gone from the thread, as after a rollback.
+    return Relation.LOST if is_same_thread else Relation.UNPROVEN
 
 
 def compare(mine: Entry, theirs: Entry, text: str) -> tuple[int, float]:

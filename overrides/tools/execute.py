@@ -167,9 +167,8 @@ def follow(
 
 def _choose_and_buy(step: Step, use: ToolUse) -> Flow[tuple[Take, JobHandle]]:
     def is_approved(take: Take) -> bool:
-        return take.terms.tool.approve_above_micros is None or approval.is_yes(
-            use.answers.get(take.key)
-        )
+        never_asks = take.terms.tool.approve_above_micros is None
+        return never_asks or approval.is_yes(use.answers.get(take.key))
 
     # A take is reserved only once it is approved. If another worker has bought something for the
     # same request meanwhile, the next pass gives another take.
@@ -178,6 +177,8 @@ def _choose_and_buy(step: Step, use: ToolUse) -> Flow[tuple[Take, JobHandle]]:
         try:
             with report_recoverable_errors():
                 price = yield from _approved_price(take, use)
+                if take.is_new and price is None:  # It was bought before the lists knew of it.
+                    take = take._replace(entry=take.entry | {"reused": True})
                 if take.is_bought or (yield from step.reserve(take)):
                     return take, (yield from buy(take.terms.session, take.intent, price=price))
         except (Refusal, SumeError) as error:

@@ -155,7 +155,8 @@ class Step:
     def reserve(self, take: Take) -> Flow[bool]:
         """Win the take's slot. If another worker has won it, the call must choose again."""
         slot = take.entry["slot"]
-        if self._uses_lists and self._winners.get(slot) != take.entry:
+        winner = self._winners.get(slot)
+        if self._uses_lists and not (winner and winner["key"] == take.key):
             change = partial(_fill, entry=take.entry)
             self._winners[slot] = yield from self._session.use_ledger(
                 lambda ledger: ledger.update_documents(KIND, [slot], change)

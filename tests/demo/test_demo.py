@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from sume_client.langgraph import SumeMiddleware
-from sume_client.overrides.demo import agents, main, show
+from sume_client.overrides.demo import main, show
 from tests.demo.picture import COMMAND, PICTURE
 
 
@@ -30,7 +30,7 @@ def output(state_folder):
 
 
 def test_the_demo_shows_each_cost_next_to_the_recipes(output):
-    """The recipe pays again for the replay, the redelivery and the crash. We do not."""
+    """The recipe pays again for the replays, the redelivery and the crash. We do not."""
     rows = re.findall(r"^(.+?) +\$(\d+)\.00 +\$(\d+)\.00 +\$(\d+)\.00$", output, re.MULTILINE)
     assert {title: list(map(int, dollars)) for title, *dollars in rows} == {
         "A customer orders a teaser": [2, 2, 2],
@@ -38,7 +38,10 @@ def test_the_demo_shows_each_cost_next_to_the_recipes(output):
         "A queue delivers the order again": [0, 0, 2],
         "A person edits the prompt": [2, 2, 2],
         "A new order crashes and runs again": [2, 2, 4],
-        "Total": [6, 6, 12],
+        "A subagent makes a teaser": [2, 2, 2],
+        "Its parent is replayed": [0, 0, 2],
+        "The customer wants one more": [2, 2, 2],
+        "Total": [10, 10, 18],
     }
 
 
@@ -70,7 +73,7 @@ def test_the_picture_loads_nothing():
 
 def test_a_wrong_cost_fails_the_demo(capsys, monkeypatch):
     """With reuse turned off, it names the step that was paid twice and returns 1."""
-    monkeypatch.setattr(agents, "SumeMiddleware", partial(SumeMiddleware, on_reword="buy"))
+    monkeypatch.setattr(show, "SumeMiddleware", partial(SumeMiddleware, on_reword="buy"))
     monkeypatch.setattr(show, "STEPS", show.STEPS[:2])
     assert main() == 1
     assert "wrong for: The graph is replayed." in capsys.readouterr().err

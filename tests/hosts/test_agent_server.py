@@ -309,6 +309,7 @@ def test_a_thread_that_was_deleted_on_the_server_is_forgotten(page, elsewhere):
         *((how, "A red fox") for how in ("stop", "interrupt", "rollback", "enqueue", "reject")),
         ("stop", "Try again"),
         ("interrupt", "Any news?"),
+        ("rollback", "A red fox, and please hurry"),
     ],
 )
 def test_h3_stop_or_a_second_message_while_the_job_runs(page, how, words):

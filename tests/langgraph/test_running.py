@@ -85,7 +85,9 @@ class EachTool:
         tools = sume_tools(client, generation_spend_cap_usd=2)
         self._tool = next(tool for tool in tools if tool.name == request.param)
         self._example = EXAMPLES[request.param] or {
-            "id": client.image_router.generate(**image()["args"], generation_spend_cap_usd=1).id
+            "id": client.image_router.generate(
+                **image()["args"], generation_spend_cap_usd=1, business_id="order-1"
+            ).id
         }
         token = var_child_runnable_config.set({"configurable": {"thread_id": "order-1"}})
         yield

@@ -102,6 +102,14 @@ def test_the_keys_are_the_plain_clients(chat, client, fake):
     assert len(fake.charges) == 3
 
 
+def test_a_purchase_of_the_plain_client_is_reused_and_says_so(chat, client, fake):
+    """It has the call's key, and no purchase list knows of it."""
+    terms = {"generation_spend_cap_usd": 2, "business_id": "order-1"}
+    client.agent.completions.create(instruction="A teaser", **terms)
+    [message] = chat.turn(run())
+    assert (message.artifact["reused"], len(fake.charges)) == (True, 1)
+
+
 def test_a_half_answered_step_keeps_its_numbers(blank_chat, client, fake):
     """When one twin's answer is in the state and the other's was lost, neither is bought again."""
     chat = blank_chat.around(SumeToolNode(sume_tools(client, generation_spend_cap_usd=2)))

@@ -42,7 +42,8 @@ def check(name, way, flavour, model, folder, **setup):
 @pytest.mark.parametrize(("name", "way"), ways_of(IN_ONE_PROCESS))
 def test_charges_and_results(name, way, flavour, model, tmp_path):
     """The charges are right and each call gets its own result, if `made_from` is read or not."""
-    check(name, way, flavour, model, tmp_path, ledger="memory://")
+    ledger = None if name.startswith("A15") else "memory://"  # Those open a second client.
+    check(name, way, flavour, model, tmp_path, ledger=ledger)
 
 
 @pytest.mark.slow
