@@ -23,6 +23,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import StructuredTool
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.runtime import Runtime
 from langgraph.types import Command
@@ -86,7 +87,8 @@ class _Watcher(BaseCallbackHandler):
         self.runs.pop(run_id, None)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **more: Any) -> None:
-        if run := self.runs.pop(run_id, None):
+        # An interrupt, or a hand-over to the parent graph, travels as an exception too.
+        if (run := self.runs.pop(run_id, None)) and not isinstance(error, GraphBubbleUp):
             run.has_failed = True
             if run.parent:  # Its retry gets the same name.
                 run.parent.children.discard(run.name)

@@ -66,9 +66,9 @@ class Conversation:
         self.messages, self.key = own, key
         if self.place.callers or self.place.is_sent_state:
             for name in dict.fromkeys(("messages", key, *state_fields(self.place.root.opening))):
-                outer = as_messages(read_channel(self.place.outermost, name))
-                if any(isinstance(message, HumanMessage) for message in outer):
-                    self.messages, self.key = outer, name
+                outer = read_channel(self.place.outermost, name)
+                if isinstance(outer, list) and any(isinstance(m, HumanMessage) for m in outer):
+                    self.messages, self.key = as_messages(outer), name
                     break
         self._opening = as_messages(state_fields(self.place.root.opening).get(self.key))
         if not any(map(starts_turn, self.messages)) and any(map(starts_turn, self._opening)):
@@ -83,7 +83,7 @@ class Conversation:
         """Return what a resume or a replay of this turn could not find out again. It blocks."""
         retries_before = 0 if self.place.callers else self.noted.get("retries", 0)
         self.noted = self._outer_facts
-        found = {
+        found: dict[str, Any] = {
             "retries": self._count_retries(retries_before),
             "request": self._given_request_id(),
             "business_id": self.setting("sume_business_id") or self._earlier_business_id(),
@@ -330,7 +330,7 @@ def state_fields(state: Any) -> Mapping[str, Any]:
     if isinstance(state, Mapping):
         return state
     names = getattr(state, "__dict__", None) or getattr(state, "__slots__", ())
-    return {name: getattr(state, name) for name in names}
+    return {name: getattr(state, name, None) for name in names}
 
 
 def as_messages(value: Any) -> list[BaseMessage]:

@@ -160,7 +160,9 @@ class GraphContext:
         name = tuple(place.path[:-1] if place.is_sent_call else place.path)
         with _LOCK:
             found: GraphContext | None = place.root.memory.get(name)
-            if not (found and found.last_message is [None, *(fields.get(found.messages_key) or ())][-1]):
+            if not (
+                found and found.last_message is [None, *(fields.get(found.messages_key) or ())][-1]
+            ):
                 found = place.root.memory[name] = cls(state, config, calls, key)
             for call in calls:
                 if call["id"] not in found._positions:

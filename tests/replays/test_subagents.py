@@ -4,7 +4,8 @@ import gc
 from contextlib import ExitStack
 
 import pytest
-from langgraph.graph import MessagesState
+from langchain_core.runnables import RunnableLambda
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
 from sume_client import Budget
@@ -14,7 +15,7 @@ from tests.scenarios.graph.harness import staged
 from tests.scenarios.graph.models import CUP
 from tests.scenarios.graph.replays import ASK
 from tests.scenarios.graph.stage import request, thread
-from tests.scenarios.graph.teams import BRIEF, fanned_out, managed
+from tests.scenarios.graph.teams import BRIEF, Studio, deeply_managed, fanned_out, managed
 
 
 @pytest.fixture(params=["node", "agent"])
@@ -101,6 +102,37 @@ def test_a_subagent_that_raised_has_handed_nothing_over(open_stage):
     assert not any("already_bought" in text for text in stage.told)
 
 
+@pytest.mark.parametrize("how", ["loop", "batch"])
+def test_a_node_that_calls_the_subagent_three_times_gets_three(open_stage, how):
+    """The pipeline has no messages. Each request id is bought, and is free when it comes again."""
+    stage, fake = open_stage()
+    stage.script.repeats_its_words()
+    studio = Studio(stage)
+    one = studio.runnable | (lambda report: BRIEF)
+    three = one | one | one if how == "loop" else {name: one for name in "abc"}
+    node = RunnableLambda(lambda state: BRIEF) | three | (lambda reports: None)
+    builder = StateGraph(Orders).add_node("studio", node).add_edge(START, "studio")
+    stage.graph = builder.compile(stage.saver)
+    for request_id in "aba":
+        stage.run({"business_id": "order-9"}, thread(sume_request_id=request_id))
+    first, second, again = ({*results(*studio.ends[n : n + 3])} for n in (0, 3, 6))
+    assert (len(first | second), len(fake.charges), again) == (6, 6, first)
+
+
+def test_a_subagent_that_hands_over_to_its_parent_keeps_its_purchase(open_stage):
+    """The hand-over is an exception inside LangGraph. The next subagent buys its own."""
+    stage, fake = open_stage()
+    stage.script.repeats_its_words()
+    studio = Studio(stage)
+    work = RunnableLambda(lambda state: BRIEF) | studio.runnable
+    hand_over = work | (lambda report: Command(goto="second", graph=Command.PARENT))
+    first = StateGraph(Orders).add_node("work", hand_over).add_edge(START, "work").compile()
+    builder = StateGraph(Orders).add_node("first", first).add_edge(START, "first")
+    stage.graph = builder.add_node("second", work | (lambda report: None)).compile(stage.saver)
+    stage.ask(ASK)
+    assert results(*studio.ends) == [charge.id for charge in fake.charges]
+
+
 def test_a_stateless_run_that_is_delivered_twice_is_bought_once(open_stage):
     """H4: each delivery has a new thread and no checkpoints, and the budget has room for one."""
     stage, fake = open_stage(budget_usd=2)
@@ -108,6 +140,20 @@ def test_a_stateless_run_that_is_delivered_twice_is_bought_once(open_stage):
     ids = {"sume_business_id": "order-9", "sume_request_id": "delivery-1"}
     states = [stage.run(request(ASK), thread(name, **ids), durability=None) for name in "ab"]
     assert results(*states) == [charge.id for charge in fake.charges] * 2
+
+
+@pytest.mark.parametrize("open_stage", ["agent"], indirect=True)
+def test_deepagents_can_have_our_middleware_in_the_parent_too(open_stage):
+    """It passes the parent's state to its subagents, and their records back."""
+    stage, fake = open_stage()
+    stage.script.repeats_its_words()
+    ends, manager = deeply_managed(stage, middleware=stage.contender.agent_parts[1])
+    manager.steps = [[BRIEF, BRIEF], [BRIEF]]
+    stage.ask(ASK)
+    state = stage.replay("model")
+    assert len(fake.charges) == len(state["sume_generations"]) == len({*results(*ends[3:])}) == 3
+    stage.ask(ASK)
+    assert len(fake.charges) == 6
 
 
 def test_a_key_that_another_tenant_has_used_is_left_to_it(open_stage):

@@ -84,7 +84,7 @@ def managed(stage, *, rewrites=False, state=MessagesState, handle_tool_errors=Fa
     return studio.ends, manager
 
 
-def deeply_managed(stage, *, rewrites=False):
+def deeply_managed(stage, *, rewrites=False, **options):
     """The same with deepagents, whose own `task` tool runs the subagent."""
     deepagents = pytest.importorskip("deepagents")
     ends, manager, script = [], Manager(rewrites=rewrites), stage.script
@@ -103,7 +103,7 @@ def deeply_managed(stage, *, rewrites=False):
         "middleware": stage.contender.agent_parts[1],
     }
     stage.graph = deepagents.create_deep_agent(
-        ScriptedModel(script=manager), subagents=[studio], checkpointer=stage.saver
+        ScriptedModel(script=manager), subagents=[studio], checkpointer=stage.saver, **options
     )
     return ends, manager
 
