@@ -14,13 +14,11 @@ from tests.codegen.projects import Project
 ROUNDS = 3
 #: Runs the pipeline, and prints its peak memory plus that of its largest child.
 OURS = """
-import resource, sys
-from codegen.cli import main
+import atexit, resource, runpy
 
-code = main()
 processes = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-print(sum(resource.getrusage(each).ru_maxrss for each in processes))
-sys.exit(code)
+atexit.register(lambda: print(sum(resource.getrusage(each).ru_maxrss for each in processes)))
+runpy.run_module("codegen", run_name="__main__")
 """
 
 
