@@ -10,7 +10,6 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import unquote
@@ -43,7 +42,7 @@ def read(location: str) -> Source:
         return _fetch(location)
     try:
         with Path(location).expanduser().open("rb") as file:
-            return Source(_collect(iter(partial(file.read, 2**20), b"")), "a local file")
+            return Source(_collect([file.read(MAX_BYTES + 1)]), "a local file")
     except OSError as error:
         raise CodegenError(f"Cannot read {location}: {error.strerror}.") from None
 

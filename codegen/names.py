@@ -128,14 +128,10 @@ class Method:
     #: Its key in the lock.
     key: str
     route: Route
-    resource: Path
-    name: str
+    #: Its resource and its own name, such as `jobs.get`.
+    dotted: str
     #: The Python name of each argument, by the argument's key.
     arguments: Mapping[str, str]
-
-    @property
-    def dotted(self) -> str:
-        return ".".join((*self.resource, self.name))
 
 
 def name_methods(
@@ -146,12 +142,11 @@ def name_methods(
     methods, entries = [], dict(locked)
     for key, route in _with_lock_keys(routes, locked):
         old = locked.get(key)
-        *resource, name = old.name.split(".") if old else namer.claim(route)
+        name = old.name if old else ".".join(namer.claim(route))
         wanted = {argument.key: argument.name for argument in route.arguments}
         arguments = words.assign(wanted, old.arguments if old else {}, words.ARGUMENTS)
-        method = Method(key, route, tuple(resource), name, arguments)
-        methods.append(method)
-        entries[key] = MethodEntry(name=method.dotted, path=route.path, arguments=arguments)
+        methods.append(Method(key, route, name, arguments))
+        entries[key] = MethodEntry(name=name, path=route.path, arguments=arguments)
     return sorted(methods, key=lambda each: each.dotted), dict(sorted(entries.items()))
 
 

@@ -88,7 +88,7 @@ class _Exporter:
         }
         return {
             "operationId": method.dotted,
-            "tags": [method.resource[0]],
+            "tags": [method.dotted.partition(".")[0]],
             **_present(
                 summary=route.summary, description=route.description, deprecated=route.deprecated
             ),

@@ -16,7 +16,7 @@ from codegen import document, drift, layout, staging
 from codegen.document import CAP_FIELD, Json, Source
 from codegen.emit.generator import Generator
 from codegen.emit.reference import REFERENCE, render_reference, write_public_modules
-from codegen.emit.sync import sync_module
+from codegen.emit.sync import derive
 from codegen.errors import CodegenError
 from codegen.names import Lock, name_api
 from codegen.normalized import export, keep_published
@@ -128,7 +128,7 @@ def _normalize(tree: Tree, source: Source | None, remove: Sequence[str]) -> tupl
 
 def _generate(tree: Tree, normalized: bytes) -> Files:
     """Write the package in a temporary folder, check it there, and return its files."""
-    exports, overrides = tree.exports(), tree.root / "overrides"
+    exports = tree.exports()
     with tempfile.TemporaryDirectory(prefix="sume-staging-") as scratch:
         folder = Path(scratch).resolve()
         (source := folder / "openapi.normalized.json").write_bytes(normalized)
@@ -136,11 +136,12 @@ def _generate(tree: Tree, normalized: bytes) -> Files:
         progress(f"Generating {len(generator.methods)} methods and {len(generator.models)} models")
         generator.write_package()
         write_public_modules(generator, exports, tree.version())
-        generator.write("_sync.py", sync_module(overrides))
+        overrides = staging.copy_sources(tree.root, folder)
+        generator.write("_sync.py", derive(overrides))
         reference = render_reference(generator, exports, overrides)
 
         progress("Formatting the package")
-        files = staging.format_package(tree.root, folder)
+        files = staging.format_package(folder)
         progress("Importing every module in staging")
         staging.verify(folder, [method.dotted for method in generator.methods])
     return {**files, REFERENCE: reference.encode()}

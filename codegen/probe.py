@@ -7,6 +7,7 @@ It runs in its own interpreter, and imports nothing from `codegen`.
 from __future__ import annotations
 
 import json
+import pkgutil
 import sys
 from collections.abc import Iterator
 from functools import reduce
@@ -20,7 +21,8 @@ def problems(package: Path, methods: list[str]) -> Iterator[str]:
     if Path(str(client.__file__)).parent != package:
         yield "another sume_client was imported instead of the staged one"
         return
-    for name in _modules(package):
+    # This leaves out `overrides`, which has no `__init__.py`.
+    for _, name, _ in pkgutil.walk_packages([str(package)], f"{package.name}."):
         try:
             import_module(name)
         except Exception as error:
@@ -31,13 +33,6 @@ def problems(package: Path, methods: list[str]) -> Iterator[str]:
         get_type_hints(getattr(client.models, name))
     for cls in (client.Sume, client.AsyncSume):
         yield from _method_problems(cls, methods)
-
-
-def _modules(package: Path) -> Iterator[str]:
-    for path in sorted(package.rglob("*.py")):
-        parts = path.relative_to(package.parent).with_suffix("").parts
-        if parts[1] != "overrides":
-            yield ".".join(parts).removesuffix(".__init__")
 
 
 def _method_problems(cls: Any, methods: list[str]) -> Iterator[str]:

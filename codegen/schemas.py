@@ -152,7 +152,7 @@ class Normalizer:
         if branches := self._branches(parts):
             shape = union(self._read(branch, place, (*parents, None)) for branch in branches)
         elif (values := _enum(parts)) is not None:
-            shape = _enum_shape(values)
+            shape = union(map(_value_shape, values))
         else:
             shape = union(self._typed(name, parts, place, parents) for name in _types(parts))
         nullable = any(part.get("nullable") is True or part.get("x-nullable") for part in parts)
@@ -300,10 +300,6 @@ def _enum(parts: list[Json]) -> list[Any] | None:
         if listed:
             values = listed if values is None else [each for each in values if each in listed]
     return values
-
-
-def _enum_shape(values: list[Any]) -> Shape:
-    return union(map(_value_shape, values))
 
 
 def _value_shape(value: Any) -> Shape:

@@ -88,8 +88,7 @@ def union(shapes: Iterable[Shape]) -> Shape:
     if ANY in alike:
         return ANY
     flat = alike.values()
-    choices = [shape for shape in flat if isinstance(shape, Choice)]
-    merged = _enums(value for each in choices for value in each.values)
+    merged = _enums([shape for shape in flat if isinstance(shape, Choice)])
     others = [shape for shape in flat if not isinstance(shape, Choice)]
     ordered = sorted(dict.fromkeys([*merged, *others]), key=lambda shape: shape == NULL)
     return ordered[0] if len(ordered) == 1 else Union(tuple(ordered))
@@ -110,17 +109,12 @@ def _wider(first: Shape, second: Shape) -> Shape:
     return replace(first, limits=limits)
 
 
-def _enums(values: Iterable[Value]) -> list[Shape]:
-    """Sort values into one enum for each of their types."""
-    values = list(values)
-    shapes: list[Shape] = []
-    if strings := {value for value in values if isinstance(value, str)}:
-        shapes.append(Choice("string", tuple(sorted(strings))))
-    if integers := {value for value in values if type(value) is int}:
-        shapes.append(Choice("integer", tuple(sorted(integers))))
-    if booleans := {value for value in values if isinstance(value, bool)}:
-        shapes.append(Choice("boolean", (*booleans,)) if len(booleans) == 1 else Scalar("boolean"))
-    return shapes
+def _enums(choices: list[Choice]) -> Iterator[Shape]:
+    """Merge enums into one for each of their types. True and false together are a boolean."""
+    for kind in ("string", "integer", "boolean"):
+        if values := sorted({v for each in choices if each.type == kind for v in each.values}):
+            is_any_boolean = kind == "boolean" and len(values) == 2
+            yield Scalar(kind) if is_any_boolean else Choice(kind, tuple(values))
 
 
 def is_tag(shape: Shape) -> TypeGuard[Choice]:
@@ -187,28 +181,22 @@ def describe(shape: Shape) -> str:
             return "object"
 
 
-@dataclass(frozen=True)
-class Sharing:
+class Sharing(dict[Record, Record]):
     """Maps each record to the shared record that represents all those with its structure."""
-
-    _shared: dict[Record, Record]
-
-    def __getitem__(self, record: Record) -> Record:
-        return self._shared[record]
 
     def within(self, shape: Shape) -> list[Record]:
         return list(dict.fromkeys(self[record] for record in records_in(shape)))
 
     def combine(self, replies: Container[Record]) -> None:
         """Replace several shared reply records with one that has the fields of them all."""
-        members = [record for record, shared in self._shared.items() if shared in replies]
+        members = [record for record, shared in self.items() if shared in replies]
         fields = {
             # Tags that differ become an enum, and a reply's enum accepts new values.
             name: field if is_tag(field.shape) else replace(field, shape=opened(field.shape))
             for name, field in fields_of(union(members)).items()
         }
         description = _common_text(each.description for each in members)
-        self._shared.update(dict.fromkeys(members, Record(False, description, fields)))
+        self.update(dict.fromkeys(members, Record(False, description, fields)))
 
 
 def share(shapes: Iterable[Shape]) -> Sharing:

@@ -17,21 +17,24 @@ from pathlib import Path
 from codegen.emit.generator import PACKAGE
 from codegen.errors import CodegenError
 
+_LINK = "overrides"
 
-def format_package(root: Path, folder: Path) -> dict[str, bytes]:
-    """Format the package in `folder`, and return its files as they will be committed."""
-    paths = sorted(path for path in (folder / PACKAGE).rglob("*") if path.is_file())
-    # Ruff needs the project's settings and layout to give the same result as in the project.
+
+def copy_sources(root: Path, folder: Path) -> Path:
+    """Give the package in `folder` the project's settings and layout. Return its `overrides`."""
     shutil.copy(root / "pyproject.toml", folder)
     # Copied, because `sume_client/overrides` is not a symlink in some clones.
     ignore = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(root / "overrides", folder / PACKAGE / "overrides", ignore=ignore)
+    return shutil.copytree(root / "overrides", folder / PACKAGE / _LINK, ignore=ignore)
 
+
+def format_package(folder: Path) -> dict[str, bytes]:
+    """Format the package in `folder`, and return its files as they will be committed."""
     # Without these two options, ruff leaves the unused imports of an `__init__.py`.
     in_init_files = ["--unsafe-fixes", "--config=lint.ignore-init-module-imports=false"]
     _ruff(folder, "check", "--fix-only", "--select=F401,I,RUF022", *in_init_files)
     _ruff(folder, "format", "--config=format.line-ending='lf'")
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    return {name: (folder / name).read_bytes() for name in sorted(_generated(folder))}
 
 
 def verify(folder: Path, methods: list[str]) -> None:
@@ -52,9 +55,6 @@ def _run(failure: str, arguments: list[str], folder: Path, stdin: str = "") -> N
     if done.returncode:
         output = (done.stderr or done.stdout).decode(errors="replace").strip()
         raise CodegenError(f"{failure}: {output[-2000:]}")
-
-
-_LINK = "overrides"
 
 
 def differences(files: Mapping[str, bytes], root: Path) -> list[str]:

@@ -16,7 +16,6 @@ from typing import NamedTuple, TypeAlias
 import griffe
 
 from codegen.emit.generator import PACKAGE, Generator
-from codegen.emit.sync import derive
 from codegen.errors import CodegenError
 
 REFERENCE = "docs/reference.md"
@@ -83,19 +82,6 @@ class HandwrittenApi:
         )
         self._package = loader.load(folder.name, try_relative_path=False)
         self._exported = exported
-        if isinstance(client := self._package.members.get("client"), griffe.Module):
-            # The sync client has no file here, but its imports are those of `aio.py`.
-            path, code = folder / "client" / "sync.py", derive(folder)
-            lines, modules = loader.lines_collection, loader.modules_collection
-            lines[path] = code.splitlines()
-            client["sync"] = griffe.visit(
-                "sync",
-                path,
-                code,
-                parent=client,
-                lines_collection=lines,
-                modules_collection=modules,
-            )
 
     def describe(self, path: str, name: str) -> Definition:
         """Describe what is at a dotted path under `overrides/`, and call it `name`."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -27,21 +26,18 @@ _CORRECTIONS = {
 
 
 def derive(overrides: Path) -> str:
-    """Return the code as it would be in `client/sync.py`. It still needs formatting."""
-    source = str(overrides / "client" / "aio.py")
-    with tempfile.TemporaryDirectory() as scratch:
-        target = Path(scratch, "sync.py")
-        unasync.unasync_files([source], [unasync.Rule(source, str(target), _NAMES)])
-        code = target.read_text(encoding="utf-8-sig")
+    """
+    Write `client/sync.py` in a copy of `overrides/`, where the reference reads it. Return the same
+    code with absolute imports, for `sume_client/_sync.py`. It still needs formatting.
+    """
+    source, target = str(overrides / "client" / "aio.py"), overrides / "client" / "sync.py"
+    unasync.unasync_files([source], [unasync.Rule(source, str(target), _NAMES)])
+    code = target.read_text(encoding="utf-8-sig")
     for pattern, replacement in _CORRECTIONS.items():
         code = re.sub(pattern, replacement, code)
-    return code
-
-
-def sync_module(overrides: Path) -> str:
-    """Return `sume_client/_sync.py`, which needs absolute imports."""
+    target.write_text(code, encoding="utf-8")
 
     def absolute(line: re.Match[str]) -> str:
         return line[1] + resolve_name(line[2], "sume_client.overrides.client")
 
-    return _HEADER + re.sub(r"(?m)^( *from )(\.[\w.]*)", absolute, derive(overrides))
+    return _HEADER + re.sub(r"(?m)^( *from )(\.[\w.]*)", absolute, code)

@@ -51,9 +51,9 @@ def hand_written_types():
     return {name for name in names if name.lstrip("_")[0].isupper()}
 
 
-def public_signatures(exported):
+def public_signatures(overrides, exported):
     """Yield the name and the source of each public signature, field type and alias."""
-    source = HandwrittenApi(Tree().root / "overrides", exported)
+    source = HandwrittenApi(overrides, exported)
     for modules in (*Tree().exports().values(), CLIENT_BASES):
         for module, names in modules.items():
             for each in (source.describe(f"{module}.{name}", name) for name in names):
@@ -66,11 +66,11 @@ def public_signatures(exported):
                 yield method.__qualname__, " ".join(method.__annotations__.values())
 
 
-def test_every_type_in_a_public_signature_is_exported():
+def test_every_type_in_a_public_signature_is_exported(staged_overrides):
     """A user can write the type of anything that they pass in or get back."""
     exported = {name for _, name, _ in exports()}
     hidden, found = hand_written_types() - exported, {}
-    for place, code in public_signatures(exported):
+    for place, code in public_signatures(staged_overrides, exported):
         # A name after a dot belongs to another library, as in `httpx.Request`.
         for name in hidden.intersection(re.findall(r"(?<![\w.'])\w+", code)):
             found.setdefault(name, place)

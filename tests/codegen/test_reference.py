@@ -18,11 +18,11 @@ from codegen.pipeline import Tree
 
 
 @pytest.fixture(scope="module")
-def sections(tmp_path_factory):
+def sections(tmp_path_factory, staged_overrides):
     """The text under each third-level heading, by the name in that heading."""
     tree = Tree()
     generator = Generator(tree.root / layout.FILE, tmp_path_factory.mktemp("unused"))
-    reference = render_reference(generator, tree.exports(), tree.root / "overrides")
+    reference = render_reference(generator, tree.exports(), staged_overrides)
     return dict(re.findall(r"(?ms)^### `([\w.]+)`$(.*?)(?=^###? |\Z)", reference))
 
 
