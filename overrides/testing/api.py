@@ -12,6 +12,7 @@ from typing import get_args
 
 from . import views
 from .catalog import CAP, REMIX_MODEL, Catalog, EstimateBody, PaidRoute, read_body
+from .faults import Faults
 from .jobs import Caller, Charge, Job, Jobs, Status
 from .media import Media
 from .messages import JSON, HttpError, Kind, Reply, Request, data_reply, invalid, json_reply
@@ -44,12 +45,12 @@ class Api:
         self._settings = settings
         self._lock = threading.Lock()
         self._request_numbers = itertools.count(1)
-        self._rate_windows: dict[
-            tuple[str, bool], tuple[float, int]
-        ] = {}  # The end, and the count.
+        #: When each allowance's window ends, and how many requests it has had.
+        self._rate_windows: dict[tuple[str, bool], tuple[float, int]] = {}
         self._settled_views: dict[tuple[str, str], JSON] = {}
         self.callers: dict[str, Caller] = {}
         self.catalog = Catalog(settings)
+        self.faults = Faults(settings)
         self.jobs = Jobs(settings)
         self.media = Media(settings, self.jobs)
         self.keys: dict[ScopedKey, _KeyRecord] = {}

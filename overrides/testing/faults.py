@@ -228,11 +228,8 @@ def _truncated(reply: Reply, *, silently: bool) -> Reply:
 def _corrupted(reply: Reply) -> Reply:
     rest = iter(reply.chunks)
     first = next(rest, b"")
-    return (
-        replace(reply, chunks=chain([bytes([first[0] ^ 0xFF]), first[1:]], rest))
-        if first
-        else reply
-    )
+    changed = bytes(byte ^ 0xFF for byte in first[:1]) + first[1:]
+    return replace(reply, chunks=chain([changed], rest))
 
 
 def _rewritten(reply: Reply, change: Callable[[Any], Any]) -> Reply:

@@ -1,8 +1,7 @@
 """
 The media host. It takes uploads and serves artifacts, and it does not use API keys.
 
-Each artifact is a repeated pattern of bytes, followed by its id. This makes every file different
-without storing any, and the pattern is hashed only once for each size.
+Each artifact repeats the digest of its id. This makes every file different without storing any.
 """
 
 import hashlib
@@ -11,7 +10,6 @@ import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
 from urllib.parse import quote
 
 from ..runtime.public import public
@@ -34,7 +32,7 @@ _MAX_UPLOAD_BYTES = 2 * 1024**3
 _UPLOAD_SECONDS = 15 * 60
 _ASSET_URL = re.compile(r"https?://[^/]+/assets/(asset_fake\d+)/")
 _ARTIFACT_PATH = re.compile(r"(/cdn)?(/artifacts/artf_([^/]+)_\d+/.+)")
-_BLOCK = bytes(range(256)) * 256
+_CHUNK_BYTES = 64 * 1024
 _POSTER_BYTES = 512
 _FILES = {
     "video": ("video.mp4", "video/mp4"),
@@ -73,18 +71,11 @@ class Artifact:
     def path(self) -> str:
         return f"/artifacts/{self.id}/{self.filename}"
 
-    @property
-    def _tail(self) -> bytes:
-        return self.id.encode()[max(len(self.id) - self.size_bytes, 0) :]
-
     def chunks(self) -> Iterator[bytes]:
-        yield from _filler(self.size_bytes - len(self._tail))
-        yield self._tail
-
-    def checksum(self) -> str:
-        digest = _filler_digest(self.size_bytes - len(self._tail)).copy()
-        digest.update(self._tail)
-        return str(digest.hexdigest())
+        pattern = hashlib.sha256(self.id.encode()).digest()
+        chunk = pattern * (_CHUNK_BYTES // len(pattern))
+        for start in range(0, self.size_bytes, _CHUNK_BYTES):
+            yield chunk[: self.size_bytes - start]
 
     def view(self, media_origin: str) -> JSON:
         return {
@@ -100,7 +91,7 @@ class Artifact:
             "height": None,
             "duration_ms": None,
             # Sume's recorded poster has no checksum either.
-            "checksum_sha256": None if self.poster else self.checksum(),
+            "checksum_sha256": None if self.poster else _checksum(self),
         }
 
 
@@ -214,14 +205,9 @@ def artifact_views(job: Job, media_origin: str) -> list[JSON]:
     return [artifact.view(media_origin) for artifact in artifacts_of(job)]
 
 
-def _filler(size: int) -> Iterator[bytes]:
-    for start in range(0, size, len(_BLOCK)):
-        yield _BLOCK[: size - start]
-
-
-@lru_cache(maxsize=32)
-def _filler_digest(size: int) -> Any:
+@lru_cache(maxsize=4096)  # Every view of a job has its checksums, and a file can be large.
+def _checksum(artifact: Artifact) -> str:
     digest = hashlib.sha256()
-    for chunk in _filler(size):
+    for chunk in artifact.chunks():
         digest.update(chunk)
-    return digest
+    return digest.hexdigest()

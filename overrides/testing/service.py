@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from ..runtime.public import public
 from .api import Api
 from .catalog import AnyBody, CappedBody, Model, Output, PaidRoute
-from .faults import Faults
 from .jobs import Caller, Charge, SpendLimit, Stage, Status, Workspace
 from .media import Upload
 from .messages import HttpError, Request
@@ -45,9 +44,9 @@ class FakeSume(Settings):
         self._api = Api(self)
         self.base_url = f"https://api.{domain}"
         self.api_key = self.add_key()
-        self.faults = Faults(self)
+        self.faults = self._api.faults
         self.webhooks = WebhookSender(self._api, self)
-        self.transport = FakeTransport(self._api, self.faults, f"https://media.{domain}")
+        self.transport = FakeTransport(self._api, f"https://media.{domain}")
 
     # Connecting
 
@@ -69,7 +68,7 @@ class FakeSume(Settings):
 
     def serve(self) -> AbstractContextManager[str]:
         """Listen on loopback inside a `with` block. The block receives the base URL."""
-        return serve(self._api, self.faults)
+        return serve(self._api)
 
     # What happened
 

@@ -13,8 +13,8 @@ from http.server import BaseHTTPRequestHandler
 import httpx
 
 from .api import Api, StillInFlight
-from .faults import Fault, Faults, When
-from .messages import JSON, HttpError, NoReply, Reply, Request
+from .faults import Fault, When
+from .messages import HttpError, NoReply, Reply, Request
 
 _NO_FAULT = Fault()
 _IN_FLIGHT_PAUSE = 0.005
@@ -39,12 +39,12 @@ class Exchange:
     sleeping, so the same code serves threads and asyncio. No lock is held during a pause.
     """
 
-    def __init__(self, api: Api, faults: Faults, request: Request, timeouts: JSON) -> None:
+    def __init__(self, api: Api, request: Request, timeout: float | None) -> None:
         request.kind = api.kind_of(request)
         self._api = api
         self._request = request
-        self._fault = faults.take_fault(request) or _NO_FAULT
-        self._time_left = math.inf if timeouts.get("read") is None else float(timeouts["read"])
+        self._fault = api.faults.take_fault(request) or _NO_FAULT
+        self._time_left = math.inf if timeout is None else timeout
         self.outcome: Reply | NoReply = "unreachable"
 
     @property
@@ -111,9 +111,8 @@ class Exchange:
 class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     """Answers as the media host at `media_origin`, and as the API at every other origin."""
 
-    def __init__(self, api: Api, faults: Faults, media_origin: str) -> None:
+    def __init__(self, api: Api, media_origin: str) -> None:
         self._api = api
-        self._faults = faults
         self._media_origin = media_origin
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
@@ -123,9 +122,7 @@ class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             received._receive(chunk)
         trace = request.extensions.get("trace", lambda event, info: None)
         trace(_CONNECTING, {})
-        exchange = Exchange(
-            self._api, self._faults, received, request.extensions.get("timeout", {})
-        )
+        exchange = Exchange(self._api, received, request.extensions.get("timeout", {}).get("read"))
         if exchange.connects:
             trace(_SENDING, {})
         response = _response(request, exchange.run_blocking(time.sleep))
@@ -141,9 +138,7 @@ class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         await trace(_CONNECTING, {})
         # A real request lets other tasks run. Do the same, so that tests can find races.
         await asyncio.sleep(0)
-        exchange = Exchange(
-            self._api, self._faults, received, request.extensions.get("timeout", {})
-        )
+        exchange = Exchange(self._api, received, request.extensions.get("timeout", {}).get("read"))
         if exchange.connects:
             await trace(_SENDING, {})
         with closing(exchange.run()) as pauses:
@@ -194,15 +189,15 @@ def _response(request: httpx.Request, outcome: Reply | NoReply) -> httpx.Respons
 
 
 @contextmanager
-def serve(api: Api, faults: Faults) -> Iterator[str]:
+def serve(api: Api) -> Iterator[str]:
     """Listen on one port for the API, and on another for uploads and artifacts."""
-    with _listening(api, faults, None) as media, _listening(api, faults, media) as base_url:
+    with _listening(api, None) as media, _listening(api, media) as base_url:
         yield base_url
 
 
 @contextmanager
-def _listening(api: Api, faults: Faults, media_origin: str | None) -> Iterator[str]:
-    with _Server(api, faults, media_origin) as server:
+def _listening(api: Api, media_origin: str | None) -> Iterator[str]:
+    with _Server(api, media_origin) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server.origin
@@ -220,10 +215,9 @@ class _Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 2048
 
-    def __init__(self, api: Api, faults: Faults, media_origin: str | None) -> None:
+    def __init__(self, api: Api, media_origin: str | None) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.api = api
-        self.faults = faults
         self.origin = f"http://127.0.0.1:{self.server_address[1]}"
         self.media_origin = media_origin or self.origin
         self.stopping = threading.Event()
@@ -253,7 +247,7 @@ class _Handler(BaseHTTPRequestHandler):
             request = self._read_request()
         except ValueError:
             return self.send_error(400)
-        exchange = Exchange(self.server.api, self.server.faults, request, timeouts={})
+        exchange = Exchange(self.server.api, request, timeout=None)
         outcome = exchange.run_blocking(self._sleep)
         if isinstance(outcome, Reply):
             self._write_reply(outcome)
