@@ -15,7 +15,7 @@ from ..paid import ledger_operations as operations
 from ..paid import recovery
 from ..paid.rules import how_to_resolve
 from . import target
-from .output import Report, Spool, count, long_table, show_csv, show_json_lines, table, timestamp
+from .output import Report, Spool, count, show_csv, show_json_lines, table, timestamp
 
 if TYPE_CHECKING:
     from sume_client import Sume
@@ -79,7 +79,7 @@ def show(arguments: Namespace) -> Report:
         claim = sume.ledger.find(key)
         if claim is None:
             raise InputError(_not_found(f"No claim has the key or job id {key!r}", arguments, sume))
-    lines = table({**_claim(claim), **_labels(claim), "tags": claim.tags or None}.items())
+    lines = list(table({**_claim(claim), **_labels(claim), "tags": claim.tags or None}.items()))
     if claim.state == "open":
         lines += [
             "",
@@ -161,7 +161,7 @@ def reconcile(arguments: Namespace) -> Report:
                     keys["open"].extend([key])
     if not keys["unreachable"]:
         del keys["unreachable"]
-    lines = table((len(keys[name]), name, _RECONCILED[name]) for name in keys)
+    lines = list(table((len(keys[name]), name, _RECONCILED[name]) for name in keys))
     if reason:
         lines.append(f"One of the errors: {reason}")
     if keys["open"]:
@@ -210,7 +210,7 @@ def _key(arguments: Namespace) -> str:
 
 def _not_found(what: str, arguments: Namespace, sume: Sume) -> str:
     """Say where we looked, because the usual cause is that the records are somewhere else."""
-    namespace = arguments.namespace
+    namespace = target.namespace(arguments)
     owner = "this API key" if namespace is None else f"the namespace {namespace!r}"
     return f"{what} in {target.store(arguments).label}, for {sume.base_url} and {owner}."
 
@@ -220,11 +220,8 @@ def _spool_claims(claims: Iterable[Claim], arguments: Namespace) -> Spool:
 
 
 def _table(columns: dict[str, str], records: Iterable[dict[str, Any]]) -> Iterator[str]:
-    def cell(field: str, value: object) -> object:
-        return f"${value}" if field.endswith("_usd") and value is not None else value
-
-    rows = ([cell(field, record[field]) for field in columns.values()] for record in records)
-    return long_table(chain([list(columns)], rows))
+    rows = ([record[field] for field in columns.values()] for record in records)
+    return table(chain([list(columns)], rows))
 
 
 # Users' scripts depend on these names, so they are written out and not taken from the records.

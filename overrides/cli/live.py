@@ -373,11 +373,9 @@ def _report(
     ]
     totals = Counter(status for status, _ in findings.values())
     ok = all(map(findings.held, asked))
-    lines = table(
-        (row["status"], row["name"], f"{row['assumption']}. {row['detail']}") for row in assumptions
-    )
+    rows = ((e["status"], e["name"], f"{e['assumption']}. {e['detail']}") for e in assumptions)
     summary = ", ".join(f"{totals[status]} {status}" for status in ("held", "failed", "untested"))
-    lines += ["", f"{base_url}: {summary}."]
+    lines = [*table(rows), "", f"{base_url}: {summary}."]
     if purchase is None:
         lines.append("Nothing was bought.")
     else:

@@ -6,6 +6,7 @@ import csv
 import io
 import json
 import os
+import pickle
 import re
 import sys
 import tempfile
@@ -25,18 +26,17 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 class Spool:
-    """A list of JSON values that moves to a temporary file when it grows, to save memory."""
+    """A list that moves to a temporary file when it grows, to save memory."""
 
     def __init__(self, items: Iterable[object] = ()) -> None:
         self._file = tempfile.SpooledTemporaryFile(2**20)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._encode = json.JSONEncoder(default=_money).encode
         self._length = 0
         self.extend(items)
 
     def extend(self, items: Iterable[object]) -> None:
         for item in items:
-            self._file.write(self._encode(item).encode() + b"\n")
+            pickle.dump(item, self._file)
             self._length += 1
 
     def __len__(self) -> int:
@@ -44,8 +44,7 @@ class Spool:
 
     def __iter__(self) -> Iterator[Any]:
         self._file.seek(0)
-        for line in self._file:
-            yield json.loads(line.decode())
+        return (pickle.load(self._file) for _ in range(self._length))
 
 
 class Report(NamedTuple):
@@ -98,11 +97,7 @@ def say(lines: Iterable[str], stream: TextIO) -> None:
         print(_printable(line).encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
-def table(rows: Iterable[Sequence[object]]) -> list[str]:
-    return list(long_table(rows))
-
-
-def long_table(rows: Iterable[Sequence[object]]) -> Iterator[str]:
+def table(rows: Iterable[Sequence[object]]) -> Iterator[str]:
     """Line up the columns of any number of rows."""
     spool, widths = Spool(), list[int]()
     for row in rows:

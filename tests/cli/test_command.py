@@ -26,6 +26,13 @@ def test_version_names_the_release():
     assert (ran.returncode, ran.stdout) == (0, f"sume-client {__version__}\n")
 
 
+def test_an_empty_list_names_the_namespace_from_the_environment(cli, buy, monkeypatch):
+    """The message says where the command looked, and that was not under the API key."""
+    buy()
+    monkeypatch.setenv("SUME_NAMESPACE", "shop")
+    assert "the namespace 'shop'" in cli("ledger list").out
+
+
 def test_the_manual_has_every_command_and_option(cli):
     """Whatever `--help` offers is in docs/cli.md."""
     manual, lines, seen = MANUAL.read_text(), [""], set()
