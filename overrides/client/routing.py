@@ -13,6 +13,7 @@ from ..paid.prepare import read_cap
 from ..runtime.call import CAP_FIELD, UNSET, Call, Operation, PaidOptions, Usd, dig
 from ..runtime.encoding import PLACEHOLDER
 from ..runtime.public import public
+from ..runtime.resource import undeclared
 from ..transport.api import is_read
 
 
@@ -93,9 +94,9 @@ def paid_or_free(
 
 def read_reply(response: httpx.Response) -> Any:
     """Return the JSON, or the bytes of a reply that is something else, or `None`."""
-    if "json" in response.headers.get("content-type", "json").lower() and response.content:
+    if response.content and "content-type" not in response.headers:
         return response.json()
-    return response.content or None
+    return undeclared(response)
 
 
 def _normalize(method: str, path: str) -> tuple[str, str]:

@@ -98,10 +98,11 @@ def test_a_free_route_gives_its_json(fake, sume):
     assert fake.requests[-1].idempotency_key is None
 
 
-@pytest.mark.parametrize(("content", "expected"), [(b"a,b", b"a,b"), (b"", None)])
-def test_a_free_route_need_not_answer_json(connect, content, expected):
+@pytest.mark.parametrize("media_type", ["text/csv", "application/x-ndjson", "application/jsonl"])
+@pytest.mark.parametrize(("content", "expected"), [(b"1\n2", b"1\n2"), (b"", None)])
+def test_a_free_route_need_not_answer_json(connect, media_type, content, expected):
     """Other content comes back as bytes, and none as None."""
-    reply = httpx.Response(200, content=content, headers={"content-type": "text/csv"})
+    reply = httpx.Response(200, content=content, headers={"content-type": media_type})
     sume = connect(transport=httpx.MockTransport(lambda _: reply))
     assert sume.request("DELETE", "/v1/brand-new", paid=False) == expected
 
