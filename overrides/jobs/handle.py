@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import base64
-import copy
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import httpx
@@ -41,14 +40,7 @@ class JobHandle:
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain JSON, which `resume` takes in any process."""
-        return {
-            "version": VERSION,
-            "id": self.id,
-            "status_url": self.status_url,
-            "idempotency_key": self.idempotency_key,
-            "idempotency_hit": self.idempotency_hit,
-            "raw": copy.deepcopy(self.raw),
-        }
+        return {"version": VERSION, **asdict(self)}
 
 
 def read_receipt(

@@ -13,9 +13,7 @@ import httpx
 from .. import errors
 from ..runtime.call import Operation, dig
 from .exchange import ReplyTooLargeError, SendStoppedError
-from .settings import as_seconds
-from .settings import as_text as as_text
-from .settings import read_json as read_json
+from .settings import as_seconds, as_text, read_json
 
 _BY_STATUS: dict[int, type[errors.APIError]] = {
     400: errors.BadRequestError,

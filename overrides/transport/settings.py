@@ -98,8 +98,6 @@ def is_loopback(host: str) -> bool:
 
 def read_name(given: object, name: str) -> str:
     """Read a business id, a take or a namespace. `7`, `"7"` and `" 7 "` are the same name."""
-    if type(given) is int and 0 <= given < 10**9:  # the usual take, on every paid call
-        return str(given)
     is_number = isinstance(given, int) and not isinstance(given, bool) and abs(given) < 10**255
     is_name = is_number or isinstance(given, str) or is_uuid(given)
     text = tidy(given if isinstance(given, str) else str(given)) if is_name else ""
