@@ -24,7 +24,7 @@ def sections(old, new, overlay=None):
     return {part.partition(" (")[0]: part.split("\n- ")[1:] for part in map(str.strip, parts)}
 
 
-def test_money_comes_first():
+def test_changes_about_money_head_the_report():
     """Routes that become paid, free or capped, and paid ones that come or go, head the report."""
     old = {"POST /a": operation(), "POST /b": operation(JOB), "POST /c": operation(JOB)}
     new = {"POST /a": operation(JOB), "POST /b": operation(JOB, body=obj(CAP))}

@@ -112,7 +112,7 @@ def test_a_second_run_changes_nothing(generated):
     generated.project.passes("-m", "codegen", "--offline", "--check")
 
 
-def test_clashing_operation_ids_and_schema_names(sume, server):
+def test_clashing_operation_ids_and_schema_names_lose_nothing(sume, server):
     """`getJob` and `get_job`, and `Response` and `response`, do not overwrite each other."""
     server.replies = [[], {"d": "text"}, {"d": 1}]
     assert sume.pets.list() == []
@@ -201,13 +201,13 @@ def test_hostile_text_opens_nothing_in_markdown(generated):
         assert not re.search(r"(?<!\\)<script", re.sub(r"(?<!\\)`[^`\n]*`", "", text))
 
 
-def test_enum_values_that_differ_in_case(sume):
+def test_enum_values_that_differ_in_case_are_all_kept(sume):
     """They stay two values."""
     sizes, *_ = get_args(get_type_hints(sume.sizes.create)["size"])
     assert sizes == Literal["4K", "4k", "19.5:9", "auto-", "sume/auto"]
 
 
-def test_bodies_that_have_no_fields(sume, server):
+def test_a_body_with_no_fields_is_one_argument(sume, server):
     """A plain value is passed whole, an optional body can be left out, and a required one is {}."""
     sume.plain.create(body=7)
     sume.plain.create()
@@ -224,7 +224,7 @@ def test_a_union_of_objects_as_a_body(sume, server):
         sume.either.create(b="x")
 
 
-def test_multipart_form_and_binary_bodies(sume, server):
+def test_multipart_form_and_binary_bodies_are_encoded(sume, server):
     """Each goes out in its own media type."""
     sume.forms.multipart(file=("cup.png", b"\x89PNG", "image/png"), note="hi")
     sume.forms.encoded(a="b c")
@@ -236,7 +236,7 @@ def test_multipart_form_and_binary_bodies(sume, server):
     assert (binary.headers["content-type"], binary.content) == ("image/png", b"\x00\xff")
 
 
-def test_replies_that_are_not_json(sume, server):
+def test_a_reply_that_is_not_json_is_read_as_declared(sume, server):
     """Bytes stream, text is a string, and an empty reply is `None`."""
     server.replies = [
         httpx.Response(200, content=iter([b"ab", b"cd"])),

@@ -145,7 +145,7 @@ def test_a_shared_model_outlives_the_route_that_named_it():
     assert models(after) == {"AGetReply": ["x"], "AGetX": ["id"]}
 
 
-def test_models_that_merge_and_split_again():
+def test_models_that_merge_and_split_again_keep_their_names():
     """Both names work while they are one model, and each then goes back to its own route."""
     apart = named_api(replies(a=THING, b=obj(n=INTEGER)))
     together = named_api(replies(a=THING, b=THING), apart)

@@ -66,7 +66,7 @@ def test_one_sign_makes_a_write_paid_and_none_is_free(name, spec, expected):
         (operation(JOB), {"paid": False}, False),
     ],
 )
-def test_which_paid_routes_make_a_job(spec, rule, expected):
+def test_a_paid_route_makes_a_job_if_its_reply_names_one(spec, rule, expected):
     """Those whose reply has a job or a status URL, unless the overlay says otherwise."""
     overlay = Overlay(rules={"POST /v1/a": rule})
     assert route("POST /v1/a", spec, overlay).payment.makes_job is expected

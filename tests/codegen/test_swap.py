@@ -87,7 +87,7 @@ def test_two_runs_give_identical_bytes(tmp_path):
     assert results[0] == results[1]
 
 
-def test_a_clone_without_symlinks(project):
+def test_a_clone_without_symlinks_regenerates(project):
     """Git leaves a text file where the link would be. It is kept, and staging does not need it."""
     link = project.root / "sume_client" / "overrides"
     link.unlink()

@@ -106,7 +106,7 @@ def test_the_list_pages_newest_first(api):
     assert "next_cursor" not in last
 
 
-def test_the_list_filters(fake, local):
+def test_the_job_list_filters_by_status_and_type(fake, local):
     """`status` and `type` narrow the list."""
     fake.fail_next_job()
     failed, _ = local.buy(), local.buy()

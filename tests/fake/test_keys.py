@@ -57,7 +57,7 @@ def test_the_scope_decides_who_shares_a_key(fake, local, scope, rotated, other_r
 
 
 @pytest.mark.parametrize(("by_value", "status"), [(True, 200), (False, 409)])
-def test_two_and_two_point_zero(fake, local, by_value, status):
+def test_a_setting_chooses_whether_2_equals_2_point_0(fake, local, by_value, status):
     """`2` and `2.0` are one body or two, as chosen."""
     fake.compare_numbers_by_value = by_value
     local.run("k", cap=2)
@@ -65,7 +65,7 @@ def test_two_and_two_point_zero(fake, local, by_value, status):
 
 
 @pytest.mark.parametrize(("keeps", "charges"), [(True, 1), (False, 2)])
-def test_a_failed_job_and_its_key(fake, local, keeps, charges):
+def test_a_setting_chooses_whether_a_failed_job_keeps_its_key(fake, local, keeps, charges):
     """A failed job keeps or frees its key, as chosen."""
     fake.failed_job_keeps_key = keeps
     fake.fail_next_job()
@@ -75,7 +75,7 @@ def test_a_failed_job_and_its_key(fake, local, keeps, charges):
 
 
 @pytest.mark.parametrize(("keeps", "status"), [(True, 402), (False, 202)])
-def test_a_402_and_its_key(fake, local, keeps, status):
+def test_a_setting_chooses_whether_a_402_keeps_its_key(fake, local, keeps, status):
     """After a top-up the old key is still refused or works, as chosen; a new one works."""
     fake.refusal_keeps_key = keeps
     fake.top_up(-fake.balance())
@@ -131,7 +131,7 @@ def test_racing_threads_buy_each_key_once(fake, api):
 @pytest.mark.parametrize(
     ("names", "named"), [("nothing", []), ("jobs", [0]), ("everything", [0, 1, 2])]
 )
-def test_what_a_conflict_names(fake, local, names, named):
+def test_a_setting_chooses_what_a_conflict_names(fake, local, names, named):
     """A conflict can name the first job, nothing, or also a run and a job that is in flight."""
     fake.conflict_names, fake.duplicate_in_flight = names, "idempotency_conflict"
     local.video("job")

@@ -39,7 +39,7 @@ def test_no_other_path_finds_a_run(local):
 
 
 @pytest.mark.parametrize("beside", [False, True])
-def test_where_the_hit_flag_sits(fake, local, beside):
+def test_a_setting_chooses_where_the_hit_flag_is(fake, local, beside):
     """A replay has the flag in `data` or beside it, and a first receipt has none."""
     fake.hit_beside_data = beside
     assert "idempotency_hit" not in local.run("k").text
@@ -51,7 +51,7 @@ def test_where_the_hit_flag_sits(fake, local, beside):
 
 
 @pytest.mark.parametrize(("listed", "keys"), [(False, []), (True, ["k"])])
-def test_runs_in_the_job_list(fake, local, listed, keys):
+def test_a_setting_puts_runs_in_the_job_list(fake, local, listed, keys):
     """Runs are in the job list, with their keys, only if chosen."""
     fake.runs_in_job_list = listed
     local.run("k")

@@ -49,7 +49,7 @@ def test_half_a_request_is_dropped_quietly(fake, caller_by, capfd, sent):
     assert capfd.readouterr().err == ""
 
 
-def test_many_connections_at_once(fake):
+def test_hundreds_of_connections_at_once_are_answered(fake):
     """Hundreds of connections that open together are all answered."""
     with fake.serve() as base_url:
         connections = [dial(base_url) for _ in range(200)]
@@ -60,7 +60,7 @@ def test_many_connections_at_once(fake):
                 assert reply.read().startswith(b"HTTP/1.1 200 OK")
 
 
-def test_stopping_hangs_up(fake):
+def test_stopping_the_server_closes_its_connections(fake):
     """Leaving the block closes the port, and connections that are idle or being delayed."""
     fake.faults.delay(600, on="/v1/health")
     with fake.serve() as base_url:

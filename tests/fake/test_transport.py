@@ -87,7 +87,7 @@ def test_the_log_shows_which_host_got_what(fake, local):
     assert fake.api_key not in repr(request)
 
 
-def test_fakes_are_apart(fake, local):
+def test_each_fake_has_its_own_key_and_host(fake, local):
     """Each fake has its own key, and its own host on a reserved domain."""
     other = FakeSume()
     assert fake.base_url != other.base_url

@@ -53,7 +53,7 @@ def test_only_ended_jobs_that_asked_have_an_event(fake, local, received):
     assert received == [canceled, failed, completed]
 
 
-def test_repeat_delay_and_drop(fake, local, received):
+def test_repeat_delay_and_drop_each_apply_to_the_next_event(fake, local, received):
     """Each instruction applies to the next event, and a delay follows the fake's clock."""
     fake.webhooks.delay(600).drop().skip().repeat(3)
     late, dropped, plain, repeated = (local.buy(webhook_url=HOOK) for _ in range(4))

@@ -30,7 +30,7 @@ def test_the_timestamp_is_now(monkeypatch):
     assert sign_webhook("hello", "s3cret")["x-sume-webhook-signature"] == VECTOR
 
 
-def test_the_event_of_a_completed_job(fake, api):
+def test_a_completed_jobs_event_has_its_artifacts(fake, api):
     """The event has the job's artifacts, at URLs that its submitter can reach."""
     job_id = api.buy()
     assert json.loads(fake.webhook_body(job_id)) == {
@@ -42,7 +42,7 @@ def test_the_event_of_a_completed_job(fake, api):
     }
 
 
-def test_the_event_of_a_failed_job(fake, local):
+def test_a_failed_jobs_event_has_its_error(fake, local):
     """A job has an event only once it has ended, and a failure's has the reason."""
     fake.hold()
     fake.fail_next_job("provider_timeout")

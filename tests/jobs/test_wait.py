@@ -202,7 +202,7 @@ def test_a_status_url_that_is_not_https_is_not_followed(fake, sume):
     assert len(fake.requests) == 1
 
 
-def test_cancel_tells_the_truth(fake, sume):
+def test_only_a_queued_job_is_cancelled(fake, sume):
     """Only a queued job can be cancelled, which frees its budget."""
     fake.hold(at="queued")
     queued = video(sume, business_id="order")

@@ -49,7 +49,7 @@ def test_headers_are_text(sent):
         ({"query": {"a": "x" * 70_000}}, "Shorten"),
     ],
 )
-def test_what_cannot_be_sent(sent, fields, cause):
+def test_what_cannot_be_sent_is_refused_with_its_cause(sent, fields, cause):
     """It is refused with its cause."""
     with pytest.raises(InputError, match=cause):
         sent(**fields)
@@ -64,7 +64,7 @@ def test_what_cannot_be_sent(sent, fields, cause):
         ("text/plain", "é", "é".encode()),
     ],
 )
-def test_bodies_of_each_media_type(sent, media_type, body, content):
+def test_a_body_is_sent_in_its_media_type(sent, media_type, body, content):
     """They go out under that type."""
     request = sent(body=body, media_type=media_type)
     assert (request.content, request.headers["content-type"]) == (content, media_type)
@@ -81,7 +81,7 @@ def test_a_multipart_body_is_the_same_each_time(sent):
     assert found == [("upload", "one"), ("b.png", "two"), (None, "2")]
 
 
-def test_a_stream_of_bytes(fake, connect, socket_options):
+def test_a_stream_arrives_whole_or_ends_in_an_error(fake, connect, socket_options):
     """It is given whole, or ends in an error."""
     sume, call = connect(**socket_options), Call(Operation("GET", "/v1/open/catalog"))
     assert b"".join(sume._stream(call)).startswith(b'{"data"')
