@@ -7,7 +7,7 @@ The node that parks (pauses) a graph until the jobs of its `wait="interrupt"` to
 from collections import Counter
 from collections.abc import Mapping
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from langchain.agents.middleware.types import AgentMiddleware
@@ -75,7 +75,16 @@ def wait_for_jobs(session: Session, state: object, key: str) -> Flow[dict[str, A
     if not jobs:
         return None
     can_park = bool(get_config()["configurable"].get(CONFIG_KEY_CHECKPOINTER))
-    replies = yield from gather([_collect(session, job, can_park) for job in jobs])
+    # The polls run on other threads, and the stream writer works only in the node's context.
+    context, write = copy_context(), get_runtime().stream_writer
+
+    def announce(job: _Job, kind: str, event: Mapping[str, Any]) -> None:
+        call_id = job.message.tool_call_id if job.message else job.note["call"]
+        context.copy().run(write, {"type": kind, "tool_call_id": call_id, **event})
+
+    replies = yield from gather(
+        [collect(session, j.record, j.note, partial(announce, j), can_park=can_park) for j in jobs]
+    )
     pairs = list(zip(jobs, replies, strict=True))
     if can_park:
         running = dict.fromkeys(job.record["id"] for job, reply in pairs if reply is None)
@@ -108,17 +117,6 @@ def _find_jobs(fields: Mapping[str, Any], key: str) -> list[_Job]:
             "SumeState and MessagesState have it."
         )
     return jobs
-
-
-def _collect(session: Session, job: _Job, can_park: bool) -> Flow[ToolReply | None]:
-    call_id = job.message.tool_call_id if job.message else job.note["call"]
-    # The polls run on other threads, and the stream writer works only in the node's context.
-    context, write = copy_context(), get_runtime().stream_writer
-
-    def announce(kind: str, fields: Mapping[str, Any]) -> None:
-        context.run(write, {"type": kind, "tool_call_id": call_id, **fields})
-
-    return collect(session, job.record, job.note, announce, can_park=can_park)
 
 
 def _park_if_running(session: Session, jobs: list[_Job], running: list[str]) -> Flow[None]:

@@ -191,22 +191,18 @@ class Lease:
     def take(self) -> bool:
         """Take the lease, unless somebody else holds it."""
 
-        def change(update: DocumentUpdate) -> bool:
-            self.previous, self.taken_at = _read_lease(update.found.get(self.thread_id)), update.now
-            if self.previous.holder != self._holder and self.previous.expires_at > update.now:
-                return False
-            expires_at = update.now + self._seconds
-            self._write(update, replace(self.previous, holder=self._holder, expires_at=expires_at))
-            return True
+        def edit(record: LeaseRecord, now: float) -> LeaseRecord:
+            self.previous, self.taken_at = record, now
+            return replace(record, holder=self._holder, expires_at=now + self._seconds)
 
-        return self._ledger.update_documents(LEASE_KIND, [self.thread_id], change)
+        return self._change(edit, if_expired=True)
 
     def note_resume(self, checkpoint_id: str) -> bool:
         """Note that a resume starts. Return whether the lease is still ours."""
         failures = self.previous.attempts if self.previous.resumed_from == checkpoint_id else 0
         # The first retry is immediate. Later ones wait, since each may pay for a model call.
         delay = failures and min(self._seconds * 2 ** min(failures - 1, 30), LONGEST_RETRY_DELAY)
-        return self._change_if_held(
+        return self._change(
             lambda record, now: replace(
                 record, resumed_from=checkpoint_id, attempts=failures + 1, retry_at=now + delay
             )
@@ -214,7 +210,7 @@ class Lease:
 
     def release(self, *, finished: bool) -> bool:
         """Give the lease up. Unless the work is `finished`, the note of a resume stays."""
-        return self._change_if_held(
+        return self._change(
             lambda record, now: (
                 replace(record, holder=None, expires_at=0)
                 if record.resumed_from and not finished
@@ -243,21 +239,22 @@ class Lease:
 
     def renew(self) -> bool:
         """Return whether the lease is still ours."""
-        return self._change_if_held(
-            lambda record, now: replace(record, expires_at=now + self._seconds)
-        )
+        return self._change(lambda record, now: replace(record, expires_at=now + self._seconds))
 
-    def _change_if_held(self, edit: Callable[[LeaseRecord, float], LeaseRecord | None]) -> bool:
+    def _change(
+        self, edit: Callable[[LeaseRecord, float], LeaseRecord | None], *, if_expired: bool = False
+    ) -> bool:
+        """Edit the lease if it is ours, and say whether it was. `None` deletes it."""
+
         def change(update: DocumentUpdate) -> bool:
-            record = _read_lease(update.found.get(self.thread_id))
-            if record.holder == self._holder:
-                self._write(update, edit(record, update.now))
-            return record.holder == self._holder
+            old = _read_lease(update.found.get(self.thread_id))
+            if old.holder != self._holder and not (if_expired and old.expires_at <= update.now):
+                return False
+            new = edit(old, update.now)
+            update.written[self.thread_id] = {"version": VERSION, **asdict(new)} if new else None
+            return True
 
         return self._ledger.update_documents(LEASE_KIND, [self.thread_id], change)
-
-    def _write(self, update: DocumentUpdate, record: LeaseRecord | None) -> None:
-        update.written[self.thread_id] = {"version": VERSION, **asdict(record)} if record else None
 
 
 def _read_lease(stored: Mapping[str, Any] | None) -> LeaseRecord:
