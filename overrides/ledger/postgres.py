@@ -37,12 +37,12 @@ _OUTAGES = ("08", "25P03", "40", "53300", "55P03", "57")
 # disk whatever the server's default is, and a frozen worker must lose its locks.
 _SETTINGS = """
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    SELECT set_config('search_path', ?, true),
-           set_config('lock_timeout', ?, true),
+    SELECT set_config('lock_timeout', ?, true),
            set_config('idle_in_transaction_session_timeout', ?, true),
            set_config('synchronous_commit',
                       replace(current_setting('synchronous_commit'), 'off', 'on'), true);
 """
+_SET_SEARCH_PATH = "SELECT set_config('search_path', ?, true);"
 _READ = """
     SELECT extract(epoch FROM clock_timestamp()), name, content
     FROM (SELECT) AS always LEFT JOIN sume_ledger ON name = ANY (?::text[])
@@ -235,14 +235,14 @@ class PostgresStore(ServerStore["Connection[Any]"], SqlStore):
         is_lost = isinstance(error, psycopg.OperationalError | OSError)
         return is_lost and not re.search(_IS_SET_UP_WRONGLY, str(error))
 
-    def _query(self, statement: str, /, *values: object) -> list[Any]:
+    def _query(self, statement: str, /, *values: object, writes: bool = False) -> list[Any]:
         with self._borrow() as connection:
-            return _execute(connection, self._search_path, statement, *values)
+            return _execute(connection, self._search_path, statement, *values, writes=writes)
 
     def _transact(self, work: Callable[[Query], T], *, keep: bool = True) -> T:
         with self._borrow() as connection:
             lock = "BEGIN; SELECT pg_advisory_xact_lock(hashtextextended('schema', 0))"
-            _execute(connection, self._search_path, lock)
+            _execute(connection, self._search_path, lock, writes=True)
             query = partial(_execute, connection, None)
             result = work(query)  # after an error the connection is closed, which rolls back
             query("COMMIT" if keep else "ROLLBACK")
@@ -282,7 +282,7 @@ class PostgresStore(ServerStore["Connection[Any]"], SqlStore):
         return float(rows[0][0]), {name: text for _, name, text in rows}
 
     def _commit(self, transaction: Transaction) -> bool:
-        return self._write(self._query, transaction)
+        return self._write(partial(self._query, writes=True), transaction)
 
     def _write(self, query: Query, transaction: Transaction) -> bool:
         removed, added = transaction.index_changes()
@@ -339,16 +339,20 @@ def _until_deadline(steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]
 
 
 def _execute(
-    connection: Connection[Any], search_path: str | None, statement: str, /, *values: object
+    connection: Connection[Any],
+    search_path: str | None,
+    statement: str,
+    /,
+    *values: object,
+    writes: bool = False,
 ) -> list[Any]:
-    """
-    Send statements in one message, which runs as one transaction, and return the rows of the last.
-    With a `search_path`, they get our settings.
-    """
+    """Send statements in one message, which is one transaction. Return the rows of the last."""
     bound = [_to_ascii(value) if isinstance(value, str) else value for value in values]
     if search_path is not None:
-        statement, milliseconds = _SETTINGS + statement, str(int(time_left() * 1000) + 1)
-        bound = [search_path, milliseconds, milliseconds, *bound]
+        statement, bound = _SET_SEARCH_PATH + statement, [search_path, *bound]
+    if writes:
+        milliseconds = str(int(time_left() * 1000) + 1)
+        statement, bound = _SETTINGS + statement, [milliseconds, milliseconds, *bound]
     cursor = connection.execute(statement.replace("?", "%s").encode(), bound or None)
     while cursor.nextset():
         pass
