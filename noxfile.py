@@ -118,6 +118,13 @@ def service(session: nox.Session) -> None:
 
 
 @nox.session
+def agent_server(session: nox.Session) -> None:
+    """Run the Agent Server example on `langgraph dev`, against a simulated Sume."""
+    session.install("-e", ".[langgraph]", "langgraph-cli[inmem]")
+    session.run("python", "examples/agent_server/simulate.py", *session.posargs)
+
+
+@nox.session
 def picture(session: nox.Session) -> None:
     """Run the demo, and draw its output as docs/demo.svg for the README."""
     session.install("-e", ".[langgraph]", "rich")
