@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from sume_client.overrides.runtime.lazy import lazy_exports
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "UNSET",

@@ -95,7 +95,7 @@ def decide(
     if found:
         operation = form.request.operation
         if found.state == "accepted":
-            # Release 0.1.0 recorded any 2xx reply as accepted.
+            # Ledgers of format 1 recorded any 2xx reply as accepted.
             is_bought = found.job_id or is_receipt(operation, from_claim(found))
             return Decision(Action.RETURN if is_bought else Action.LOOK, form, found)
         if found.key in records.being_sent:
