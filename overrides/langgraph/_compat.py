@@ -75,10 +75,8 @@ class _Watcher(BaseCallbackHandler):
         metadata = more.get("metadata") or {}
         run = self.runs[run_id] = Run(parent, input, metadata, var_child_runnable_config.get())
         if parent and not run.is_task:
-            numbers = itertools.count()
-            run.name = more.get("tool_call_id") or next(
-                n for n in numbers if n not in parent.children
-            )
+            unused = (number for number in itertools.count() if number not in parent.children)
+            run.name = more.get("tool_call_id") or next(unused)
             parent.children.add(run.name)
         elif parent and parent.opening is None and metadata.get("langgraph_node") != "__start__":
             parent.opening, parent.first_step = input, metadata.get("langgraph_step", 0)
@@ -158,10 +156,6 @@ def was_queued_before(config: RunnableConfig, saved: CheckpointTuple) -> bool:
     received = config.get("configurable", {}).get("__request_start_time_ms__")
     saved_at = datetime.fromisoformat(saved.checkpoint["ts"]).timestamp()
     return isinstance(received, int | float) and received / 1000 < saved_at
-
-
-def runtime_context(config: RunnableConfig) -> Any:
-    return getattr(config.get("configurable", {}).get("__pregel_runtime"), "context", None)
 
 
 def has_next_task(saved: CheckpointTuple) -> bool:

@@ -39,7 +39,6 @@ from .request import (
     MARK_VERSION,
     Conversation,
     as_messages,
-    is_final_reply,
     is_summary,
     read_mark,
     since_turn_start,
@@ -201,10 +200,10 @@ def mark(
         "message": conversation.name,
         "input": _input_digest(model_input, conversation),
     }
-    found["context"], prompt = _format_1_digests(model_input, conversation, looping_tools)
+    found["context"], prompt = _format_1_digests(model_input, conversation)
     if request := conversation.request_id:
         found |= {"request": request, "prompt": prompt}
-    conversation.place.root.memory[*found["calls"],] = "was written in this run"
+    conversation.place.root.memory[tuple(found["calls"])] = "written in this run"
     if all(call["name"] in looping_tools for call in reply.tool_calls):
         found["loops"] = 1
     return {MARK: found}
@@ -247,7 +246,7 @@ def _input_digest(model_input: Sequence[BaseMessage], conversation: Conversation
 
 
 def _format_1_digests(
-    model_input: Sequence[BaseMessage], conversation: Conversation, looping_tools: Collection[str]
+    model_input: Sequence[BaseMessage], conversation: Conversation
 ) -> tuple[list[str], str]:
     """
     Return the digests that name this input in purchase lists of format 1, and in their records.
@@ -257,20 +256,9 @@ def _format_1_digests(
     """
     content = conversation.digest
     messages = [message for message in model_input if not is_summary(message)]
-    requests = [i for i, m in enumerate(messages) if isinstance(m, HumanMessage) and m.id]
-    first = last = requests[-1] if requests else 0
-    for earlier in reversed(requests[:-1]):
-        turn = messages[earlier + 1 : first]
-        has_ended = (
-            turn and isinstance(turn[-1], ToolMessage) and turn[-1].name not in looping_tools
-        )
-        if (
-            has_ended
-            or any(map(is_final_reply, turn))
-            or content(messages[earlier]) != content(messages[last])
-        ):
-            break
-        first = earlier
+    last = max((i for i, m in enumerate(messages) if m.type == "human" and m.id), default=0)
+    attempts = {conversation.messages[position].id for position in conversation.attempts[1:]}
+    first = next((i for i, m in enumerate(messages) if m.id in attempts), last)
 
     def is_counted(position: int, message: BaseMessage, counts_results: bool) -> bool:
         if old := read_mark(message):

@@ -7,6 +7,7 @@ text are a model's words.
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -23,20 +24,14 @@ from langchain_core.messages import (
 )
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.runtime import get_runtime
 
 from ..errors import InputError
 from ..tools.attachments import Attachment, by_message
 from ..tools.decision import STEPS_BETWEEN_RUNS
 from ..tools.records import PENDING, Request, digest, read_record
 from ..transport.settings import read_name
-from ._compat import (
-    Place,
-    earlier_checkpoints,
-    has_next_task,
-    read_channel,
-    runtime_context,
-    was_queued_before,
-)
+from ._compat import Place, earlier_checkpoints, has_next_task, read_channel, was_queued_before
 
 #: The key in a reply's `response_metadata` under which `model.mark` stores its digests.
 MARK = "sume"
@@ -45,6 +40,7 @@ MARK_VERSION = 2
 _CUSTOMER_FIELDS = ("user_id", "tenant_id", "langgraph_auth_user_id")
 #: A message's name is this many digits for its id, and then as many for its content.
 _HALF = 10
+#: `_outline` reads about this many characters of a text.
 _SAMPLES = 4096
 #: How many checkpoints back to look for the start of a replayed turn.
 _MAX_STEPS = 50
@@ -80,13 +76,20 @@ class Conversation:
         self.noted = own_facts if read_channel(config, "sume_turn") else self._outer_facts
 
     def facts(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """Return what a resume or a replay of this turn could not find out again. It blocks."""
+        """
+        Return what a resume or a replay of this turn could not find out again. It blocks.
+
+        Checkpoints store it. Besides the run's settings, it may have `retries`, from
+        `_count_retries`; `message`, if the request is not the last message; and `scheduled`, which
+        keeps a turn with no message apart from the turn before it.
+        """
         retries_before = 0 if self.place.callers else self.noted.get("retries", 0)
-        self.noted = self._outer_facts
+        # A subagent of a resumed run goes on with its parent's facts.
+        self.noted = {} if self.place.is_new_input else self._outer_facts
         found: dict[str, Any] = {
             "retries": self._count_retries(retries_before),
-            "request": self._given_request_id(),
-            "business_id": self.setting("sume_business_id") or self._earlier_business_id(),
+            "request": self.request_id,
+            "business_id": self.business_id or self._earlier_business_id(),
             "customer": self.customer(fields),
         }
         if not self.place.is_new_input:
@@ -102,11 +105,12 @@ class Conversation:
 
     @property
     def request_id(self) -> str | None:
-        return self._given_request_id() or self.noted.get("request")
-
-    def _given_request_id(self) -> str | None:
         given = self.setting("sume_request_id")
-        return given and digest(given)
+        return digest(given) if given else self.noted.get("request")
+
+    @property
+    def business_id(self) -> str | None:
+        return self.setting("sume_business_id") or self.noted.get("business_id")
 
     def inherited(self, name: str) -> Any:
         """Return a state field of the nearest graph around this one that has set it."""
@@ -114,7 +118,7 @@ class Conversation:
         return next((value for value in values if value not in (None, "")), None)
 
     def customer(self, fields: Mapping[str, Any]) -> list[str]:
-        context = runtime_context(self.config)
+        context = getattr(get_runtime(), "context", None) if self.place.run.namespace else None
         given = {**state_fields(context), **fields, **self.config.get("configurable", {})}
         values = {name: given.get(name) or self.inherited(name) for name in _CUSTOMER_FIELDS}
         return [digest(name, str(value).strip()) for name, value in values.items() if value]
@@ -214,16 +218,13 @@ class Conversation:
         """Where the request is. A message that comes again replaces the original in its place."""
         if not self._starts:
             return -1
-        opening = [digest(m.id)[:_HALF] for m in self._opening if starts_turn(m)][-1:]
-        if self.place.is_new_input:
-            people = [m for m in self._sent if isinstance(m, HumanMessage) and m.id]
-            wanted = [
-                *(digest(m.id)[:_HALF] for m in people[-1:]),
-                *(opening if self._sent else ()),
-            ]
-        else:
+        opening = [_id_of(message) for message in self._opening if starts_turn(message)][-1:]
+        if not self.place.is_new_input:
             wanted = [(self._hint or "")[:_HALF], *opening]
-        positions = {digest(self.messages[i].id)[:_HALF]: i for i in self._starts}
+        else:
+            people = [_id_of(m) for m in self._sent if isinstance(m, HumanMessage) and m.id]
+            wanted = [*people[-1:], *opening] if self._sent else []
+        positions = {_id_of(self.messages[i]): i for i in self._starts}
         return next((positions[each] for each in wanted if each in positions), self._starts[-1])
 
     @cached_property
@@ -248,8 +249,8 @@ class Conversation:
 
     def _name(self, position: int) -> str:
         message = self.messages[position]
-        identity = message.id or self._histories[position][0]
-        return digest(identity)[:_HALF] + self.digest(message)[:_HALF]
+        identity = _id_of(message) if message.id else self._histories[position][1][:_HALF]
+        return identity + self.digest(message)[:_HALF]
 
     @cached_property
     def _histories(self) -> dict[int, tuple[str, str]]:
@@ -265,19 +266,17 @@ class Conversation:
         found: list[int] = []
         retries = self.noted.get("retries")
         for start, turn in self._turns_before():
-            if len(found) >= (retries or 0) and not _is_cut_short(
-                turn, retries is None and not turn
-            ):
+            is_known = len(found) < (retries or 0)
+            if not (is_known or _is_cut_short(turn, default=retries is None and not turn)):
                 break
             found.append(start)
         return found
 
     def _turns_before(self) -> list[tuple[int, Sequence[BaseMessage]]]:
-        people = [
-            i for i in self._starts if i <= self.position and not is_final_reply(self.messages[i])
-        ]
-        ends = pairwise(people)
-        return [(start, self.messages[start + 1 : end]) for start, end in ends][::-1]
+        """Return each earlier request's position and what followed it, latest first."""
+        people = [i for i in self._starts if self.messages[i].type == "human"]
+        people = people[: bisect(people, self.position)]
+        return [(start, self.messages[start + 1 : end]) for start, end in pairwise(people)][::-1]
 
     def _count_retries(self, before: int) -> int | None:
         """Count the runs just before this one that were cut short. `None` if unknown."""
@@ -285,7 +284,7 @@ class Conversation:
             return None
         for start, turn in self._turns_before()[:1]:
             count = max(before + 1, int(self._outer_facts.get("retries", 0)))
-            if _is_cut_short(turn, False):
+            if _is_cut_short(turn):
                 return count
             is_same = self.digest(self.messages[start]) == self.digest(self.messages[self.position])
             # A graph can end with its tools, or go on after a reply. Its checkpoint knows which.
@@ -300,12 +299,12 @@ class Conversation:
     def _is_scheduled(self) -> bool:
         """Whether a run with no new message follows a turn that ended without a final reply."""
         turn = since_turn_start(self._opening)
-        is_over = bool(turn) and not _is_cut_short(turn, False)
+        is_over = bool(turn) and not _is_cut_short(turn)
         return is_over and not self._sent and self.messages[-1].id == turn[-1].id
 
     def _earlier_business_id(self) -> str | None:
         """A checkpoint's config lacks the settings of its run, but its metadata has them."""
-        if self.place.is_new_input or "business_id" in self.noted:
+        if self.place.is_new_input:
             return None
         for saved in islice(earlier_checkpoints(self.place), _MAX_STEPS):
             metadata: Mapping[str, Any] = saved.metadata
@@ -367,9 +366,8 @@ def is_final_reply(message: BaseMessage) -> bool:
 
 def starts_turn(message: BaseMessage) -> bool:
     """A turn follows a person's message, or the last turn's reply if it has no message."""
-    return is_final_reply(message) or (
-        isinstance(message, HumanMessage) and not is_summary(message)
-    )
+    is_a_persons = isinstance(message, HumanMessage) and not is_summary(message)
+    return is_a_persons or is_final_reply(message)
 
 
 def since_turn_start(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
@@ -377,16 +375,20 @@ def since_turn_start(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
     return messages[next(starts, -1) + 1 :]
 
 
-def _is_cut_short(turn: Sequence[BaseMessage], default: bool) -> bool:
+def _is_cut_short(turn: Sequence[BaseMessage], *, default: bool = False) -> bool:
+    """Whether the model was still to run again. `default` is for a turn that made no call."""
     replies = [message for message in turn if isinstance(message, AIMessage)]
     if not replies or not replies[-1].tool_calls:
         return default
     results = {m.tool_call_id: read_record(m.artifact) for m in turn if isinstance(m, ToolMessage)}
-    records = [
-        results.get(call["id"] or "", {"status": PENDING}) for call in replies[-1].tool_calls
-    ]
+    # A call that has no result counts as pending.
+    records = (results.get(c["id"] or "", {"status": PENDING}) for c in replies[-1].tool_calls)
     is_waiting = any(record and record["status"] == PENDING for record in records)
     return is_waiting or "loops" in read_mark(replies[-1])
+
+
+def _id_of(message: BaseMessage) -> str:
+    return digest(message.id)[:_HALF]
 
 
 def _without_generated_id(block: object) -> object:

@@ -160,9 +160,7 @@ class GraphContext:
         name = tuple(place.path[:-1] if place.is_sent_call else place.path)
         with _LOCK:
             found: GraphContext | None = place.root.memory.get(name)
-            if not (
-                found and found.last_message is [None, *(fields.get(found.messages_key) or ())][-1]
-            ):
+            if not found or found.last_message is not _last(fields.get(found.messages_key)):
                 found = place.root.memory[name] = cls(state, config, calls, key)
             for call in calls:
                 if call["id"] not in found._positions:
@@ -176,24 +174,23 @@ class GraphContext:
         self.state, self.config, self.fields = state, config, state_fields(state)
         if key is None or isinstance(state, list):
             key = _find_messages_key(self.fields, calls)
-        self.messages_key, self.last_message = key, [None, *(self.fields.get(key) or ())][-1]
+        self.messages_key, self.last_message = key, _last(self.fields.get(key))
         messages = as_messages(self.fields.get(key))
         last = max((i for i, m in enumerate(messages) if isinstance(m, AIMessage)), default=0)
         self._earlier, self._step = messages[:last], messages[last:]
-        self._reply = next((m for m in self._step if isinstance(m, AIMessage)), AIMessage(""))
+        self._reply = _last_reply(self._step)
         self._mark = read_mark(self._reply)
         self._conversation = conversation = Conversation(self._earlier, config, key, self._reply)
         self._place = place = conversation.place
         self.path, self.has_neighbours = place.path, bool(place.callers or place.is_sent_state)
-        label = self.fields.get("sume_take")
-        self.label = optional_name(label, "sume_take") or optional_name(
-            conversation.inherited("sume_take"), "sume_take"
-        )
+        labels = self.fields.get("sume_take"), conversation.inherited("sume_take")
+        self.label = next(filter(None, (optional_name(each, "sume_take") for each in labels)), None)
         self.steps: dict[object, Step] = {}
 
+        #: For each graph around this one: its messages in this turn, and the calls that led here.
         self._outer = [
-            (as_messages(_compat.read_channel(c, conversation.key)), ids)
-            for c, ids in place.callers
+            (since_turn_start(as_messages(_compat.read_channel(outer, conversation.key))), ids)
+            for outer, ids in place.callers
         ]
         #: The run of each holder in this run of the outermost graph.
         self._holders: dict[str, _compat.Run] = place.root.memory.setdefault("holders", {})
@@ -214,10 +211,8 @@ class GraphContext:
         if position not in unchanged:
             # A wrapper's change is the application's habit. A reviewer's is a new request.
             is_reviewed = not all(map(_is_approval, _compat.resume_values(config).assigned))
-            input = None if is_reviewed else known.input
-            self.calls[position] = known._replace(
-                name=call["name"], arguments=call["args"], input=input
-            )
+            changed = known._replace(name=call["name"], arguments=call["args"])
+            self.calls[position] = changed._replace(input=None) if is_reviewed else changed
         self._holders[known.holder] = _compat.Place(config).run
         return position
 
@@ -237,7 +232,7 @@ class GraphContext:
             )
         conversation = self._conversation
         for given in (
-            conversation.setting("sume_business_id") or conversation.noted.get("business_id"),
+            conversation.business_id,
             self.fields.get("business_id"),
             conversation.inherited("business_id"),
             default or conversation.thread,
@@ -254,12 +249,9 @@ class GraphContext:
         conversation = self._conversation
         request_id = self._mark.get("request") if self._mark else conversation.request_id
         # Whoever resumes a turn may be a service with a user id of its own.
-        is_noted = "sume_turn" in self.fields and not self._place.is_new_input
-        customer = (
-            conversation.noted.get("customer", [])
-            if is_noted
-            else conversation.customer(self.fields)
-        )
+        customer = conversation.noted.get("customer", [])
+        if self._place.is_new_input or "sume_turn" not in self.fields:
+            customer = conversation.customer(self.fields)
         return conversation.request(request_id or conversation.noted.get("request"), customer)
 
     @property
@@ -311,7 +303,7 @@ class GraphContext:
         records = merge(list(in_channel), [in_messages])
         starts = [message for message in self._earlier if starts_turn(message)]
         turn = self.fields.get("sume_turn") or (starts and starts[-1].id) or len(starts)
-        turns = [since_turn_start(m) for m in (self._earlier, *(m for m, _ in self._outer))]
+        turns = [since_turn_start(self._earlier), *(turn for turn, _ in self._outer)]
         before = conversation.messages[: max(conversation.position, 0)]
         earlier, unfinished = conversation.earlier_turns()
         return Branch(
@@ -332,23 +324,18 @@ class GraphContext:
         edit = _compat.reviewer_edits(self.fields).get(call["id"])
         marked = self._mark.get("calls", [])
         # A person can edit a call only while the graph is paused.
-        is_models = (
-            tuple(marked) in place.root.memory or digest(call["name"], call["args"]) in marked
-        )
-        input = self._mark.get("input", "") if is_models and not edit else None
-        message = self.path[-1] if place.is_sent_state else self._reply.id or self.path[-2]
-        holder = digest(self.path[:-2], message, self.request["names"][0], position)
+        is_fresh = tuple(marked) in place.root.memory
+        is_models = not edit and (is_fresh or digest(call["name"], call["args"]) in marked)
+        input = self._mark.get("input", "") if is_models else None
+        # Each `Send` can have a copy of one message. Otherwise the message's id names the step.
+        graph, _, task = place.task.namespace.rpartition("|")
+        step = task if place.is_sent_state else self._reply.id or self.path[:-1]
+        holder = digest(graph, step, self.request["names"][0], position)
         self._holders.setdefault(holder, place.run)
-        asked_in = [
-            (m.id, id_)
-            for messages, ids in self._outer
-            for m in _last_reply(messages)
-            for id_ in ids
-        ]
+        asked_in = [(_last_reply(turn).id, id_) for turn, ids in self._outer for id_ in ids]
         callers = [f"{m}/{id_}" for m, id_ in (*asked_in, (self._reply.id, call["id"])) if m]
-        self.calls.append(
-            StepCall((edit or call)["name"], (edit or call)["args"], input, holder, callers)
-        )
+        runs = edit or call
+        self.calls.append(StepCall(runs["name"], runs["args"], input, holder, callers))
         self._written.append(call)
         self._positions.setdefault(call["id"], []).append(position)
 
@@ -389,10 +376,13 @@ def _records_in(messages: Iterable[BaseMessage]) -> list[Generation]:
     return list(filter(None, found))
 
 
-def _last_reply(messages: Sequence[BaseMessage]) -> list[AIMessage]:
-    return [message for message in since_turn_start(messages) if isinstance(message, AIMessage)][
-        -1:
-    ]
+def _last(messages: Sequence[object] | None) -> object:
+    return messages[-1] if messages else None
+
+
+def _last_reply(messages: Sequence[BaseMessage]) -> AIMessage:
+    replies = (message for message in reversed(messages) if isinstance(message, AIMessage))
+    return next(replies, AIMessage("", id=None))
 
 
 def _calls_in(messages: Iterable[BaseMessage]) -> dict[str, bool]:

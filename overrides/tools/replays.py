@@ -282,9 +282,8 @@ class Step:
         reserved = {entry["key"] for entry in winners} | self._foreign
         if not self._uses_lists:
             earlier = [take.entry for take in self._outcomes.values() if isinstance(take, Take)]
-            known = Known(
-                [entry for entry in earlier if entry["key"] not in reserved], {}, reserved
-            )
+            kept = [entry for entry in earlier if entry["key"] not in reserved]
+            known = Known(kept, reserved=reserved)
             return self._outcomes_of(decide(wishes, known, branch), known)
         lists = _Lists(self._business_id, self._context.label, self._request, wishes, self._foreign)
         older = {

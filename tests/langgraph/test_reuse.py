@@ -1,6 +1,8 @@
 """Details of reuse. The scenarios in tests/scenarios/graph cover replays and edits as a whole."""
 
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -8,10 +10,11 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddl
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
+from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
-from sume_client import InputError, LedgerError, OutcomeUnknownError, ReplyLostError, SumeError
-from sume_client.langgraph import sume_model
+from sume_client import InputError, LedgerError, ReplyLostError, SumeError
+from sume_client.langgraph import SumeState, SumeToolNode, sume_model, sume_start_turn, sume_tools
 from sume_client.overrides.demo.model import ScriptedModel, tool_call
 from tests.langgraph.calls import ids, image, per_call_reviews, run, shown, video
 
@@ -184,16 +187,64 @@ def test_a_purchase_is_reused_after_its_tool_raised(make_chat, fake, fault):
     assert ids([result]) == [charge.id for charge in fake.charges]
 
 
-def test_a_call_with_an_unknown_outcome_is_never_bought_in_other_words(chat, fake):
-    """Sume may have charged for it, so the replay stops at the same claim."""
-    fake.faults.error("internal_error")
-    with pytest.raises(OutcomeUnknownError):
-        chat.turn(run("A cup"))
-    with suppress(OutcomeUnknownError):
-        chat.replay(run("One cup"))
-    assert {request.idempotency_key for request in fake.submits} == {
-        fake.submits[0].idempotency_key
-    }
+@only_sync
+def test_a_reservation_is_kept_after_an_unknown_outcome(chat, fake):
+    """A second worker chooses before the first has a claim, and goes on after its reply is lost."""
+
+    def work(prompt):
+        chat.steps = [[video(prompt=prompt)]]
+        return chat.graph.invoke({"messages": ["Please"]}, chat.config)["messages"][-2]
+
+    def start_the_second(request):
+        second.append(pool.submit(work, "One cup"))
+        assert has_chosen.wait(60)
+
+    def hold_the_second(request):
+        has_chosen.set()
+        assert is_lost.wait(60)
+
+    chat.graph.checkpointer, second = None, []
+    has_chosen, is_lost = threading.Event(), threading.Event()
+    for hook in start_the_second, hold_the_second:
+        fake.faults.call(hook, on="/v1/open/estimate")
+    fake.faults.drop()
+    with ThreadPoolExecutor() as pool:
+        with pytest.raises(ReplyLostError):
+            work("A cup")
+        is_lost.set()
+    assert ids([second[0].result()]) == [charge.id for charge in fake.charges]
+
+
+@pytest.mark.parametrize("way", ["node"])
+def test_a_graph_that_ends_with_its_tools_has_finished(chat, client, fake):
+    """The same words again are bought, and so is a scheduled turn. A replay of each is free."""
+    model = sume_model(ScriptedModel(script=lambda messages: AIMessage("", tool_calls=[run()])))
+    builder = (
+        StateGraph(SumeState)
+        .add_edge(START, "start")
+        .add_sequence(
+            [
+                ("start", sume_start_turn),
+                ("model", lambda state: {"messages": model.invoke(state["messages"])}),
+                ("tools", SumeToolNode(sume_tools(client, generation_spend_cap_usd=2))),
+            ]
+        )
+    )
+    chat.graph = builder.compile(chat.saver)
+    got = [ids(chat.run({"messages": sent}))[-1] for sent in (["Please"], ["Please"], [], [])]
+    starts = [s.config for s in chat.graph.get_state_history(chat.config) if s.next == ("model",)]
+    again = [ids(chat.run(None, start))[-1] for start in reversed(starts)]
+    assert got == again == [charge.id for charge in fake.charges]
+
+
+@only_sync
+@pytest.mark.parametrize("way", ["agent"])
+def test_a_user_id_in_the_context_tells_customers_apart(chat, fake):
+    chat.graph.checkpointer = None
+    for user in ("ann", "bob", "ann"):
+        chat.steps = [[run()]]
+        chat.graph.invoke({"messages": ["Please"]}, chat.config, context={"user_id": user})
+    assert len(fake.charges) == 2
 
 
 @only_sync
