@@ -21,7 +21,7 @@ def states(cli):
     return [claim["state"] for claim in cli("ledger list --json").json["claims"]]
 
 
-def test_a_claim_as_json(cli, buy, base_url):
+def test_a_claim_is_shown_as_json_with_stable_names(cli, buy, base_url):
     """A claim has these fields and no others, with money as text and times in UTC."""
     began, receipt = time.time(), buy(business_id="order-1", wait=True)
     [claim] = cli("ledger list --json").json["claims"]
@@ -309,7 +309,7 @@ def test_a_memory_ledger_is_refused(cli):
     assert ran.status == 2 and "its own process" in ran.err
 
 
-def test_every_durable_store(cli, lose, durable_ledger):
+def test_the_ledger_option_reaches_every_durable_store(cli, lose, durable_ledger):
     """`--ledger` overrides the variable, and reaches each kind of store."""
     key = lose(bought=False, client={"ledger": durable_ledger}).idempotency_key
     assert key in cli("ledger list --state open --ledger", durable_ledger).out
