@@ -41,7 +41,7 @@ class SumeAgentState(AgentState[Any], SumeInputs):
 
     # No input can write these, so a chat page cannot forge a record, a turn or an approval.
     sume_generations: NotRequired[Annotated[list[Generation], OmitFromInput, GENERATIONS]]
-    sume_turn: NotRequired[Annotated[str | None, PrivateStateAttr, latest]]
+    sume_turn: NotRequired[Annotated[str | dict[str, Any] | None, PrivateStateAttr, latest]]
     sume_turn_start: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr, latest]]
     sume_next_take: NotRequired[Annotated[int | None, OmitFromInput, highest]]
     #: The approvals for the step that is about to run.

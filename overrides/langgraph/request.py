@@ -70,10 +70,11 @@ class Conversation:
         if not any(map(starts_turn, self.messages)) and any(map(starts_turn, self._opening)):
             self.messages = self._opening  # The request has been summarised since the run began.
         self._starts = [i for i, message in enumerate(self.messages) if starts_turn(message)]
-        self._outer_facts: Mapping[str, Any] = self.inherited("sume_turn_start") or {}
-        own_facts = read_channel(config, "sume_turn_start") or {}
-        #: What `facts` returned when the turn began.
-        self.noted = own_facts if read_channel(config, "sume_turn") else self._outer_facts
+        #: What `facts` returned when the turn began, in the graph around this one and in this one.
+        self._outer_facts = _stored_facts(self.inherited("sume_turn"), None)
+        turn = read_channel(config, "sume_turn")
+        own_facts = _stored_facts(turn, read_channel(config, "sume_turn_start"))
+        self.noted = own_facts if turn else self._outer_facts
 
     def facts(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """
@@ -385,6 +386,10 @@ def _is_cut_short(turn: Sequence[BaseMessage], *, default: bool = False) -> bool
     records = (results.get(c["id"] or "", {"status": PENDING}) for c in replies[-1].tool_calls)
     is_waiting = any(record and record["status"] == PENDING for record in records)
     return is_waiting or "loops" in read_mark(replies[-1])
+
+
+def _stored_facts(turn: object, format_1: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    return turn if isinstance(turn, Mapping) else format_1 or {}
 
 
 def _id_of(message: BaseMessage) -> str:

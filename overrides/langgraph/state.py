@@ -47,7 +47,7 @@ from .request import (
 
 T = TypeVar("T")
 
-#: The version of the value in `sume_turn_start`.
+#: The version of the facts in `sume_turn`.
 VERSION = 2
 #: Each snapshot copies every record. With LangGraph's default of 100, snapshots would soon take
 #: more space than the records themselves.
@@ -79,9 +79,10 @@ class SumeState(SumeInputs):
     """`MessagesState`, with records that trimming and summarising cannot erase."""
 
     messages: Annotated[list[AnyMessage], add_messages]
-    #: Identifies the current turn. It is never part of a key.
-    sume_turn: NotRequired[Annotated[str | None, latest]]
-    #: What `sume_start_turn` found when the turn began. Only the tools read it.
+    #: The current turn's name, or a dict of its name and what `sume_start_turn` found. They share a
+    #: channel because each channel adds to every checkpoint.
+    sume_turn: NotRequired[Annotated[str | dict[str, Any] | None, latest]]
+    #: Where older checkpoints have what `sume_start_turn` found.
     sume_turn_start: NotRequired[Annotated[dict[str, Any] | None, latest]]
     #: One more than the highest take so far. Only set if the checkpointer might lose records.
     sume_next_take: NotRequired[Annotated[int | None, highest]]
@@ -96,16 +97,15 @@ def sume_start_turn(state: object) -> dict[str, Any]:
 
     In a new turn, asking again for the same thing is a new purchase.
     """
-    # Random, because a counter would restart whenever a history is passed in without its state.
-    update: dict[str, Any] = {"sume_turn": secrets.token_hex(6)}
     fields = state_fields(state)
     own = as_messages(fields.get("messages"))
     found = Conversation(own, ensure_config()).facts(fields)
     if first_take := _first_safe_take(fields.get("sume_generations"), fields.get("sume_next_take")):
         found["first_take"] = first_take
-    if found or fields.get("sume_turn_start"):
-        update["sume_turn_start"] = {**found, "version": VERSION} if found else None
-    return update
+    # Random, because a counter would restart whenever a history is passed in without its state.
+    name = secrets.token_hex(6)
+    update = {"sume_turn": {**found, "name": name, "version": VERSION} if found else name}
+    return {**update, "sume_turn_start": None} if fields.get("sume_turn_start") else update
 
 
 def _first_safe_take(records: list[Generation] | None, next_take: int | None) -> int | None:
@@ -308,7 +308,7 @@ class GraphContext:
         earlier, unfinished = conversation.earlier_turns()
         return Branch(
             records={r["key"]: r for r in records if r["key"] not in this_step},
-            turn=str(turn),
+            turn=turn["name"] if isinstance(turn, dict) else str(turn),
             first_take=conversation.noted.get("first_take", 0),
             first_step=self._place.root.first_step,
             answered=frozenset(n for t in turns for n, is_done in _calls_in(t).items() if is_done),

@@ -173,7 +173,7 @@ def decide(wishes: Mapping[int, Wish], known: Known, branch: Branch) -> Plan:
             new = wish.entry | {"key": key, "take": take, "slot": slot}
             outcomes[position] = new | {"declined": seen} if wish.wants_another else new
     relations = {key: relation for key, relation in relations.items() if key in real}
-    return Plan(outcomes, bought | (used & set(branch.records)), relations)
+    return Plan(outcomes, bought | {key for key in used if key in branch.records}, relations)
 
 
 def relate(theirs: Entry, mine: Entry, claim: Claim | None, branch: Branch) -> Relation:

@@ -294,8 +294,9 @@ class Step:
         def change(update: DocumentUpdate) -> tuple[dict[int, Take | Refusal], list[Entry]]:
             found = [*self._older_entries(update, older, wishes), *lists.entries(update), *winners]
             entries = [entry for entry in found if self._fits(entry)]
-            received = {key for key, r in branch.records.items() if r["status"] == "completed"}
-            claims = update.claims({entry["key"] for entry in entries} - received)
+            records = {e["key"]: branch.records.get(e["key"]) for e in entries}
+            unsure = (key for key, r in records.items() if not r or r["status"] != "completed")
+            claims = update.claims(unsure)
             known = Known(entries, claims, reserved, lists.takes(update))
             plan = decide(wishes, known, branch)
             outcomes = self._outcomes_of(plan, known)

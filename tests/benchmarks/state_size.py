@@ -62,7 +62,7 @@ def think(state):
     return {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), AIMessage("Done.")]}
 
 
-def stored_bytes(schema, generations, given):
+def stored_bytes(schema, generations, given, settings):
     fake = FakeSume()
     with (
         fake.client() as sume,
@@ -78,15 +78,17 @@ def stored_bytes(schema, generations, given):
         )
         for number in range(generations):
             update = {"messages": [HumanMessage(f"Shot {number}")], **given}
-            state = graph.invoke(update, {"configurable": {"thread_id": "thread-1"}})
+            state = graph.invoke(update, thread("thread-1", **settings))
         assert len(fake.charges) == generations
         if schema is SumeState:
             assert [len(r["artifacts"]) for r in state["sume_generations"]] == [2] * generations
         return connection.execute(STORED).fetchone()[0]
 
 
-def bytes_a_generation(generations, **given):
-    ours, plain = (stored_bytes(s, generations, given) for s in (SumeState, MessagesState))
+def bytes_a_generation(generations, given=None, **settings):
+    ours, plain = (
+        stored_bytes(s, generations, given or {}, settings) for s in (SumeState, MessagesState)
+    )
     return (ours - plain) // generations
 
 
@@ -181,10 +183,14 @@ def measure() -> list[tuple[str, str, str]]:
     rows = [
         (
             f"Checkpoint bytes that `SumeState` adds a generation, at {generations}{case}",
-            f"{bytes_a_generation(generations, **given):,} B",
+            f"{bytes_a_generation(generations, given, **settings):,} B",
             "under 2.5 KB",
         )
-        for case, given in [("", {}), (", with a `business_id`", {"business_id": "order-42"})]
+        for case, given, settings in [
+            ("", {}, {}),
+            (", with a `business_id` in the state", {"business_id": "order-42"}, {}),
+            (", with ids in the config", {}, {"sume_business_id": "order-42", "user_id": "ann"}),
+        ]
         for generations in (20, 200)
     ]
     call = mark_bytes("agent")

@@ -180,5 +180,6 @@ def test_plain_state_keeps_the_record_in_the_message(blank_chat, client):
 
 
 def test_state_stays_small():
-    """A video and its poster add under 2 KB to what the checkpointer stores."""
+    """A video and its poster add this much to what the checkpointer stores."""
     assert 500 < bytes_a_generation(20) < 2000
+    assert bytes_a_generation(20, sume_business_id="order-42", user_id="ann") < 2500
