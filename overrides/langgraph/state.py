@@ -386,15 +386,18 @@ def _last_reply(messages: Sequence[BaseMessage]) -> AIMessage:
 
 
 def _calls_in(messages: Iterable[BaseMessage]) -> dict[str, bool]:
-    """Return whether each tool call has a result that is no error, by its `Entry.callers` name."""
+    """Return whether each tool call got its result, by its name in `Entry.callers`."""
     calls: dict[str, bool] = {}
-    reply = None
+    reply, ours = None, set()
     for message in messages:
         if isinstance(message, AIMessage):
             reply = message.id
             calls |= {f"{reply}/{call['id']}": False for call in message.tool_calls}
+            ours = {call["id"] for call in message.tool_calls if call["name"].startswith("sume_")}
         elif isinstance(message, ToolMessage):
-            calls[f"{reply}/{message.tool_call_id}"] = message.status != "error"
+            # An application closes a stopped call with a message of its own, which has no record.
+            is_stand_in = message.tool_call_id in ours and not message.artifact
+            calls[f"{reply}/{message.tool_call_id}"] = message.status != "error" and not is_stand_in
     return calls
 
 

@@ -138,6 +138,7 @@ def decide(wishes: Mapping[int, Wish], known: Known, branch: Branch) -> Plan:
     # A replay that has no request id prefers the first answer to those of a Regenerate.
     request_ids = [*dict.fromkeys(entry["request"]["id"] for entry in pool.values())]
 
+    # The best pairs choose first: every reuse before any question, and real purchases first.
     pairs = []
     for position, key in itertools.product(wishes.keys() - got.keys(), pool):
         column, overlap = compare(wishes[position].entry, pool[key], branch.text)
@@ -188,37 +189,35 @@ def relate(theirs: Entry, mine: Entry, claim: Claim | None, branch: Branch) -> R
     if theirs["holder"] in branch.holders or branch.answered.intersection(theirs["callers"]):
         return Relation.TAKEN if has_ended or record else Relation.RUNNING
 
-    # A replay from a checkpoint often has no request id, so a call without one fits any.
-    fits_id = new["id"] in (None, old["id"])
-    has_same_text = len({old["text"], new["text"]} - {None}) < 2
-    names = {*old["names"], *old["aliases"], old["words"]}
-    has_same_message = old["names"][0] == new["names"][0]
-    is_proven = bool(names & {*new["names"]} or (new["id"] and has_same_text))
     is_same_thread = new["thread"] is not None and old["thread"] == new["thread"]
     is_past = record or (is_same_thread and old["step"] + STEPS_BETWEEN_RUNS <= branch.first_step)
+    # A replay from a checkpoint often has no request id, so a call without one fits any.
+    fits_id = new["id"] in (None, old["id"])
+    is_proven = _shares_an_id(old, new)
+
+    # Was it made for this request?
     if fits_id and (is_proven or (old["words"] == new["words"] and not is_past)):
-        is_unchanged = theirs["input"] == mine["input"] and not (
-            has_same_message and old["history"] != new["history"]
-        )
+        # A request that is sent again as a new message always has a longer history.
+        has_same_history = old["history"] == new["history"] or old["names"][0] != new["names"][0]
+        is_unchanged = theirs["input"] == mine["input"] and has_same_history
         if theirs["input"] is None:
             return Relation.UNPROVEN
         if is_proven or is_same_thread:
             return Relation.SAME if is_unchanged else Relation.CHANGED
         return Relation.ELSEWHERE if is_unchanged else Relation.UNPROVEN
 
-    if len(old["names"]) > 1:  # Its earlier attempts were cut short, but this one may not be.
-        names = {old["names"][0], *old["aliases"]}
+    # Or for an earlier turn of this branch? A retry shares its words with its first attempt.
+    names = {old["names"][0], *old["aliases"], *([] if old["names"][1:] else [old["words"]])}
     if is_past or names & branch.earlier:
-        was_cut_short = names & branch.unfinished or branch.unanswered.intersection(
-            theirs["callers"]
-        )
+        was_cut_short = names & branch.unfinished or branch.unanswered & {*theirs["callers"]}
         is_lost = record["status"] == PENDING if record else was_cut_short or not has_ended
         return Relation.LOST if is_lost else Relation.DELIVERED
+
+    # It is from another branch or thread, or its turn has been rolled back.
     if has_ended:  # A Regenerate must not get what its own turn has recovered before.
         return Relation.DELIVERED if theirs["reused"] else Relation.UNRELATED
     if not fits_id:
         return Relation.UNRELATED
-    # Its turn can be gone from the thread, as after a rollback.
     return Relation.LOST if is_same_thread else Relation.UNPROVEN
 
 
@@ -340,6 +339,13 @@ def _is_neighbour(theirs: Entry, mine: Entry) -> bool:
     """Whether their paths part at a task or a call. A later step or a fork parts earlier."""
     pairs = zip(theirs["path"], mine["path"], strict=False)
     return next((not one.startswith("@") for one, other in pairs if one != other), False)
+
+
+def _shares_an_id(old: Request, new: Request) -> bool:
+    """A message's name covers its text. Under one request id, the text must be the same."""
+    has_same_text = len({old["text"], new["text"]} - {None}) < 2
+    has_same_id = new["id"] is not None and old["id"] == new["id"] and has_same_text
+    return has_same_id or not {*old["names"], *old["aliases"]}.isdisjoint(new["names"])
 
 
 def _is_another_payer(old: Request, new: Request) -> bool:

@@ -95,7 +95,7 @@ def test_takes_still_count_after_ignore_in_key_is_turned_on(make_chat, fake, sql
 
 
 @pytest.mark.parametrize("scope", ["workspace", "business_id"])
-def test_result_scope(make_chat, client, fake, scope):
+def test_result_scope_hides_other_orders_jobs(make_chat, client, fake, scope):
     """With "business_id", another order's job looks like a job that does not exist."""
     terms = {**image()["args"], "generation_spend_cap_usd": 1}
     ours, theirs = (client.image_router.generate(**terms, business_id=f"order-{n}") for n in (1, 2))

@@ -6,7 +6,8 @@ The run is then replayed, with reuse on and off.
 
 The question: a script buys a video and loses the reply. The user then asks for the same again, or
 for something else, and the script's next call gets the question. A model that can call tools reads
-the conversation and writes the answer, which the real tools then run.
+the conversation and writes the answer, which the real tools then run. Its answer is begun for
+it, as a required tool call is: left to itself, it only echoes the tool's message.
 """
 
 import argparse
@@ -54,13 +55,14 @@ class Model:
         self._tokenizer = AutoTokenizer.from_pretrained(name)
         self._model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
-    def write(self, chat, **options):
-        inputs = self._tokenizer.apply_chat_template(
-            chat, add_generation_prompt=True, return_dict=True, return_tensors="pt"
+    def write(self, chat, start="", **options):
+        prompt = self._tokenizer.apply_chat_template(
+            chat, add_generation_prompt=True, tokenize=False
         )
+        inputs = self._tokenizer(prompt + start, add_special_tokens=False, return_tensors="pt")
         [tokens] = self._model.generate(**inputs, **options)
         new_tokens = tokens[inputs["input_ids"].shape[1] :]
-        return self._tokenizer.decode(new_tokens, skip_special_tokens=True).strip()
+        return (start + self._tokenizer.decode(new_tokens, skip_special_tokens=True)).strip()
 
 
 def replay(writer, temperature, on_reword, replays):
@@ -136,7 +138,8 @@ def answer(caller, subject, wanted):
         if answers:
             return AIMessage("Done.")
         assert "already_bought" in messages[-1].text
-        answers.append(caller.write(as_chat(messages, middleware.tools), max_new_tokens=80))
+        chat = as_chat(messages, middleware.tools)
+        answers.append(caller.write(chat, '<tool_call>[{"name":', max_new_tokens=80))
         return AIMessage("", tool_calls=read_calls(answers[0]))
 
     prompts = [f"A cinematic video of {subject}, soft light", f"A short clip showing {wanted}"]

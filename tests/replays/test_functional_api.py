@@ -110,7 +110,7 @@ def test_a_checkpoint_does_not_hold_the_api_key(sqlite_saver, sume, fake):
 
 @pytest.mark.parametrize("waits", [False, True], ids=["receipt", "result"])
 @pytest.mark.parametrize("buy", [buy_a_run, buy_a_job])
-def test_strict_msgpack(buy, waits, sqlite_saver, sume, fake):
+def test_strict_msgpack_restores_dicts_that_can_be_resumed(buy, waits, sqlite_saver, sume, fake):
     """Strict mode restores plain dicts. `sume.resume` takes them as it takes the objects."""
     sqlite_saver.serde = JsonPlusSerializer(allowed_msgpack_modules=None)
     before, after = before_and_after_a_resume(
@@ -122,7 +122,7 @@ def test_strict_msgpack(buy, waits, sqlite_saver, sume, fake):
     assert [charge.id for charge in fake.charges] == [second.id]
 
 
-async def test_an_async_workflow(fake, tmp_path):
+async def test_an_async_workflow_restores_its_receipt_and_result(fake, tmp_path):
     """An `AsyncReceipt` and its result come back from an async checkpointer."""
     async with (
         fake.async_client() as sume,

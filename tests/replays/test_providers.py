@@ -37,7 +37,9 @@ def marks_of(message):
 
 @pytest.mark.parametrize(("way", "how"), CASES)
 @pytest.mark.parametrize("model_class", [ChatOpenAI, ChatAnthropic])
-def test_a_provider(model_class, way, how, flavour, provider, tmp_path):
+def test_a_providers_reworded_replay_is_free_and_no_mark_is_sent(
+    model_class, way, how, flavour, provider, tmp_path
+):
     """Replays are free, the marks survive a checkpoint, and no mark is sent to the provider."""
 
     def run(update, config):

@@ -260,6 +260,13 @@ def stop(stage, fake):
     stage.stop(fake, request(ASK))
 
 
+def stop_and_chat(stage, fake):
+    stop(stage, fake)
+    stage.script.plan = []
+    stage.run({"messages": [*stage.results_for_open_calls(), HumanMessage("Are you there?")]})
+    stage.script.plan = [[CUP]]
+
+
 def time_out(stage, fake):
     fake.hold()
     stage.options = {"wait_timeout": 0}
@@ -295,6 +302,7 @@ variants(
         '"Try again" after `ToolRetryMiddleware` gave up': {"fail": give_up},
         '"Try again" after a subagent lost its reply': {"fail": lose_the_reply, "delegates": True},
         '"Try again" after a subagent was stopped': {"fail": stop, "delegates": True},
+        '"Try again" two turns after a run was stopped': {"fail": stop_and_chat},
     },
 )
 
@@ -544,6 +552,7 @@ def _(stage, fake):
 @scenario("A24", 1)
 def _(stage, fake):
     """The model calls `sume_get_result` with another order's job id."""
+    stage.script.plan = [[CUP._replace(tool=VIDEO_TOOL)]]
     stage.ask(ASK, "order-2")
     replies = iter([AIMessage("", tool_calls=[tool_call(GET_RESULT, id=fake.charges[0].id)])])
     stage.script = lambda messages: next(replies, AIMessage("Done."))

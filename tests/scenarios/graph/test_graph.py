@@ -16,7 +16,7 @@ def check(name, folder, flavour, **options):
 
 
 @pytest.mark.parametrize(("name", "way"), EVERY_WAY)
-def test_charges(name, way, flavour, tmp_path):
+def test_each_scenario_is_charged_rightly(name, way, flavour, tmp_path):
     """The user is charged the right number of times, and gets everything that was bought."""
     check(name, tmp_path, flavour, way=way)
 

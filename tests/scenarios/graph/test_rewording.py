@@ -14,8 +14,8 @@ IN_ONE_PROCESS = [name for name in ROWS if name not in (*ACROSS_PROCESSES, "A23"
 MODELS = ["reads", "ignores"]
 #: In every other row the tools are sure, so even the model that reads nothing gets its results.
 ASKS = """
-    E3b E3c E3d E4b E4c E4d E11 A1e A1f A1g A1h A8a A8b A9 A11a A11b A11c A11d A11e A11f A12 A13b
-    A13c A16 A17a A17b
+    E3b E3c E3d E4b E4c E4d E11 A1e A1f A1g A1h A8a A8b A9 A11a A11b A11c A11d A11e A11f A11g A12
+    A13b A13c A16 A17a A17b
 """.split()  # noqa: SIM905
 
 
@@ -40,7 +40,7 @@ def check(name, way, flavour, model, folder, **setup):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(("name", "way"), ways_of(IN_ONE_PROCESS))
-def test_charges_and_results(name, way, flavour, model, tmp_path):
+def test_each_request_pays_once_and_gets_its_own_results(name, way, flavour, model, tmp_path):
     """The charges are right and each call gets its own result, if `made_from` is read or not."""
     ledger = None if name.startswith("A15") else "memory://"  # Those open a second client.
     check(name, way, flavour, model, tmp_path, ledger=ledger)
@@ -68,7 +68,7 @@ def process_cases():
     process_cases(),
     indirect=["durable_ledger"],
 )
-def test_across_processes(name, way, flavour, model, durable_ledger, tmp_path):
+def test_processes_that_reword_pay_once(name, way, flavour, model, durable_ledger, tmp_path):
     """Processes that reword the call and share a ledger pay once, even if one is killed."""
     check(name, way, flavour, model, tmp_path, ledger=durable_ledger)
 
@@ -77,7 +77,7 @@ def test_across_processes(name, way, flavour, model, durable_ledger, tmp_path):
 @pytest.mark.parametrize(
     ("name", "way"), ways_of(name for name in REPLAYS | EDITS if name != "R2c")
 )
-def test_on_reword_buy(name, way, tmp_path):
+def test_on_reword_buy_pays_for_every_rewording(name, way, tmp_path):
     """With `on_reword="buy"` the charges are those of release 0.1.0."""
     outcome = play(ROWS[name], "This client", tmp_path, way=way, on_reword="buy")
     assert (len(outcome.charges), outcome.error) == (ROWS[name].released, None)
