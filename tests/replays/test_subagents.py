@@ -109,7 +109,7 @@ def test_a_node_that_calls_the_subagent_three_times_gets_three(open_stage, how):
     stage.script.repeats_its_words()
     studio = Studio(stage)
     one = studio.runnable | (lambda report: BRIEF)
-    three = one | one | one if how == "loop" else {name: one for name in "abc"}
+    three = one | one | one if how == "loop" else dict.fromkeys("abc", one)
     node = RunnableLambda(lambda state: BRIEF) | three | (lambda reports: None)
     builder = StateGraph(Orders).add_node("studio", node).add_edge(START, "studio")
     stage.graph = builder.compile(stage.saver)
