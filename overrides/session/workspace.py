@@ -126,8 +126,8 @@ def _join_one(session: Session, candidates: list[_Candidate], ruled_out: set[str
     except SumeError as error:
         raise LedgerError(
             "This API key is new to the ledger, and Sume could not be asked whether it shares a "
-            "workspace with an earlier key. Nothing was bought. Try again, or pass namespace= to "
-            f"choose the records yourself. The cause: {error}",
+            "workspace with an earlier key. Nothing was bought. Try again. "
+            f"The cause: {error}",
             retryable=True,
             retry_after=error.retry_after,
         ) from error
@@ -137,7 +137,9 @@ def _join_one(session: Session, candidates: list[_Candidate], ruled_out: set[str
         ruled_out |= proven
         logger.warning(
             "This API key cannot see a job of any other key in the ledger, so it starts with no "
-            "orders and empty budgets. If it replaces one of them, pass namespace=."
+            "orders and empty budgets. If it replaces the key that was used last, stop and pass "
+            "namespace=%r. Any new namespace starts empty too.",
+            candidates[0].fingerprint,
         )
 
 

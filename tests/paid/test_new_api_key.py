@@ -61,8 +61,8 @@ def test_a_key_that_cannot_see_the_job_stays_apart(fake, connect, sqlite_ledger,
     old, new_key = connect(ledger=sqlite_ledger), fake.add_key()
     first = video(old, **ORDER)
     assert connect(api_key=new_key, ledger=sqlite_ledger).ledger.claims() == []
-    assert "pass namespace=" in caplog.text
     namespace = old.ledger.claims()[0].fingerprint
+    assert f"namespace={namespace!r}" in caplog.text
     new = connect(api_key=new_key, ledger=sqlite_ledger, namespace=namespace)
     assert video(new, **ORDER).id == first.id
 
