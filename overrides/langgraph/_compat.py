@@ -48,6 +48,8 @@ class Run:
     opening: Any = None
     first_step: int = 0
     memory: dict[object, Any] = field(default_factory=dict)
+    #: For a task that runs tools beside ours: what the graphs that they call inherit.
+    passed_down: Any = None
 
     @property
     def namespace(self) -> str:
@@ -119,6 +121,7 @@ class Place:
         given, is_sent = self.task.input, send_index(config) is not None
         is_call = "tool_call" in given if isinstance(given, dict) else isinstance(given, list)
         self.is_sent_call, self.is_sent_state = is_sent and is_call, is_sent and not is_call
+        self.parents = [run.passed_down for run in lineage[: tasks[-1]] if run.passed_down]
         self.outermost = self.callers[0][0] if self.callers else config
         checkpoints = config.get("configurable", {}).get("checkpoint_map") or {}
         #: As in `tools.records.Entry`. It ends with the innermost task and its checkpoint.

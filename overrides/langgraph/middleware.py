@@ -11,6 +11,7 @@ from langchain.agents.middleware.types import (
     ModelResponse,
     OmitFromInput,
     PrivateStateAttr,
+    ToolCallRequest,
 )
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables.config import run_in_executor
@@ -24,11 +25,11 @@ from ..runtime.public import public
 from ..tools.approval import ask
 from ..tools.paid_tool import Cap, read_waiting
 from ..tools.records import Generation
-from ..transport.flow import Flow
+from ..transport.flow import Flow, T
 from .interrupts import InterruptApprover
 from .model import InputRecorder, mark, with_labels, with_metadata
 from .state import GENERATIONS, GraphContext, SumeInputs, highest, latest, sume_start_turn
-from .tools import ANSWERS_CHANNEL, approval_session, paid_tools, sume_tools
+from .tools import ANSWERS_CHANNEL, approval_session, paid_tools, pass_down, sume_tools
 from .wait import Parking
 
 if TYPE_CHECKING:
@@ -62,15 +63,16 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """
-        If a subclass overrides only one form of `wrap_model_call`, disable the other form.
+        If a subclass overrides only the sync or the async form of a hook, disable the other form.
 
         Otherwise `invoke` or `ainvoke` would silently skip the override.
         """
         super().__init_subclass__(**kwargs)
-        names = "wrap_model_call", "awrap_model_call"
-        inherited = [n for n in names if getattr(cls, n) is getattr(SumeMiddleware, n)]
-        if len(inherited) == 1:
-            setattr(cls, inherited[0], getattr(AgentMiddleware, inherited[0]))
+        for hook in "wrap_model_call", "wrap_tool_call":
+            names = hook, f"a{hook}"
+            inherited = [n for n in names if getattr(cls, n) is getattr(SumeMiddleware, n)]
+            if len(inherited) == 1:
+                setattr(cls, inherited[0], getattr(AgentMiddleware, inherited[0]))
 
     def __init__(
         self,
@@ -105,7 +107,6 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
         )
         self.tools = list({tool.name: tool for tool in (*standard, *extra_tools)}.values())
         self._paid_tools = paid_tools(self.tools)
-        self._session = approval_session(self._paid_tools)
         waits = [read_waiting(wait, wait_timeout), *(t.waiting for t in self._paid_tools.values())]
         if any(waiting.mode == "interrupt" for waiting in waits):
             self._park_with(sume._session)
@@ -138,13 +139,29 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
 
     def after_model(self, state: SumeAgentState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         """Ask for the step's approvals."""
-        return self._session.runner.run(self._ask(state)) if self._session else None
+        session = approval_session(self.tools, get_config())
+        return session.runner.run(self._ask(state)) if session else None
 
     async def aafter_model(
         self, state: SumeAgentState, runtime: Runtime[Any]
     ) -> dict[str, Any] | None:
         """Ask for the step's approvals."""
-        return await self._session.async_runner.run(self._ask(state)) if self._session else None
+        session = approval_session(self.tools, get_config())
+        return await session.async_runner.run(self._ask(state)) if session else None
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], T]
+    ) -> T:
+        """Pass the budgets, tags and approval threshold on to a subagent."""
+        pass_down(self.tools, request.state, request.runtime.config)
+        return handler(request)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[T]]
+    ) -> T:
+        """Pass the budgets, tags and approval threshold on to a subagent."""
+        pass_down(self.tools, request.state, request.runtime.config)
+        return await handler(request)
 
     def _marked(
         self, response: ModelResponse[Any], request: ModelRequest[Any], recorder: InputRecorder

@@ -158,7 +158,7 @@ class Conversation:
         following = (i for i in self._starts if i > self.position)
         return self.messages[self.position + 1 : next(following, 0)]
 
-    def request(self, request_id: str | None, customer: list[str]) -> Request:
+    def request(self, request_id: str | None) -> Request:
         names, aliases, history, words, text = [self.name], [], "", self.name, None
         if self._starts:
             history, words = self._histories[self.attempts[-1]]
@@ -178,7 +178,7 @@ class Conversation:
             text=text,
             history=history,
             words=words,
-            payer=customer,
+            payer=[],  # The tools know it.
             thread=self.thread,
             step=self.place.step,
         )

@@ -3,7 +3,7 @@
 import re
 import secrets
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, NotRequired, TypeVar
 from weakref import WeakValueDictionary
@@ -23,6 +23,7 @@ from ..runtime.public import public
 from ..tools.attachments import Attachment
 from ..tools.decision import Branch
 from ..tools.messages import Refusal, read_question
+from ..tools.paid_tool import Scope
 from ..tools.records import (
     PENDING,
     SUBMITTED,
@@ -183,8 +184,6 @@ class GraphContext:
         self._conversation = conversation = Conversation(self._earlier, config, key, self._reply)
         self._place = place = conversation.place
         self.path, self.has_neighbours = place.path, bool(place.callers or place.is_sent_state)
-        labels = self.fields.get("sume_take"), conversation.inherited("sume_take")
-        self.label = next(filter(None, (optional_name(each, "sume_take") for each in labels)), None)
         self.steps: dict[object, Step] = {}
 
         #: For each graph around this one: its messages in this turn, and the calls that led here.
@@ -248,11 +247,20 @@ class GraphContext:
     def request(self) -> Request:
         conversation = self._conversation
         request_id = self._mark.get("request") if self._mark else conversation.request_id
+        return conversation.request(request_id or conversation.noted.get("request"))
+
+    @cached_property
+    def scope(self) -> Scope:
+        conversation, state = self._conversation, self.state
         # Whoever resumes a turn may be a service with a user id of its own.
         customer = conversation.noted.get("customer", [])
         if self._place.is_new_input or "sume_turn" not in self.fields:
             customer = conversation.customer(self.fields)
-        return conversation.request(request_id or conversation.noted.get("request"), customer)
+        labels = self.fields.get("sume_take"), conversation.inherited("sume_take")
+        label = next(filter(None, (optional_name(each, "sume_take") for each in labels)), None)
+        if self._place.callers and isinstance(state, dict):
+            state = _SubagentState(state, conversation.inherited)
+        return Scope(state, self._place.parents, customer, label)
 
     @property
     def branch(self) -> Branch:
@@ -284,7 +292,7 @@ class GraphContext:
         conversation, branch = self._conversation, self._branch
         if not self._mark or (self._place.is_new_input and conversation.is_brief):
             return []  # Format 1 took a subagent's brief for the request.
-        scope = (business_id, self.label)
+        scope = (business_id, self.scope.label)
         request = digest(scope, self.request["id"], self._mark.get("prompt"))
         same = [r for r in branch.records.values() if r.get("request") == request]
         same += _records_in(conversation.first_answer)
@@ -354,6 +362,22 @@ class GraphContext:
                 if _POSITIONS.setdefault((run, position), runtime) is runtime:
                     return position
         return positions[0]
+
+
+class _SubagentState(dict[str, Any]):
+    """An option that is a function finds a parent's field if the subagent's state lacks it."""
+
+    def __init__(self, own: Mapping[str, Any], inherited: Callable[[str], Any]) -> None:
+        super().__init__(own)
+        self._inherited = inherited
+
+    def __missing__(self, name: str) -> Any:
+        if (value := self._inherited(name)) is None:
+            raise KeyError(name)
+        return value
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        return self[name] if name in self or self._inherited(name) is not None else default
 
 
 def _find_messages_key(fields: Mapping[str, Any], calls: Sequence[ToolCall]) -> str:

@@ -20,7 +20,7 @@ from langgraph.types import Command
 from ..client.base import BaseClient
 from ..client.paid_method import PaidMethod
 from ..errors import InputError, SumeError
-from ..ledger.budgets import Budget, read_budgets
+from ..ledger.budgets import Budget
 from ..runtime.call import Usd
 from ..runtime.public import public
 from ..session import Session
@@ -28,12 +28,20 @@ from ..tools import list_models
 from ..tools.approval import Answers, ask
 from ..tools.execute import ToolUse, generate, get_result, show_models
 from ..tools.messages import GET_RESULT, Refusal, ToolReply, refused
-from ..tools.paid_tool import Cap, PaidTool, fixable_fields, read_choice, read_fixed, read_waiting
+from ..tools.paid_tool import (
+    Cap,
+    PaidTool,
+    Policy,
+    fixable_fields,
+    read_choice,
+    read_fixed,
+    read_waiting,
+)
 from ..tools.schema import GET_RESULT_SCHEMA, has_allowed_model, method_description, read_models
 from ..tools.validation import Validator
 from ..tools.waiting import note_wait
 from ..transport.flow import Flow
-from ._compat import RawInputTool, StepInput, WrappedToolNode
+from ._compat import Place, RawInputTool, StepInput, WrappedToolNode
 from .interrupts import InterruptApprover
 from .state import GraphContext, record_update
 
@@ -86,7 +94,7 @@ def sume_tools(
     session, models, fixed = sume._session, read_models(models), read_fixed(fixed)
     waiting = read_waiting(wait, wait_timeout)
     scope = read_choice(result_scope, "result_scope", ("workspace", "business_id"))
-    budgets = budgets if callable(budgets) else read_budgets(budgets)
+    policy = Policy(session, approve_above_usd, budgets, tags)
     names = _tool_names(tools, models)
     fields = {name: fixable_fields(_METHODS[name]) for name in names if name in _METHODS}
     if unknown := sorted(map(str, fixed.keys() - set().union(*fields.values()))):
@@ -96,12 +104,12 @@ def sume_tools(
         if name == GET_RESULT:
             description = "Get the status and files of a generation by its id. This is free."
             validator = Validator(GET_RESULT_SCHEMA)
-            action = partial(get_result, session, validator, waiting, scope)
-            return make_tool(name, description, session, validator, action)
+            action = partial(get_result, policy, validator, waiting, scope)
+            return make_tool(name, description, policy, validator, action)
         if name == list_models.NAME:
             validator = Validator(list_models.SCHEMA)
             action = partial(show_models, session, validator, models)
-            return make_tool(name, list_models.DESCRIPTION, session, validator, action)
+            return make_tool(name, list_models.DESCRIPTION, policy, validator, action)
         return sume_tool(
             attrgetter(_METHODS[name])(sume),
             generation_spend_cap_usd=generation_spend_cap_usd,
@@ -110,7 +118,7 @@ def sume_tools(
             approve_above_usd=approve_above_usd,
             on_reword=on_reword,
             models=models,
-            budgets=budgets,
+            budgets=policy.budgets,
             tags=tags,
             fixed={field: value for field, value in fixed.items() if field in fields[name]},
         )
@@ -162,17 +170,15 @@ def sume_tool(
         _name(name, paid_method.name),
         cap=generation_spend_cap_usd,
         waiting=read_waiting(wait, wait_timeout),
-        approve_above_usd=approve_above_usd,
+        policy=Policy(paid_method.session, approve_above_usd, budgets, tags),
         allow_unpriced=allow_unpriced,
         on_reword=on_reword,
         fixed=fixed,
         models=models,
-        budgets=budgets,
-        tags=tags,
     )
     description = description or f"{method_description(paid_method.name)} This costs money."
     action = partial(generate, tool)
-    return make_tool(tool.name, description, tool.session, tool.validator, action, tool)
+    return make_tool(tool.name, description, tool.policy, tool.validator, action, tool)
 
 
 def _tool_names(given: Iterable[str] | None, models: tuple[str, ...] | None) -> list[str]:
@@ -228,6 +234,7 @@ class SharedStep:
 
 class SumeTool(RawInputTool):
     validator: Validator = pydantic.Field(exclude=True, repr=False)
+    policy: Policy = pydantic.Field(exclude=True, repr=False)
     #: `None` for a free tool.
     paid: PaidTool | None = pydantic.Field(exclude=True, repr=False)
 
@@ -239,16 +246,16 @@ class SumeTool(RawInputTool):
 def make_tool(
     name: str,
     description: str,
-    session: Session,
+    policy: Policy,
     validator: Validator,
     action: Callable[[ToolUse], Flow[ToolReply]],
     paid: PaidTool | None = None,
 ) -> BaseTool:
     def run(call: ToolCall, runtime: ToolRuntime[Any, Any]) -> object:
-        return session.runner.run(_run(action, call, runtime))
+        return policy.session.runner.run(_run(action, call, runtime))
 
     async def arun(call: ToolCall, runtime: ToolRuntime[Any, Any]) -> object:
-        return await session.async_runner.run(_run(action, call, runtime))
+        return await policy.session.async_runner.run(_run(action, call, runtime))
 
     return SumeTool(
         name=name,
@@ -257,6 +264,7 @@ def make_tool(
         func=run,
         coroutine=arun,
         validator=validator,
+        policy=policy,
         paid=paid,
     )
 
@@ -265,10 +273,18 @@ def paid_tools(tools: Iterable[BaseTool]) -> dict[str, PaidTool]:
     return {tool.name: tool.paid for tool in tools if isinstance(tool, SumeTool) and tool.paid}
 
 
-def approval_session(tools: Mapping[str, PaidTool]) -> Session | None:
-    """Return a session that can run `approval.ask`, or `None` if no tool needs approvals."""
-    asking = (tool for tool in tools.values() if tool.approve_above_micros is not None)
-    return next((tool.session for tool in asking), None)
+def approval_session(tools: Iterable[BaseTool], config: RunnableConfig) -> Session | None:
+    """Return a session that can run `approval.ask`, or `None` if no call can need approval."""
+    own = [tool.policy for tool in paid_tools(tools).values()]
+    policies = [*own, *(policy for policy, _ in Place(config).parents)]
+    asks = any(policy.approve_above_micros is not None for policy in policies)
+    return own[0].session if own and asks else None
+
+
+def pass_down(tools: Iterable[BaseTool], state: object, config: RunnableConfig) -> None:
+    """Give the policy of the first of our tools to the subagents that the other tools call."""
+    policies = ((tool.policy, state) for tool in tools if isinstance(tool, SumeTool))
+    Place(config).task.passed_down = next(policies, None)
 
 
 def _run(
@@ -339,7 +355,7 @@ class SumeToolNode(WrappedToolNode):
         self, step: StepInput, config: RunnableConfig, run_tools: Callable[[RunnableConfig], Any]
     ) -> Any:
         with self._running(step, config) as (context, shared):
-            if session := approval_session(paid_tools(self.tools_by_name.values())):
+            if session := approval_session(self.tools_by_name.values(), config):
                 shared.answers = session.runner.run(self._ask(step, context, shared))
             return run_tools(shared.added_to(config))
 
@@ -350,7 +366,7 @@ class SumeToolNode(WrappedToolNode):
         run_tools: Callable[[RunnableConfig], Awaitable[Any]],
     ) -> Any:
         with self._running(step, config) as (context, shared):
-            if session := approval_session(paid_tools(self.tools_by_name.values())):
+            if session := approval_session(self.tools_by_name.values(), config):
                 shared.answers = await session.async_runner.run(self._ask(step, context, shared))
             return await run_tools(shared.added_to(config))
 
@@ -361,6 +377,7 @@ class SumeToolNode(WrappedToolNode):
         context = GraphContext.of(step.state, config, step.calls, step.messages_key)
         shared = SharedStep.of(config)
         shared.messages_key = step.messages_key
+        pass_down(self.tools_by_name.values(), step.state, config)
         yield context, shared
         # A model that is told "it failed" rewords the request, which can be a second purchase.
         for error in shared.errors.values():

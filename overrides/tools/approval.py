@@ -126,7 +126,7 @@ def require(
     take: Take, price: Price, approver: Approver, answers: Answers, ask_again: Flow[Answers]
 ) -> Flow[None]:
     """Raise `Refusal` unless the call may be bought. The host has collected `answers`."""
-    if take.terms.tool.approve_above_micros is None:
+    if take.terms.approve_above_micros is None:
         return
     replies, answer = (yield from _replies(approver, [take])), answers.get(take.key)
     if answer is None or any(take.key in {*reply.shown, *reply.said} for reply in replies):
@@ -167,10 +167,10 @@ def _answer(call: _Call, replies: list[_Reply]) -> Answer | None:
     for key, reply in said:
         if reply.said[key] is not True:
             return reply.said[key]  # A no stands, even if the call is now too cheap to ask about.
-    # Release 0.1.0 stored no prices with a question, so its answer applies to the current price.
+    # The oldest questions were stored without prices, so their answers apply to the current one.
     yeses = [_yes(reply.shown.get(key, _limit(call.price))) for key, reply in said]
     if said or not any(key in reply.shown for reply in replies for key in keys):
-        yeses.append(_yes(call.take.terms.tool.approve_above_micros))
+        yeses.append(_yes(call.take.terms.approve_above_micros))
     return next((yes for yes in yeses if _covers(yes, call.price)), None)
 
 
@@ -179,12 +179,14 @@ def _takes(
 ) -> Flow[list[Take]]:
     """Give each call's take, except for calls that will be refused. Their tool explains why."""
     called = [tools[name] for p in positions if (name := context.calls[p].name) in tools]
-    asking = [tool for tool in dict.fromkeys(called) if tool.approve_above_micros is not None]
     outcomes: dict[int, Take | Refusal] = {}
-    for step in dict.fromkeys(step_of(context, tool, tools) for tool in asking):
-        outcomes |= yield from step.preview()
-    takes = (outcomes.get(position) for position in sorted(positions))
-    return [take for take in takes if isinstance(take, Take) and take.terms.tool in asking]
+    for step in dict.fromkeys(step_of(context, tool, tools) for tool in dict.fromkeys(called)):
+        if any(terms.approve_above_micros is not None for terms in step.terms.values()):
+            outcomes |= yield from step.preview()
+    takes = [
+        take for position in sorted(positions) if isinstance(take := outcomes.get(position), Take)
+    ]
+    return [take for take in takes if take.terms.approve_above_micros is not None]
 
 
 def _try_price(take: Take) -> Flow[Price | None]:

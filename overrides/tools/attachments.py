@@ -44,7 +44,18 @@ class Attachment:
         self.kind = next((k for k in _KINDS if k in form or self._media_type.startswith(k)), None)
         #: Once it is known: its URL, or why it has none.
         self.outcome: str | Refusal | None = None
+        #: Its earlier URL, if Sume could no longer read that.
+        self._expired: str | None = None
         self._uploading = threading.Lock()
+
+    def expire_if_in(self, text: str) -> bool:
+        """Forget an upload that `text` names, once. Return whether it gets a new URL."""
+        url = self._expired or self.outcome
+        if not (self._data and isinstance(url, str) and url in text):
+            return False
+        if self._expired is None:
+            self._expired, self.outcome = url, None
+        return True
 
     def upload(self, session: Session) -> Flow[None]:
         """Set `outcome`. Of the calls that run side by side, one uploads and the others wait."""
@@ -68,7 +79,7 @@ class Attachment:
         if len(self._data) * (1 if isinstance(self._data, bytes) else 0.75) > MAX_MEGABYTES * 1e6:
             raise Refusal(f"It is larger than {MAX_MEGABYTES} MB.")
         content = yield from block(lambda: _decode(self._data))
-        return (yield from upload(session, content, self._media_type, None, False))
+        return (yield from upload(session, content, self._media_type, None, bool(self._expired)))
 
 
 class NotUploaded(Exception):

@@ -180,7 +180,11 @@ def decide(wishes: Mapping[int, Wish], known: Known, branch: Branch) -> Plan:
 def relate(theirs: Entry, mine: Entry, claim: Claim | None, branch: Branch) -> Relation:
     """Say what an earlier entry is to the call that would write `mine`."""
     old, new, record = theirs["request"], mine["request"], branch.records.get(theirs["key"])
-    if _is_another_payer(old, new) or _is_refunded(claim) or _is_neighbour(theirs, mine):
+    if (
+        is_another_payer(old["payer"], new["payer"])
+        or _is_refunded(claim)
+        or _is_neighbour(theirs, mine)
+    ):
         return Relation.TAKEN
     has_ended = bool(claim and (claim.job_status or (claim.job_id and not theirs["waits"])))
 
@@ -209,8 +213,16 @@ def relate(theirs: Entry, mine: Entry, claim: Claim | None, branch: Branch) -> R
     # Or for an earlier turn of this branch? A retry shares its words with its first attempt.
     names = {old["names"][0], *old["aliases"], *([] if old["names"][1:] else [old["words"]])}
     if is_past or names & branch.earlier:
-        was_cut_short = names & branch.unfinished or branch.unanswered & {*theirs["callers"]}
-        is_lost = record["status"] == PENDING if record else was_cut_short or not has_ended
+        # If the turn was cut short, the user never saw even a result that the model received.
+        was_cut_short = bool(names & branch.unfinished)
+        if record:
+            is_lost = record["status"] == PENDING or (
+                was_cut_short and record["status"] != "failed"
+            )
+        else:
+            is_lost = (
+                was_cut_short or not has_ended or bool(branch.unanswered & {*theirs["callers"]})
+            )
         return Relation.LOST if is_lost else Relation.DELIVERED
 
     # It is from another branch or thread, or its turn has been rolled back.
@@ -348,8 +360,9 @@ def _shares_an_id(old: Request, new: Request) -> bool:
     return has_same_id or not {*old["names"], *old["aliases"]}.isdisjoint(new["names"])
 
 
-def _is_another_payer(old: Request, new: Request) -> bool:
-    return bool({*old["payer"]} - {*new["payer"]} and {*new["payer"]} - {*old["payer"]})
+def is_another_payer(one: Collection[str], other: Collection[str]) -> bool:
+    """A call with fewer names may be the same payer's, as a replay without its config is."""
+    return bool({*one} - {*other} and {*other} - {*one})
 
 
 def _is_shown(key: str, claims: Mapping[str, Claim], branch: Branch) -> bool:

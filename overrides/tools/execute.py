@@ -22,14 +22,16 @@ from ..errors import (
 from ..jobs.handle import JobHandle, from_claim
 from ..jobs.polling import wait
 from ..jobs.result import Progress
+from ..ledger.records import Claim, budget_name
 from ..paid.rules import Price
 from ..paid.submit import buy
 from ..session import Session
 from ..transport.flow import Flow
 from . import approval, messages
+from .decision import is_another_payer
 from .list_models import describe_price_refusal, list_models
 from .messages import Question, Refusal, ToolReply, report_recoverable_errors
-from .paid_tool import PaidTool, Waiting, read_arguments
+from .paid_tool import PaidTool, Policy, Waiting, payer_of, read_arguments
 from .records import PENDING, SUBMITTED, make_record, to_handle
 from .replays import Context, Step, Take, shown_purchase, step_of
 from .validation import Validator
@@ -101,11 +103,11 @@ def generate(tool: PaidTool, use: ToolUse, waiting: Waiting | None = None) -> Fl
 
 
 def get_result(
-    session: Session, validator: Validator, waiting: Waiting, scope: str, use: ToolUse
+    policy: Policy, validator: Validator, waiting: Waiting, scope: str, use: ToolUse
 ) -> Flow[ToolReply]:
     """Fetch a generation by its id. `scope` is "workspace" or "business_id"."""
     wanted = read_arguments(validator, use.arguments)["id"]
-    branch = use.context.branch
+    branch, session = use.context.branch, policy.session_for(use.context.scope)
     shown = shown_purchase(branch, use.context.calls[use.position])
     if shown and shown["tool"] in use.tools:  # The call answers a question.
         polling = waiting._replace(timeout=waiting.timeout or 0)
@@ -117,7 +119,7 @@ def get_result(
     if scope == "business_id":
         business_id, job_id = use.context.business_id(session.business_id), handle.id
         claim = yield from session.use_ledger(lambda ledger: ledger.find_by_job(job_id))
-        if not (claim.business_id == business_id if claim else known):
+        if not (_is_ours(claim, session, business_id) if claim else known):
             return ToolReply(no_such_job, is_error=True)
         handle = from_claim(claim) if claim else handle
     try:
@@ -131,6 +133,12 @@ def get_result(
     if waiting.host_timeout is not None and reply.record and reply.record["status"] == PENDING:
         return messages.awaited(reply, waiting.host_timeout)
     return reply
+
+
+def _is_ours(claim: Claim, session: Session, business_id: str) -> bool:
+    ours = payer_of((budget.name for budget in session.budgets), session.tags)
+    theirs = payer_of(map(budget_name, claim.budget_periods), claim.tags)
+    return claim.business_id == business_id and not is_another_payer(ours, theirs)
 
 
 def show_models(
@@ -167,7 +175,7 @@ def follow(
 
 def _choose_and_buy(step: Step, use: ToolUse) -> Flow[tuple[Take, JobHandle]]:
     def is_approved(take: Take) -> bool:
-        never_asks = take.terms.tool.approve_above_micros is None
+        never_asks = take.terms.approve_above_micros is None
         return never_asks or approval.is_yes(use.answers.get(take.key))
 
     # A take is reserved only once it is approved. If another worker has bought something for the
@@ -184,9 +192,11 @@ def _choose_and_buy(step: Step, use: ToolUse) -> Flow[tuple[Take, JobHandle]]:
         except (Refusal, SumeError) as error:
             if not isinstance(error, OutcomeUnknownError | LedgerError):
                 yield from step.release(take)
-            if not (isinstance(error, AmbiguousRepeatError) and {*error.fields} <= _PAYER):
+            is_unreadable = getattr(error.__cause__, "code", None) == "media_unreadable"
+            if isinstance(error, AmbiguousRepeatError) and {*error.fields} <= _PAYER:
+                step.give_up(take)
+            elif not (isinstance(error, Refusal) and is_unreadable and step.upload_again(take)):
                 raise
-            step.give_up(take)
 
 
 def _approved_price(take: Take, use: ToolUse) -> Flow[Price | None]:
@@ -204,7 +214,7 @@ def _approved_price(take: Take, use: ToolUse) -> Flow[Price | None]:
         raise Refusal((yield from advice)) from error
 
     def ask() -> Flow[approval.Answers]:
-        if use.context.state is None:
+        if use.context.scope.state is None:
             raise Refusal("It needs approval, so the tool must run in a ToolNode.")
         tools = {**use.tools, tool.name: tool}
         return (yield from approval.ask(use.context, use.approver, tools, use.ask_with))

@@ -105,6 +105,8 @@ def _advice(error: SumeError) -> str | None:
             return "The budget has no room for it. Ask for something cheaper, or tell the user."
         case APIError(public_reason="content_policy_rejected"):
             return "Sume refused the content (content_policy_rejected). Change the request."
+        case APIError(code="media_unreadable"):
+            return "Sume cannot read a file (media_unreadable). Check the URLs, or ask for another."
         case BadRequestError() | NotFoundError():
             return short_message(error)
         case APIError(retryable=False) if error.code in _PROVIDER_REFUSALS:

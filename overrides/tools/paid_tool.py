@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..client.paid_method import PaidMethod
 from ..errors import InputError, SpendCapError
 from ..ledger.budgets import Budget, read_budgets, read_tags
+from ..ledger.records import tenant_of
 from ..money import to_micros
 from ..paid.prepare import Intent, prepare, read_cap
 from ..runtime.call import CAP_FIELD, Usd
 from ..session import Session
 from ..transport.settings import read_name, read_seconds
 from .messages import Refusal, short_message
+from .records import digest
 from .schema import ANOTHER_TAKE, field_names, is_application_only_field, read_models, tool_schema
 from .validation import InvalidArguments, Validator
 
+#: The tag in which a claim keeps `Scope.customer`.
+CUSTOMER_TAG = "sume_customer"
 #: The most that one call may cost: dollars, or a function of the state that returns dollars.
 Cap: TypeAlias = Usd | Callable[[Any], Usd]
 
@@ -67,6 +71,57 @@ def read_arguments(validator: Validator, arguments: object) -> dict[str, Any]:
         raise Refusal(str(error)) from None
 
 
+class Policy:
+    """The options that say whose money it is. They hold for the subagents that an agent calls."""
+
+    def __init__(
+        self,
+        session: Session,
+        approve_above_usd: Usd | None,
+        budgets: Iterable[Budget] | Callable[[Any], Iterable[Budget]] | None,
+        tags: Mapping[str, str] | Callable[[Any], Mapping[str, str]] | None,
+    ) -> None:
+        self.session = session
+        self.approve_above_micros = to_micros(approve_above_usd)
+        if approve_above_usd is not None and self.approve_above_micros is None:
+            raise InputError(
+                f"approve_above_usd must be 0 or more dollars, or None, not {approve_above_usd!r}."
+            )
+        self.budgets = budgets if callable(budgets) else read_budgets(budgets)
+        self.tags = tags if callable(tags) else read_tags(tags)
+
+    def session_for(self, scope: Scope) -> Session:
+        """Add up the budgets and tags, from the outermost graph's to these."""
+        session = self.session
+        for policy, state in (*scope.parents, (self, scope.state)):
+            budgets = policy.budgets(state) if callable(policy.budgets) else policy.budgets
+            tags = policy.tags(state) if callable(policy.tags) else policy.tags
+            session = session.with_options(budgets=policy.session.budgets, tags=policy.session.tags)
+            session = session.with_options(budgets=budgets, tags=tags)
+        customer = {CUSTOMER_TAG: " ".join(scope.customer)} if scope.customer else None
+        return session.with_options(tags=customer)
+
+
+class Scope(NamedTuple):
+    """Where a tool runs."""
+
+    #: Passed to options that are functions. `None` outside an agent.
+    state: Any
+    #: The policy and the state of each graph around this one that has Sume's tools.
+    parents: Sequence[tuple[Policy, Any]]
+    #: Digests of the user's and the tenant's ids.
+    customer: Sequence[str]
+    #: With a new label, the same request is bought again.
+    label: str | None
+
+
+def payer_of(budget_names: Iterable[str], tags: Mapping[str, str]) -> list[str]:
+    """Return what `Request.payer` holds for a session or a claim."""
+    tenant = [digest("tenant", name) for name in [tenant_of(tags)] if name]
+    budgets = [digest("budget", name) for name in budget_names]
+    return sorted({*budgets, *tenant, *tags.get(CUSTOMER_TAG, "").split()})
+
+
 class PaidTool:
     def __init__(
         self,
@@ -75,21 +130,14 @@ class PaidTool:
         *,
         cap: Cap,
         waiting: Waiting,
-        approve_above_usd: Usd | None,
+        policy: Policy,
         allow_unpriced: bool,
         on_reword: str,
         fixed: Mapping[str, Any] | None,
         models: Iterable[str] | None,
-        budgets: Iterable[Budget] | Callable[[Any], Iterable[Budget]] | None,
-        tags: Mapping[str, str] | Callable[[Any], Mapping[str, str]] | None,
     ) -> None:
         if not callable(cap):
             read_cap(cap)
-        self.approve_above_micros = to_micros(approve_above_usd)
-        if approve_above_usd is not None and self.approve_above_micros is None:
-            raise InputError(
-                f"approve_above_usd must be 0 or more dollars, or None, not {approve_above_usd!r}."
-            )
         if not isinstance(allow_unpriced, bool):
             raise InputError(f"allow_unpriced must be True or False, not {allow_unpriced!r}.")
         self.fixed = read_fixed(fixed)
@@ -103,8 +151,7 @@ class PaidTool:
         self.waiting = waiting
         self.allow_unpriced = allow_unpriced
         self.reuses = read_choice(on_reword, "on_reword", ("reuse", "buy")) == "reuse"
-        self.budgets = budgets if callable(budgets) else read_budgets(budgets)
-        self.tags = tags if callable(tags) else read_tags(tags)
+        self.policy = policy
 
     def read(self, given: object) -> tuple[dict[str, Any], bool]:
         """Return a call's cleaned arguments, and its `another_take`. Raises `Refusal`."""
@@ -117,17 +164,18 @@ class PaidTool:
             raise Refusal(f"Leave out {', '.join(hidden)}: only the application can set that.")
         return arguments, wants_another
 
-    def for_state(self, state: object, business_id: str, label: str | None) -> Terms:
-        cap = self.cap(state) if callable(self.cap) else self.cap
-        budgets = self.budgets(state) if callable(self.budgets) else self.budgets
-        tags = self.tags(state) if callable(self.tags) else self.tags
+    def terms(self, scope: Scope, business_id: str) -> Terms:
+        cap = self.cap(scope.state) if callable(self.cap) else self.cap
         read_cap(cap)
         options = {
             "business_id": business_id,
             CAP_FIELD: cap,
             "allow_unpriced": self.allow_unpriced,
         }
-        return Terms(self, self.session.with_options(budgets=budgets, tags=tags), options, label)
+        policies = (self.policy, *(policy for policy, _ in scope.parents))
+        thresholds = {policy.approve_above_micros for policy in policies}
+        lowest = min((each for each in thresholds if each is not None), default=None)
+        return Terms(self, self.policy.session_for(scope), lowest, options, scope.label)
 
 
 class Terms(NamedTuple):
@@ -135,6 +183,7 @@ class Terms(NamedTuple):
 
     tool: PaidTool
     session: Session
+    approve_above_micros: int | None
     options: dict[str, Any]
     label: str | None
 

@@ -26,7 +26,7 @@ from ..transport.flow import Flow
 from .attachments import Attachment, NotUploaded, with_urls
 from .decision import TABLE, Branch, Known, Plan, Relation, Wish, decide, public_id
 from .messages import GET_RESULT, TAKEN, Question, Refusal
-from .paid_tool import PaidTool, Terms
+from .paid_tool import PaidTool, Scope, Terms, payer_of
 from .records import Entry, Request, digest
 from .schema import ANOTHER_TAKE
 
@@ -53,8 +53,6 @@ class StepCall(NamedTuple):
 class Context(Protocol):
     """What the agent framework knows, at the step where the model has asked for some calls."""
 
-    #: Passed to options that are functions. `None` outside an agent.
-    state: Any
     #: By position, because ids can repeat. A call changes if a wrapper or a reviewer edits it.
     calls: list[StepCall]
     steps: dict[object, Step]
@@ -62,13 +60,14 @@ class Context(Protocol):
     path: list[str]
     #: Whether other tasks may be working on the same request.
     has_neighbours: bool
-    #: With a new label, the same request is bought again.
-    label: str | None
 
     def business_id(self, default: str | None) -> str: ...
 
     def older_lists(self, business_id: str, tool: str) -> list[str]:
         """Return the names of the lists of format 1 that may hold this request's purchases."""
+
+    @property
+    def scope(self) -> Scope: ...
 
     @property
     def request(self) -> Request: ...
@@ -108,9 +107,7 @@ def step_of(context: Context, tool: PaidTool, tools: Mapping[str, PaidTool]) -> 
 
     if (ours := account(tool)) not in context.steps:
         paid = {name: t for name, t in {**tools, tool.name: tool}.items() if account(t) == ours}
-        terms = {
-            name: t.for_state(context.state, ours[1], context.label) for name, t in paid.items()
-        }
+        terms = {name: each.terms(context.scope, ours[1]) for name, each in paid.items()}
         context.steps.setdefault(ours, Step(context, terms, ours[1]))
     return context.steps[ours]
 
@@ -119,14 +116,15 @@ class Step:
     """The paid calls of one message. The first to run plans for all, so the work is linear."""
 
     def __init__(self, context: Context, terms: Mapping[str, Terms], business_id: str) -> None:
-        self._context, self._terms = context, terms
+        self._context, self.terms = context, terms
         self._business_id, self.branch = business_id, context.branch
         sessions = [each.session for each in terms.values()]
-        payer = {digest("budget", b.name) for s in sessions for b in s.budgets}
-        payer |= {digest("tenant", s.tags["tenant"]) for s in sessions if "tenant" in s.tags}
-        self._request = context.request | {"payer": sorted({*payer, *context.request["payer"]})}
+        payer = {name for s in sessions for name in payer_of((b.name for b in s.budgets), s.tags)}
+        self._request = context.request | {"payer": sorted(payer)}
         self._session = sessions[0]
-        self._uses_lists = context.state is not None and any(t.tool.reuses for t in terms.values())
+        self._uses_lists = context.scope.state is not None and any(
+            t.tool.reuses for t in terms.values()
+        )
         self._lock = threading.Lock()
         self._intents: dict[tuple[str, str, int], Intent] = {}
         #: The calls that `_outcomes` was made for. It is empty when a new plan is needed.
@@ -185,6 +183,13 @@ class Step:
         self._foreign.add(take.key)
         self._planned = []
 
+    def upload_again(self, take: Take) -> bool:
+        """Sume cannot read a file of the take. Return whether one of ours can be uploaded again."""
+        arguments = str(take.entry["arguments"])
+        renewed = [each for each in self._context.attachments if each.expire_if_in(arguments)]
+        self._planned = [] if renewed else self._planned
+        return bool(renewed)
+
     def _is_planned(self, position: int) -> bool:
         return self._planned[position : position + 1] == [self._context.calls[position]]
 
@@ -220,17 +225,17 @@ class Step:
             if shown := shown_purchase(self.branch, call):
                 call = call._replace(name=shown["tool"], arguments=shown["arguments"])
             try:
-                if call.name in self._terms:
+                if call.name in self.terms:
                     wishes[position] = self._wish(call)
             except Refusal as refusal:
                 refusals[position] = refusal
         return wishes, refusals
 
     def _wish(self, call: StepCall) -> Wish:
-        tool = self._terms[call.name].tool
+        tool = self.terms[call.name].tool
         arguments, wants_another = tool.read(call.arguments)
         arguments = with_urls(arguments, self._context.attachments)
-        if wants_another and self._context.state is None:
+        if wants_another and self._context.scope.state is None:
             raise Refusal(f"{ANOTHER_TAKE} needs the graph's state: run the tool in a ToolNode.")
         key_of = cache(partial(self._key, call.name, arguments))
         entry = Entry(
@@ -253,7 +258,7 @@ class Step:
 
     def _intent(self, tool: str, arguments: dict[str, Any], take: int) -> Intent:
         if (name := (tool, digest(arguments), take)) not in self._intents:
-            self._intents[name] = self._terms[tool].intent(arguments, take)
+            self._intents[name] = self.terms[tool].intent(arguments, take)
         return self._intents[name]
 
     def _key(self, tool: str, arguments: dict[str, Any], take: int) -> str:
@@ -263,10 +268,10 @@ class Step:
 
     def _fits(self, entry: Entry) -> bool:
         """Whether it can still be had. It cannot if a run's cap or a fixed field has changed."""
-        if entry["tool"] not in self._terms:
+        if entry["tool"] not in self.terms:
             return True
         with suppress(Refusal):
-            arguments, _ = self._terms[entry["tool"]].tool.read(entry["arguments"])
+            arguments, _ = self.terms[entry["tool"]].tool.read(entry["arguments"])
             return entry["key"] in self._intent(entry["tool"], arguments, entry["take"]).keys
         return False
 
@@ -285,9 +290,11 @@ class Step:
             kept = [entry for entry in earlier if entry["key"] not in reserved]
             known = Known(kept, reserved=reserved)
             return self._outcomes_of(decide(wishes, known, branch), known)
-        lists = _Lists(self._business_id, self._context.label, self._request, wishes, self._foreign)
+        lists = _Lists(
+            self._business_id, self._context.scope.label, self._request, wishes, self._foreign
+        )
         older = {
-            n for tool in self._terms for n in self._context.older_lists(self._business_id, tool)
+            n for tool in self.terms for n in self._context.older_lists(self._business_id, tool)
         }
         slot = [wish.entry["slot"] for each, wish in wishes.items() if each == position]
 
@@ -295,8 +302,8 @@ class Step:
             found = [*self._older_entries(update, older, wishes), *lists.entries(update), *winners]
             entries = [entry for entry in found if self._fits(entry)]
             records = {e["key"]: branch.records.get(e["key"]) for e in entries}
-            unsure = (key for key, r in records.items() if not r or r["status"] != "completed")
-            claims = update.claims(unsure)
+            received = {key for key, r in records.items() if r and r["status"] == "completed"}
+            claims = update.claims(records.keys() - (() if branch.unfinished else received))
             known = Known(entries, claims, reserved, lists.takes(update))
             plan = decide(wishes, known, branch)
             outcomes = self._outcomes_of(plan, known)
@@ -324,7 +331,7 @@ class Step:
                 entry = mine | {"key": key, "take": old["take"], "arguments": old["arguments"]}
                 entry |= {"wording": key, "slot": digest(key), "request": request}
                 entry |= {"holder": "", "path": [], "callers": []}
-                yield from (entry | {"tool": tool} for tool in self._terms)
+                yield from (entry | {"tool": tool} for tool in self.terms)
 
     def _outcomes_of(self, plan: Plan, known: Known) -> dict[int, Take | Refusal]:
         outcomes: dict[int, Take | Refusal] = {}
@@ -348,7 +355,7 @@ class Step:
                 claim = known.claims.get(got["key"])
                 is_bought = got["key"] in plan.bought and not (claim and claim.state == "open")
                 is_new = self._uses_lists and not (got["reused"] or got["key"] in plan.bought)
-                outcomes[position] = Take(self._terms[got["tool"]], intent, got, is_bought, is_new)
+                outcomes[position] = Take(self.terms[got["tool"]], intent, got, is_bought, is_new)
         return outcomes
 
 

@@ -50,6 +50,21 @@ def test_h6_a_photo_is_uploaded_once_and_a_reworded_replay_is_free(chat, fake):
     assert DATA not in str([chat.state["sume_generations"], chat.state["messages"][1:]])
 
 
+def test_an_expired_upload_is_uploaded_again_once(chat, fake):
+    send(chat, [block()], video(image_url="attachment:1"))
+    fake.expire_uploads()
+    told = chat.turn([video(prompt=text, image_url="attachment:1") for text in ("Run", "Jump")])
+    assert [message.status for message in told] == ["success"] * 2
+    assert (len(fake.uploads), len(fake.charges)) == (2, 3)
+
+
+def test_a_file_that_sume_can_never_read_is_reported_to_the_model(chat, fake):
+    fake.faults.error("media_unreadable", times=2)
+    [message] = send(chat, [block()], video(image_url="attachment:1"))
+    assert "cannot read" in message.text and "refresh" not in message.text
+    assert (len(fake.uploads), fake.charges) == (2, [])
+
+
 def test_calls_side_by_side_share_one_upload(chat, fake):
     """A file that no call names is not sent anywhere."""
     fake.faults.delay(0.1, on="/v1/files/generate-upload-url")

@@ -61,14 +61,15 @@ ANOTHER_THREAD = {"names": ["message-0"], "thread": "thread-0"}
 ROWS = {
     "Made for this request, from the same input": {},
     "Made for this request, from other input": {"input": "other"},
-    "Paid for in an earlier turn, and never delivered": {
+    "Paid for in an earlier turn that failed, or never delivered": {
         **ANOTHER_MESSAGE,
         "step": 3,
         "claim": {"state": "open", "job_id": None, "job_status": None},
     },
     "Submitted in this turn, and still running": {"record": {"status": "pending"}},
     "Made for the same words and input in another thread": ANOTHER_THREAD,
-    "Perhaps made for this request, with no id to show it": ANOTHER_THREAD | {"input": "other"},
+    "Made from an edited call, or from other input in another thread": ANOTHER_THREAD
+    | {"input": "other"},
 }
 
 

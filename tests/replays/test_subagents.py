@@ -4,18 +4,24 @@ import gc
 from contextlib import ExitStack
 
 import pytest
+from langchain.agents import AgentState, create_agent
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import tools_condition
 from langgraph.types import Command
 
 from sume_client import Budget
+from sume_client.langgraph import SumeMiddleware, SumeState, SumeToolNode, sume_tools
+from sume_client.overrides.demo.model import ScriptedModel, tool_call
 from sume_client.overrides.langgraph._compat import Run
 from tests.scenarios.graph.agents import results
+from tests.scenarios.graph.contenders import VIDEO_TOOL
 from tests.scenarios.graph.harness import staged
 from tests.scenarios.graph.models import CUP
 from tests.scenarios.graph.replays import ASK
 from tests.scenarios.graph.stage import request, thread
-from tests.scenarios.graph.teams import BRIEF, Studio, deeply_managed, fanned_out, managed
+from tests.scenarios.graph.teams import BRIEF, Manager, Studio, deeply_managed, fanned_out, managed
 
 
 @pytest.fixture(params=["node", "agent"])
@@ -154,6 +160,85 @@ def test_deepagents_can_have_our_middleware_in_the_parent_too(open_stage):
     assert len(fake.charges) == len(state["sume_generations"]) == len({*results(*ends[3:])}) == 3
     stage.ask(ASK)
     assert len(fake.charges) == 6
+
+
+class AgentTenants(AgentState):
+    tenant: str
+
+
+class Tenants(SumeState):
+    tenant: str
+
+
+def parent_with(stage, studio, **options):
+    """A manager that has Sume's tools too, with these options."""
+    client, model = stage.contender.client, ScriptedModel(script=Manager(rewrites=False))
+    options |= {"generation_spend_cap_usd": 2, "tools": ["sume_get_result"]}
+    if stage.setup.way == "agent":
+        middleware = [SumeMiddleware(client, **options)]
+        return create_agent(
+            model,
+            [studio.tool()],
+            middleware=middleware,
+            state_schema=AgentTenants,
+            checkpointer=stage.saver,
+        )
+    builder = StateGraph(Tenants).add_edge(START, "model").add_edge("tools", "model")
+    builder.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
+    builder.add_node("tools", SumeToolNode([studio.tool(), *sume_tools(client, **options)]))
+    return builder.add_conditional_edges("model", tools_condition).compile(stage.saver)
+
+
+def budget_of_the_tenant(state):
+    return [Budget(f"tenant:{state['tenant']}", 3)]
+
+
+def test_a_subagent_is_held_to_its_parents_budgets_tags_and_approval(open_stage):
+    """Each tenant has room for one run, and the second tenant does not get the first one's."""
+    stage, fake = open_stage()
+    stage.script.repeats_its_words()
+    studio = Studio(stage)
+    tags = {"tags": lambda state: {"tenant": state["tenant"]}}
+    stage.graph = parent_with(
+        stage, studio, budgets=budget_of_the_tenant, approve_above_usd=1, **tags
+    )
+    for tenant in "ab":
+        stage.forget_thread()
+        assert approve_all(stage, stage.run({**request(ASK), "tenant": tenant})) == 1
+    approve_all(stage, stage.ask("One more"))
+    assert results(*studio.ends) == [charge.id for charge in fake.charges]
+    assert [spend(stage, Budget(f"tenant:{tenant}", 3)) for tenant in "ab"] == [2, 2]
+
+
+def test_a_subagents_options_can_read_its_parents_state(open_stage):
+    stage, fake = open_stage()
+    stage.options = {"budgets": budget_of_the_tenant, "tags": lambda s: {"x": s.get("tenant", "")}}
+    stage.reopen()
+    managed(stage, state=Tenants)
+    stage.run({**request(ASK), "tenant": "a"})
+    assert (len(fake.charges), spend(stage, Budget("tenant:a", 3))) == (1, 2)
+
+
+@pytest.mark.parametrize("by", ["budgets", "tags", "user_id"])
+def test_sume_get_result_hides_another_customers_job_in_the_same_thread(open_stage, by):
+    stage, fake = open_stage(ledger=None)
+    script = stage.script
+    script.plan = [[CUP._replace(tool=VIDEO_TOOL)]]
+
+    def fetch(messages):
+        calls = [tool_call("sume_get_result", id=fake.charges[0].id)]
+        return AIMessage("", tool_calls=calls if len(messages) == 1 else [])
+
+    got = []
+    for name, stage.script in [("a", script), ("b", fetch), ("a", fetch)]:
+        options = {"budgets": [Budget(name, 9)], "tags": {"Tenant": name}}
+        stage.options = {by: options[by]} if by in options else {}
+        stage.reopen()
+        stage.forget_thread()
+        got.append(
+            results(stage.run(request(ASK), thread(user_id=name if by == "user_id" else None)))
+        )
+    assert got == [[fake.charges[0].id], [], [fake.charges[0].id]]
 
 
 def test_a_key_that_another_tenant_has_used_is_left_to_it(open_stage):

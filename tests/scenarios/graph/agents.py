@@ -33,7 +33,7 @@ BLUE_CUP = Wish("a blue ceramic cup, steaming coffee")
 
 def variants(name, right, act, cases, ways=None, **setup):
     """Add a scenario for each title in `cases`, which also has the arguments of `act`."""
-    for letter, (title, arguments) in zip("abcdefgh", cases.items(), strict=False):
+    for letter, (title, arguments) in zip("abcdefghij", cases.items(), strict=False):
         scenario(name + letter, right, ways, title=title, **setup)(partial(act, **arguments))
 
 
@@ -267,6 +267,20 @@ def stop_and_chat(stage, fake):
     stage.script.plan = [[CUP]]
 
 
+def fail_to_answer(stage, fake):
+    """The job ends, and the model's provider then fails."""
+
+    def failing(messages):
+        if len(messages) > 1:
+            raise ConnectionError
+        return script(messages)
+
+    script, stage.script = stage.script, failing
+    with suppress(ConnectionError):
+        stage.ask(ASK)
+    stage.script = script
+
+
 def time_out(stage, fake):
     fake.hold()
     stage.options = {"wait_timeout": 0}
@@ -303,6 +317,7 @@ variants(
         '"Try again" after a subagent lost its reply': {"fail": lose_the_reply, "delegates": True},
         '"Try again" after a subagent was stopped': {"fail": stop, "delegates": True},
         '"Try again" two turns after a run was stopped': {"fail": stop_and_chat},
+        '"Try again" after the model failed to answer': {"fail": fail_to_answer},
     },
 )
 
@@ -475,18 +490,8 @@ def _(stage, fake):
 @scenario("A21", 1)
 def _(stage, fake):
     """The model's provider fails twice after the tool returned, and the input is sent again."""
-    script = stage.script
-
-    def failing(messages):
-        if len(messages) > 1:
-            raise ConnectionError
-        return script(messages)
-
-    stage.script = failing
     for _ in range(2):
-        with suppress(ConnectionError):
-            stage.ask(ASK)
-    stage.script = script
+        fail_to_answer(stage, fake)
     return check(stage, fake, stage.ask(ASK))
 
 

@@ -14,8 +14,8 @@ IN_ONE_PROCESS = [name for name in ROWS if name not in (*ACROSS_PROCESSES, "A23"
 MODELS = ["reads", "ignores"]
 #: In every other row the tools are sure, so even the model that reads nothing gets its results.
 ASKS = """
-    E3b E3c E3d E4b E4c E4d E11 A1e A1f A1g A1h A8a A8b A9 A11a A11b A11c A11d A11e A11f A11g A12
-    A13b A13c A16 A17a A17b
+    E3b E3c E3d E4b E4c E4d E11 A1e A1f A1g A1h A8a A8b A9 A11a A11b A11c A11d A11e A11f A11g A11h
+    A12 A13b A13c A16 A17a A17b
 """.split()  # noqa: SIM905
 
 
