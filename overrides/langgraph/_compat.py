@@ -10,23 +10,23 @@ import itertools
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.runnables.config import set_config_context, var_child_runnable_config
 from langchain_core.tools import StructuredTool
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.runtime import Runtime
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from ..errors import SumeError
 
@@ -194,6 +194,34 @@ def drop_old_resume_value(config: RunnableConfig) -> None:
     """Keep the next `interrupt` from returning a value that has already answered a question."""
     if is_graph_task(config) and resume_values(config).waiting is None:
         config["configurable"]["__pregel_scratchpad"].get_null_resume(True)
+
+
+def pause(config: RunnableConfig, value: object) -> NoReturn:
+    """Interrupt the task, and leave its answers for whichever `interrupt` they are meant for."""
+    configurable = config["configurable"]
+    apart = replace(
+        configurable["__pregel_scratchpad"],
+        interrupt_counter=itertools.count().__next__,
+        get_null_resume=lambda consume=False: None,
+    )
+    configurable = {**configurable, "__pregel_scratchpad": apart}
+    with set_config_context({**config, "configurable": configurable}) as context:
+        while True:  # It first returns each answer that the task already has.
+            context.run(interrupt, value)
+
+
+def answered_interrupts(config: RunnableConfig, answer: object) -> list[Any]:
+    """Return what the person was shown, if this run brings `answer` to it. It blocks."""
+    place = Place(config)
+    resumes = [run.input.resume for run in place.run.lineage() if isinstance(run.input, Command)]
+    saved = next(earlier_checkpoints(place), None) if resumes else None
+    writes = (saved and saved.pending_writes) or ()
+    return [
+        each.value
+        for _, channel, interrupts in writes
+        for each in (interrupts if channel == "__interrupt__" else ())
+        if any(answer == (r.get(each.id, r) if isinstance(r, dict) else r) for r in resumes)
+    ]
 
 
 def is_graph_task(config: RunnableConfig) -> bool:

@@ -11,7 +11,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
 from ..tools.records import digest
-from ._compat import drop_old_resume_value, resume_values
+from ._compat import answered_interrupts, drop_old_resume_value, pause, resume_values
 
 #: A `ToolNode` runs its tools on threads, and `interrupt` is not thread-safe.
 _LOCK = threading.Lock()
@@ -23,6 +23,7 @@ class InterruptApprover:
     def __init__(self, config: RunnableConfig) -> None:
         self._config = config
         self._consumed = 0
+        self._answered: list[Any] | None = None
 
     @property
     def task(self) -> str:
@@ -32,6 +33,11 @@ class InterruptApprover:
         with _LOCK:
             assigned, waiting = resume_values(self._config)
         return assigned if waiting is None else [*assigned, waiting]
+
+    def answered_questions(self) -> list[Any]:
+        if self._answered is None:
+            self._answered = answered_interrupts(self._config, self.given_answers()[-1])
+        return self._answered
 
     def consume(self, count: int) -> int:
         # LangGraph matches answers to `interrupt` calls by their order. Without these calls,
@@ -46,8 +52,4 @@ class InterruptApprover:
 
     def ask(self, question: dict[str, Any]) -> None:
         with _LOCK:
-            drop_old_resume_value(self._config)
-            while (
-                True
-            ):  # It returns any answer that is left, and none of those is for this question.
-                interrupt(question)
+            pause(self._config, question)

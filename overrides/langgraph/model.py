@@ -11,6 +11,7 @@ import re
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Self
 from uuid import UUID
 
@@ -210,7 +211,9 @@ def mark(
 
 
 def with_labels(model_input: Any, config: RunnableConfig) -> Any:
-    """Tell the model the name of each attachment, if its input is a list of messages."""
+    """Tell the model the name of each attachment, in any list of messages in its input."""
+    if isinstance(model_input, dict):
+        return {name: with_labels(value, config) for name, value in model_input.items()}
     given = model_input if isinstance(model_input, list) else []
     messages = [message for message in given if isinstance(message, BaseMessage)]
     if not any(by_message(messages).values()):
@@ -254,7 +257,7 @@ def _format_1_digests(
     They cover every message that was unmarked or edited. Some graphs marked all tool results and
     some only ours, so there can be two names.
     """
-    content = conversation.digest
+    content = partial(conversation.digest, is_exact=True)
     messages = [message for message in model_input if not is_summary(message)]
     last = max((i for i, m in enumerate(messages) if m.type == "human" and m.id), default=0)
     attempts = {conversation.messages[position].id for position in conversation.attempts[1:]}

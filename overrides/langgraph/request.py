@@ -27,6 +27,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.runtime import get_runtime
 
 from ..errors import InputError
+from ..paid.prepare import unsigned
 from ..tools.attachments import Attachment, by_message
 from ..tools.decision import STEPS_BETWEEN_RUNS
 from ..tools.records import PENDING, Request, digest, read_record
@@ -120,9 +121,10 @@ class Conversation:
 
     def customer(self, fields: Mapping[str, Any]) -> list[str]:
         context = getattr(get_runtime(), "context", None) if self.place.run.namespace else None
-        given = {**state_fields(context), **fields, **self.config.get("configurable", {})}
-        values = {name: given.get(name) or self.inherited(name) for name in _CUSTOMER_FIELDS}
-        return [digest(name, str(value).strip()) for name, value in values.items() if value]
+        sources = state_fields(context), fields, self.config.get("configurable", {})
+        given = {name: v for each in sources for name, v in each.items() if v is not None}
+        values = {name: given.get(name, self.inherited(name)) for name in _CUSTOMER_FIELDS}
+        return [digest(k, str(v).strip()) for k, v in values.items() if v not in (None, "")]
 
     @property
     def thread(self) -> str | None:
@@ -201,8 +203,8 @@ class Conversation:
             attempts.append(earlier)
         return attempts
 
-    def digest(self, message: BaseMessage) -> str:
-        """Marks store these, so this is a stored format."""
+    def digest(self, message: BaseMessage, *, is_exact: bool = False) -> str:
+        """Marks store these. Unless `is_exact`, a URL that is signed again changes nothing."""
         if isinstance(message, AIMessage):
             calls = [(call["name"], call["args"]) for call in message.tool_calls]
             return digest("ai", message.text.strip(), calls)
@@ -211,8 +213,9 @@ class Conversation:
         # A block can hold a large image, so each run hashes it once.
         blocks, memory = [*map(_without_generated_id, message.content)], self.place.root.memory
         if (name := (message.id, _outline(blocks))) not in memory:
-            memory[name] = digest(message.type, blocks)
-        return str(memory[name])
+            exact, bare = digest(message.type, blocks), unsigned(blocks)
+            memory[name] = exact if bare == blocks else digest(message.type, bare), exact
+        return str(memory[name][is_exact])
 
     @cached_property
     def position(self) -> int:

@@ -288,11 +288,19 @@ class GraphContext:
         is_same = any(m.id == message.id for m in since) if message else conversation.attempts[1:]
         return None if is_same else self._branch.turn
 
-    def older_lists(self, business_id: str, tool: str) -> list[str]:
-        conversation, branch = self._conversation, self._branch
-        if not self._mark or (self._place.is_new_input and conversation.is_brief):
-            return []  # Format 1 took a subagent's brief for the request.
-        scope = (business_id, self.scope.label)
+    def older_scope(self) -> tuple[str | None, str | None]:
+        own = self.fields.get("business_id") or self._conversation.setting("thread_id")
+        label = self.fields.get("sume_take")
+        return optional_name(own, "business_id"), optional_name(label, "sume_take")
+
+    @property
+    def is_new_brief(self) -> bool:
+        return self._place.is_new_input and self._conversation.is_brief
+
+    def older_lists(self, tool: str) -> list[str]:
+        conversation, branch, scope = self._conversation, self._branch, self.older_scope()
+        if not self._mark:
+            return []
         request = digest(scope, self.request["id"], self._mark.get("prompt"))
         same = [r for r in branch.records.values() if r.get("request") == request]
         same += _records_in(conversation.first_answer)
@@ -319,6 +327,7 @@ class GraphContext:
             turn=turn["name"] if isinstance(turn, dict) else str(turn),
             first_take=conversation.noted.get("first_take", 0),
             first_step=self._place.root.first_step,
+            is_new_input=self._place.is_new_input,
             answered=frozenset(n for t in turns for n, is_done in _calls_in(t).items() if is_done),
             unanswered=frozenset(n for n, is_done in _calls_in(before).items() if not is_done),
             earlier=earlier,

@@ -235,18 +235,18 @@ def _tidied_text(body: dict[str, Any]) -> dict[str, str]:
 
 def _hashed_fields(body: dict[str, Any]) -> dict[str, Any]:
     return {
-        name: value if name in _TEXT_FIELDS else _unsigned(value)
+        name: value if name in _TEXT_FIELDS else unsigned(value)
         for name, value in body.items()
         if name not in _NEVER_HASHED and not (name == "mode" and value in _DELIVERY_MODES)
     }
 
 
-def _unsigned(value: Any) -> Any:
+def unsigned(value: Any) -> Any:
     """Return plain JSON without the signature and expiry of any presigned URL in it."""
     if isinstance(value, dict):
-        return {name: _unsigned(item) for name, item in value.items()}
+        return {name: unsigned(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_unsigned(item) for item in value]
+        return [unsigned(item) for item in value]
     if not (isinstance(value, str) and "?" in value):
         return value
     if not (url := re.fullmatch(r"(?i)(https?://[^\s?#]+)\?([^\s#]*)(#\S*)?", value)):

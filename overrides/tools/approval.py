@@ -3,6 +3,8 @@ Asks a person before an expensive call is bought.
 
 A host matches answers to questions by order, so a plain yes could reach the wrong call. The ledger
 therefore keeps what each question showed, and an answer counts only for those calls and prices.
+A host may show only one of several questions, so an answer that names no key counts only for the
+question that was really shown.
 An answer that cannot be read decides nothing, so the question is asked again.
 """
 
@@ -21,14 +23,16 @@ from ..paid.submit import preview
 from ..runtime.call import dig
 from ..session import Session
 from ..transport.api import logger
-from ..transport.flow import Flow, gather
+from ..transport.flow import Flow, block, gather
 from .messages import NO_PRICE, Refusal, report_recoverable_errors, short_message
 from .paid_tool import PaidTool
 from .replays import Context, Take, step_of
+from .schema import is_application_only_field
 
 #: The format version of the question, of an `Answer`, and of what the ledger stores.
 VERSION = 1
 #: Under a key: the prices that it was shown with. Under a question's name: the keys that it listed.
+#: Under "answer" and an answer's name: the question that the person was looking at.
 KIND = "approvals"
 
 #: `{"version": 1, "max_micros": n}` is a yes up to that price, and `True` is a yes at any price.
@@ -55,11 +59,14 @@ class Approver(Protocol):
     def given_answers(self) -> list[object]:
         """Return every answer that the task has been given, oldest first."""
 
+    def answered_questions(self) -> list[Any]:
+        """Return the questions, ours or not, that the newest answer is for. It blocks."""
+
     def consume(self, count: int) -> int:
         """Keep `count` answers from other questions. Return how many have been taken in all."""
 
     def ask(self, question: dict[str, Any]) -> None:
-        """Pause the task, by raising. Every given answer must have been consumed."""
+        """Pause the task, by raising. No answer is consumed."""
 
 
 class _Call(NamedTuple):
@@ -113,12 +120,12 @@ def ask(
     calls = [_Call(take, price) for take, price in zip(takes, prices, strict=True) if price]
     answers = {call.take.key: _answer(call, replies) for call in calls}
     if pending := [call for call in calls if answers[call.take.key] is None]:
-        number = approver.consume(len(approver.given_answers()))
+        number = approver.consume(0)
         # Save the earlier questions again, in case their prices came from a task of another name.
         shown = {f"{approver.task}/{reply.number}": reply.shown for reply in replies}
         name, asked = f"{approver.task}/{number}", {c.take.key: _limit(c.price) for c in pending}
         yield from _save_prices(session, shown | {name: asked}, name)
-        approver.ask(_question(pending, is_again=bool(replies) and not replies[-1].said))
+        approver.ask(_question(name, pending, is_again=bool(replies) and not replies[-1].said))
     return {key: answer for key, answer in answers.items() if answer is not None}
 
 
@@ -195,11 +202,14 @@ def _try_price(take: Take) -> Flow[Price | None]:
     return None
 
 
-def _question(pending: list[_Call], *, is_again: bool) -> dict[str, Any]:
+def _question(id_: str, pending: list[_Call], *, is_again: bool) -> dict[str, Any]:
     """`action_requests` and `review_configs` are as in LangChain's `HumanInTheLoopMiddleware`."""
     calls, actions = [], []
     for take, price in pending:
-        name, arguments = take.terms.tool.name, take.entry["arguments"] | take.terms.tool.fixed
+        name, fixed = take.terms.tool.name, take.terms.tool.fixed
+        # A page receives all of this, and a webhook URL or an `extra_body` can hold a secret.
+        public = {k: v for k, v in fixed.items() if not is_application_only_field(k)}
+        arguments = take.entry["arguments"] | {k: v for k, v in public.items() if k != "extra_body"}
         usd = None if price.basis == "unpriced" else str(to_usd(price.micros))
         calls.append(
             {
@@ -220,6 +230,7 @@ def _question(pending: list[_Call], *, is_again: bool) -> dict[str, Any]:
     return {
         "type": "sume_approval",
         "version": VERSION,
+        "id": id_,
         "calls": calls,
         "action_requests": actions,
         "review_configs": [{"action_name": action["name"], **allowed} for action in actions],
@@ -234,15 +245,25 @@ def _replies(approver: Approver, takes: list[Take]) -> Flow[list[_Reply]]:
         return []
     keys = {key for take in takes for key in (*take.intent.keys, take.entry["wording"])}
     session = takes[0].terms.session
-    found = yield from session.use_ledger(
-        lambda ledger: ledger.get_documents(KIND, [*keys, *given])
-    )
+    ids = [dig(value, "id") for value in (yield from block(approver.answered_questions))]
+    names = [*keys, *given, *(f"answer {name}" for name in given)]
+
+    def read(update: DocumentUpdate) -> dict[str, Any]:
+        # Note it now, because the host forgets what it showed when the task pauses again.
+        if (ours := [name for name in given if name in ids]) and names[-1] not in update.found:
+            note = {"version": VERSION, "claim_keys": [*keys], "question": ours[0]}
+            update.written[names[-1]] = note
+        return update.found | update.written
+
+    found = yield from session.use_ledger(lambda ledger: ledger.update_documents(KIND, names, read))
     for document in found.values():
         check_version(document, VERSION, "an approval")
     prices = {key: found[key] for key in keys & found.keys()}
     replies = []
     for number, (name, answer) in enumerate(given.items()):
-        lists = found[name]["lists"] if name in found else []
+        asked = dig(found, f"answer {name}", "question")
+        lists = dig(found, asked, "lists") or [] if asked else []
+        name = asked or name
         shown = {key: d["prices"][name] for key, d in prices.items() if name in d["prices"]}
         said = _read_decisions(answer, lists) or _read_by_key(answer, keys.union(*lists), shown)
         if lists:

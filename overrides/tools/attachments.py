@@ -97,7 +97,10 @@ def with_urls(value: Any, attachments: Sequence[Attachment], field: str = "") ->
         return {name: with_urls(each, attachments, name) for name, each in value.items()}
     if isinstance(value, list):
         return [with_urls(each, attachments, field) for each in value]
-    reference = field.endswith(("url", "urls")) and _REFERENCE.fullmatch(str(value))
+    is_url = field.endswith(("url", "urls"))
+    if is_url and str(value).lower().startswith("data:"):
+        raise Refusal(f"{field} must be an https URL or attachment:N, not the file's content.")
+    reference = is_url and _REFERENCE.fullmatch(str(value))
     if not reference:
         return value
     known = {str(number): each for number, each in enumerate(attachments, 1)}

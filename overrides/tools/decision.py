@@ -16,7 +16,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..ledger.records import Claim
-from .records import PENDING, SUBMITTED, Entry, Generation, Request, digest
+from .records import BUDGET, PENDING, SUBMITTED, Entry, Generation, digest
 
 
 class Relation(IntEnum):
@@ -64,7 +64,7 @@ STEPS_BETWEEN_RUNS = 3
 #: Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W\u2e80-\u9fff]+")
 _FILLER_WORDS = {"a", "an", "and", "at", "for", "in", "it", "of", "on", "the", "to", "with"}
-_PROMPTS = ("prompt", "instruction")
+PROMPTS = ("prompt", "instruction")
 
 
 class Wish(NamedTuple):
@@ -85,6 +85,8 @@ class Branch(NamedTuple):
     first_take: int = 0
     #: The step at which this run of the outermost graph began.
     first_step: int = 0
+    #: `False` for a resume or a replay.
+    is_new_input: bool = True
     #: The holders in this run that have not raised an error.
     holders: Collection[str] = ()
     #: As in `Entry.callers`: the calls that have a result in this turn, and earlier calls that
@@ -197,13 +199,19 @@ def relate(theirs: Entry, mine: Entry, claim: Claim | None, branch: Branch) -> R
     is_past = record or (is_same_thread and old["step"] + STEPS_BETWEEN_RUNS <= branch.first_step)
     # A replay from a checkpoint often has no request id, so a call without one fits any.
     fits_id = new["id"] in (None, old["id"])
-    is_proven = _shares_an_id(old, new)
+    has_same_text = len({old["text"], new["text"]} - {None}) < 2
+    # Other text under one request id may be a time stamp. In a fork, it is a person's edit.
+    has_same_id = new["id"] is not None and fits_id and (has_same_text or branch.is_new_input)
+    is_proven = has_same_id or not {*old["names"], *old["aliases"]}.isdisjoint(new["names"])
+    if not (is_proven or is_past) and ids_of(old["payer"]) != ids_of(new["payer"]):
+        return Relation.UNRELATED
 
     # Was it made for this request?
     if fits_id and (is_proven or (old["words"] == new["words"] and not is_past)):
         # A request that is sent again as a new message always has a longer history.
         has_same_history = old["history"] == new["history"] or old["names"][0] != new["names"][0]
         is_unchanged = theirs["input"] == mine["input"] and has_same_history
+        is_unchanged &= has_same_text or not has_same_id
         if theirs["input"] is None:
             return Relation.UNPROVEN
         if is_proven or is_same_thread:
@@ -215,7 +223,9 @@ def relate(theirs: Entry, mine: Entry, claim: Claim | None, branch: Branch) -> R
     if is_past or names & branch.earlier:
         # If the turn was cut short, the user never saw even a result that the model received.
         was_cut_short = bool(names & branch.unfinished)
-        if record:
+        if record and record["status"] == SUBMITTED and not (claim and claim.job_status):
+            is_lost = was_cut_short or old["text"] == new["text"]  # It is an impatient resend.
+        elif record:
             is_lost = record["status"] == PENDING or (
                 was_cut_short and record["status"] != "failed"
             )
@@ -240,14 +250,14 @@ def compare(mine: Entry, theirs: Entry, text: str) -> tuple[int, float]:
     if mine["arguments"] == theirs["arguments"]:
         return IDENTICAL, 1
     both = mine["arguments"], theirs["arguments"]
-    one, other = (_words(" ".join(str(each.get(name, "")) for name in _PROMPTS)) for each in both)
+    one, other = (_words(" ".join(str(each.get(name, "")) for name in PROMPTS)) for each in both)
     asked = _words(text)
     common, total = (len(w) + _USER_WORD_BONUS * len(w & asked) for w in (one & other, one | other))
     overlap = common / total if total else 1
     if overlap < _OVERLAP:
         return DIFFERENT, overlap
     # A model adds words of style. The user's words, the numbers and the other fields are the order.
-    fields = [{k: v for k, v in each.items() if k not in _PROMPTS} for each in both]
+    fields = [{k: v for k, v in each.items() if k not in PROMPTS} for each in both]
     differs = any(word.isdigit() or word in asked for word in one ^ other)
     return (SIMILAR if differs or fields[0] != fields[1] else REWORDED), overlap
 
@@ -353,16 +363,15 @@ def _is_neighbour(theirs: Entry, mine: Entry) -> bool:
     return next((not one.startswith("@") for one, other in pairs if one != other), False)
 
 
-def _shares_an_id(old: Request, new: Request) -> bool:
-    """A message's name covers its text. Under one request id, the text must be the same."""
-    has_same_text = len({old["text"], new["text"]} - {None}) < 2
-    has_same_id = new["id"] is not None and old["id"] == new["id"] and has_same_text
-    return has_same_id or not {*old["names"], *old["aliases"]}.isdisjoint(new["names"])
-
-
 def is_another_payer(one: Collection[str], other: Collection[str]) -> bool:
     """A call with fewer names may be the same payer's, as a replay without its config is."""
+    if ids_of(one) and ids_of(one) == ids_of(other):
+        return False  # A budget's name can change, for example with the month.
     return bool({*one} - {*other} and {*other} - {*one})
+
+
+def ids_of(payer: Collection[str]) -> set[str]:
+    return {name for name in payer if not name.startswith(BUDGET)}
 
 
 def _is_shown(key: str, claims: Mapping[str, Claim], branch: Branch) -> bool:

@@ -28,7 +28,7 @@ from ..paid.submit import buy
 from ..session import Session
 from ..transport.flow import Flow
 from . import approval, messages
-from .decision import is_another_payer
+from .decision import ids_of, is_another_payer
 from .list_models import describe_price_refusal, list_models
 from .messages import Question, Refusal, ToolReply, report_recoverable_errors
 from .paid_tool import PaidTool, Policy, Waiting, payer_of, read_arguments
@@ -119,7 +119,10 @@ def get_result(
     if scope == "business_id":
         business_id, job_id = use.context.business_id(session.business_id), handle.id
         claim = yield from session.use_ledger(lambda ledger: ledger.find_by_job(job_id))
-        if not (_is_ours(claim, session, business_id) if claim else known):
+        is_allowed = (
+            claim and claim.business_id == business_id and (known or _is_ours(claim, session))
+        )
+        if not (is_allowed if claim else known):
             return ToolReply(no_such_job, is_error=True)
         handle = from_claim(claim) if claim else handle
     try:
@@ -135,10 +138,10 @@ def get_result(
     return reply
 
 
-def _is_ours(claim: Claim, session: Session, business_id: str) -> bool:
+def _is_ours(claim: Claim, session: Session) -> bool:
     ours = payer_of((budget.name for budget in session.budgets), session.tags)
     theirs = payer_of(map(budget_name, claim.budget_periods), claim.tags)
-    return claim.business_id == business_id and not is_another_payer(ours, theirs)
+    return ids_of(theirs) <= ids_of(ours) and not is_another_payer(ours, theirs)
 
 
 def show_models(
@@ -194,9 +197,20 @@ def _choose_and_buy(step: Step, use: ToolUse) -> Flow[tuple[Take, JobHandle]]:
                 yield from step.release(take)
             is_unreadable = getattr(error.__cause__, "code", None) == "media_unreadable"
             if isinstance(error, AmbiguousRepeatError) and {*error.fields} <= _PAYER:
+                if handle := (yield from _fetch_if_ours(take)):
+                    return take, handle
                 step.give_up(take)
             elif not (isinstance(error, Refusal) and is_unreadable and step.upload_again(take)):
                 raise
+
+
+def _fetch_if_ours(take: Take) -> Flow[JobHandle | None]:
+    """The client takes other budgets for another payer, but the customer's ids may be the same."""
+    session, keys = take.terms.session, take.intent.keys
+    claims = yield from session.use_ledger(lambda ledger: ledger.find_many(keys))
+    if claims and all(_is_ours(claim, session) for claim in claims.values()):
+        return (yield from buy(session, take.intent._replace(budgets=())))
+    return None
 
 
 def _approved_price(take: Take, use: ToolUse) -> Flow[Price | None]:

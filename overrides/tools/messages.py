@@ -70,11 +70,11 @@ def question(purchases: Sequence[object], *, can_fetch: bool, asked: int) -> dic
 
 def read_question(text: str) -> list[dict[str, Any]]:
     """Return the purchases that a tool message shows. A wrapper may have added text around it."""
-    start = text.find('{"already_bought": ')
-    with suppress(ValueError):
-        return (
-            [*json.JSONDecoder().raw_decode(text, start)[0]["already_bought"]] if start >= 0 else []
-        )
+    start = text.find('{"already_bought": [{')
+    with suppress(ValueError, TypeError, KeyError):  # Another tool may return something like it.
+        found = json.JSONDecoder().raw_decode(text, start)[0] if start >= 0 else {}
+        shown = found["already_bought"]
+        return [p for p in shown if isinstance(p["id"], str) and {"tool", "arguments"} <= p.keys()]
     return []
 
 

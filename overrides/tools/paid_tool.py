@@ -15,7 +15,7 @@ from ..runtime.call import CAP_FIELD, Usd
 from ..session import Session
 from ..transport.settings import read_name, read_seconds
 from .messages import Refusal, short_message
-from .records import digest
+from .records import BUDGET, digest
 from .schema import ANOTHER_TAKE, field_names, is_application_only_field, read_models, tool_schema
 from .validation import InvalidArguments, Validator
 
@@ -117,9 +117,9 @@ class Scope(NamedTuple):
 
 def payer_of(budget_names: Iterable[str], tags: Mapping[str, str]) -> list[str]:
     """Return what `Request.payer` holds for a session or a claim."""
-    tenant = [digest("tenant", name) for name in [tenant_of(tags)] if name]
-    budgets = [digest("budget", name) for name in budget_names]
-    return sorted({*budgets, *tenant, *tags.get(CUSTOMER_TAG, "").split()})
+    ids = [digest("tenant", name) for name in [tenant_of(tags)] if name]
+    ids += tags.get(CUSTOMER_TAG, "").split()
+    return sorted({*ids, *(BUDGET + digest(name) for name in budget_names)})
 
 
 class PaidTool:

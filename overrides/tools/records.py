@@ -19,6 +19,8 @@ VERSION = 1
 PENDING = "pending"
 #: The caller asked only for the receipt.
 SUBMITTED = "submitted"
+#: Starts each name in `Request.payer` that is a budget's, and not a user's or a tenant's.
+BUDGET = "$"
 
 
 @public("sume_client.langgraph")

@@ -21,10 +21,10 @@ from typing import Any, NamedTuple, Protocol
 
 from ..ledger.documents import DocumentUpdate, check_version
 from ..ledger.state_machine import LedgerStateMachine
-from ..paid.prepare import Intent
+from ..paid.prepare import Intent, unsigned
 from ..transport.flow import Flow
 from .attachments import Attachment, NotUploaded, with_urls
-from .decision import TABLE, Branch, Known, Plan, Relation, Wish, decide, public_id
+from .decision import PROMPTS, TABLE, Branch, Known, Plan, Relation, Wish, decide, public_id
 from .messages import GET_RESULT, TAKEN, Question, Refusal
 from .paid_tool import PaidTool, Scope, Terms, payer_of
 from .records import Entry, Request, digest
@@ -63,7 +63,14 @@ class Context(Protocol):
 
     def business_id(self, default: str | None) -> str: ...
 
-    def older_lists(self, business_id: str, tool: str) -> list[str]:
+    def older_scope(self) -> tuple[str | None, str | None]:
+        """Return the business id and the label of format 1, which a subagent did not inherit."""
+
+    @property
+    def is_new_brief(self) -> bool:
+        """Whether this is a subagent in a new run. Format 1 took its brief for the request."""
+
+    def older_lists(self, tool: str) -> list[str]:
         """Return the names of the lists of format 1 that may hold this request's purchases."""
 
     @property
@@ -126,7 +133,9 @@ class Step:
             t.tool.reuses for t in terms.values()
         )
         self._lock = threading.Lock()
-        self._intents: dict[tuple[str, str, int], Intent] = {}
+        self._intents: dict[tuple[str, str, int, bool], Intent] = {}
+        #: Entries hold no URL's signature. These are the arguments as they are sent, by digest.
+        self._signed: dict[str, dict[str, Any]] = {}
         #: The calls that `_outcomes` was made for. It is empty when a new plan is needed.
         self._planned: list[StepCall] = []
         self._outcomes: dict[int, Take | Refusal] = {}
@@ -234,7 +243,9 @@ class Step:
     def _wish(self, call: StepCall) -> Wish:
         tool = self.terms[call.name].tool
         arguments, wants_another = tool.read(call.arguments)
-        arguments = with_urls(arguments, self._context.attachments)
+        signed = with_urls(arguments, self._context.attachments)
+        arguments = {k: v if k in PROMPTS else unsigned(v) for k, v in signed.items()}
+        self._signed[digest(arguments)] = signed
         if wants_another and self._context.scope.state is None:
             raise Refusal(f"{ANOTHER_TAKE} needs the graph's state: run the tool in a ToolNode.")
         key_of = cache(partial(self._key, call.name, arguments))
@@ -256,9 +267,16 @@ class Step:
         )
         return Wish(entry, key_of, wants_another)
 
-    def _intent(self, tool: str, arguments: dict[str, Any], take: int) -> Intent:
-        if (name := (tool, digest(arguments), take)) not in self._intents:
-            self._intents[name] = self.terms[tool].intent(arguments, take)
+    def _intent(
+        self, tool: str, arguments: dict[str, Any], take: int, is_older: bool = False
+    ) -> Intent:
+        if (name := (tool, digest(arguments), take, is_older)) not in self._intents:
+            terms = self.terms[tool]
+            if is_older:
+                business_id, label = self._context.older_scope()
+                options = terms.options | {"business_id": business_id or self._business_id}
+                terms = terms._replace(options=options, label=label)
+            self._intents[name] = terms.intent(self._signed.get(name[1], arguments), take)
         return self._intents[name]
 
     def _key(self, tool: str, arguments: dict[str, Any], take: int) -> str:
@@ -266,14 +284,15 @@ class Step:
         intent = self._intent(tool, arguments, take)
         return next((key for key in intent.keys if key in self.branch.records), intent.key)
 
-    def _fits(self, entry: Entry) -> bool:
-        """Whether it can still be had. It cannot if a run's cap or a fixed field has changed."""
-        if entry["tool"] not in self.terms:
-            return True
+    def _intent_of(self, entry: Entry) -> Intent | None:
+        """`None` if it can no longer be had, because a run's cap or a fixed field has changed."""
         with suppress(Refusal):
             arguments, _ = self.terms[entry["tool"]].tool.read(entry["arguments"])
-            return entry["key"] in self._intent(entry["tool"], arguments, entry["take"]).keys
-        return False
+            intents = (
+                self._intent(entry["tool"], arguments, entry["take"], o) for o in (False, True)
+            )
+            return next((intent for intent in intents if entry["key"] in intent.keys), None)
+        return None
 
     def _decide(
         self,
@@ -293,14 +312,12 @@ class Step:
         lists = _Lists(
             self._business_id, self._context.scope.label, self._request, wishes, self._foreign
         )
-        older = {
-            n for tool in self.terms for n in self._context.older_lists(self._business_id, tool)
-        }
+        older = {name for tool in self.terms for name in self._context.older_lists(tool)}
         slot = [wish.entry["slot"] for each, wish in wishes.items() if each == position]
 
         def change(update: DocumentUpdate) -> tuple[dict[int, Take | Refusal], list[Entry]]:
             found = [*self._older_entries(update, older, wishes), *lists.entries(update), *winners]
-            entries = [entry for entry in found if self._fits(entry)]
+            entries = [e for e in found if e["tool"] not in self.terms or self._intent_of(e)]
             records = {e["key"]: branch.records.get(e["key"]) for e in entries}
             received = {key for key, r in records.items() if r and r["status"] == "completed"}
             claims = update.claims(records.keys() - (() if branch.unfinished else received))
@@ -325,13 +342,22 @@ class Step:
     ) -> Iterable[Entry]:
         """Read lists of format 1. Each is for one request and input, and does not name its tool."""
         mine = max((wish.entry for wish in wishes.values()), key=lambda e: e["input"] is not None)
+        unheld = mine | {"holder": "", "path": [], "callers": []}
         for name in sorted(update.found.keys() & names):
             for old in update.found[name]["purchases"]:
                 key, request = old["key"], self._request | {"id": old["request_id"]}
-                entry = mine | {"key": key, "take": old["take"], "arguments": old["arguments"]}
+                if self._context.is_new_brief and not (request["id"] and self._request["id"]):
+                    continue
+                entry = unheld | {"key": key, "take": old["take"], "arguments": old["arguments"]}
                 entry |= {"wording": key, "slot": digest(key), "request": request}
-                entry |= {"holder": "", "path": [], "callers": []}
                 yield from (entry | {"tool": tool} for tool in self.terms)
+        # Before there were lists, only the key found a subagent's purchase.
+        for wish in () if self.branch.is_new_input else wishes.values():
+            tool, arguments = wish.entry["tool"], wish.entry["arguments"]
+            own, older = (self._intent(tool, arguments, 0, each).keys for each in (False, True))
+            for key in update.claims({*older} - {*own}):
+                entry = unheld | {"key": key, "tool": tool, "arguments": arguments, "input": None}
+                yield entry | {"wording": key, "slot": digest(key)}
 
     def _outcomes_of(self, plan: Plan, known: Known) -> dict[int, Take | Refusal]:
         outcomes: dict[int, Take | Refusal] = {}
@@ -351,7 +377,8 @@ class Step:
             ):
                 outcomes[position] = Refusal(TAKEN)  # A free tool never buys.
             else:
-                intent = self._intent(got["tool"], got["arguments"], got["take"])
+                intent = self._intent_of(got)
+                assert intent
                 claim = known.claims.get(got["key"])
                 is_bought = got["key"] in plan.bought and not (claim and claim.state == "open")
                 is_new = self._uses_lists and not (got["reused"] or got["key"] in plan.bought)

@@ -7,6 +7,7 @@ import json
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.tools import tool
 from langgraph.graph import START, StateGraph
 
@@ -63,6 +64,19 @@ def test_a_file_that_sume_can_never_read_is_reported_to_the_model(chat, fake):
     [message] = send(chat, [block()], video(image_url="attachment:1"))
     assert "cannot read" in message.text and "refresh" not in message.text
     assert (len(fake.uploads), fake.charges) == (2, [])
+
+
+@one_way
+def test_a_data_url_from_the_model_is_refused(chat, fake):
+    [message] = chat.turn(video(image_url=f"data:image/png;base64,{DATA}"))
+    assert "attachment:N" in message.text and fake.requests == []
+
+
+def test_a_prompt_template_gets_the_names_too():
+    model = ScriptedModel(script=lambda messages: AIMessage(messages[0].text))
+    chain = sume_model(ChatPromptTemplate([("placeholder", "{messages}")]) | model)
+    reply = chain.invoke({"messages": [HumanMessage(["Animate this", block()])]})
+    assert "[attachment:1]" in reply.text
 
 
 def test_calls_side_by_side_share_one_upload(chat, fake):

@@ -1,4 +1,5 @@
 import sys
+import threading
 
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware
@@ -28,7 +29,7 @@ def test_the_question_shows_each_request_and_its_price(chat, fake):
     [question] = chat.questions
     for call in question["calls"]:
         assert call.pop("key").startswith("order-1:")
-    assert "{key: True}" in question.pop("how")
+    assert "{key: True}" in question.pop("how") and question.pop("id")
     assert question.pop("review_configs") == [
         {"action_name": name, "allowed_decisions": ["approve", "reject"]}
         for name in ("sume_agent_completion", "sume_generate_video")
@@ -389,3 +390,36 @@ def test_a_missing_langgraph_internal_stops_the_call(chat, fake, monkeypatch):
     with pytest.raises(SumeError, match="needs __pregel_scratchpad"):
         chat.resume({chat.keys[0]: False})
     assert fake.charges == []
+
+
+@pytest.mark.parametrize(("way", "flavour"), [("stock", "sync")])
+@pytest.mark.parametrize("by_id", [True, False])
+def test_an_approve_for_another_tools_question_buys_nothing(make_chat, fake, by_id):
+    """Both tools pause, and LangGraph shows only the first one's question."""
+    is_priced = threading.Event()
+
+    @tool
+    def send_email() -> str:
+        """Send it."""
+        assert is_priced.wait(60)
+        return str(interrupt("Send?"))
+
+    def approve():
+        answer = {"decisions": [{"type": "approve"}]}
+        return chat.resume({chat.state["__interrupt__"][0].id: answer} if by_id else answer)
+
+    chat = make_chat(send_email, **TERMS)
+    fake.faults.call(lambda request: is_priced.set(), on=ESTIMATE)
+    chat.turn([tool_call("send_email"), video()])
+    assert chat.questions == ["Send?"]
+    approve()
+    assert (len(chat.keys), fake.charges) == (1, [])
+    approve()
+    assert len(fake.charges) == 1
+
+
+def test_the_question_holds_no_secret_of_the_application(make_chat):
+    fixed = {"webhook_url": "https://shop.example/hook?token=secret", "resolution": "720p"}
+    chat = make_chat(fixed=fixed, **TERMS)
+    chat.turn(video())
+    assert "secret" not in str(chat.questions) and "720p" in str(chat.questions)

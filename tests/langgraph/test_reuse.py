@@ -13,7 +13,7 @@ from langchain_core.tools import tool
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
-from sume_client import InputError, LedgerError, ReplyLostError, SumeError
+from sume_client import Budget, InputError, LedgerError, ReplyLostError, SumeError
 from sume_client.langgraph import SumeState, SumeToolNode, sume_model, sume_start_turn, sume_tools
 from sume_client.overrides.demo.model import ScriptedModel, tool_call
 from tests.langgraph.calls import ids, image, per_call_reviews, run, shown, video
@@ -245,6 +245,73 @@ def test_a_user_id_in_the_context_tells_customers_apart(chat, fake):
         chat.steps = [[run()]]
         chat.graph.invoke({"messages": ["Please"]}, chat.config, context={"user_id": user})
     assert len(fake.charges) == 2
+
+
+def deliver(chat, content, *calls, id_=None, **settings):
+    chat.steps = [[call] for call in calls]
+    config = {"configurable": chat.config["configurable"] | settings}
+    return chat.run({"messages": [HumanMessage(content, id=id_)]}, config)
+
+
+@only_sync
+def test_other_text_under_one_request_id_is_not_bought_unasked(chat, fake):
+    [first] = ids(deliver(chat, "[07:01] A cup", run("A cup"), sume_request_id="1"))
+    assert ids(deliver(chat, "[07:02] A cup", run("A cup"), sume_request_id="1")) == [first]
+    [asked] = deliver(chat, "[07:03] A cup", run("One cup"), sume_request_id="1")
+    assert (shown(asked), len(fake.charges)) == ([first], 1)
+
+
+@only_sync
+def test_a_photo_that_is_signed_again_is_the_same_request(chat, client, fake):
+    """Sume gets the signature, and the purchase lists do not keep it."""
+    chat.graph.checkpointer = None
+    for signature in ("secret-1", "secret-2"):
+        photo = {"type": "image", "url": f"https://s3.example/a.png?X-Amz-Signature={signature}"}
+        deliver(chat, ["Animate", photo], video(image_url="attachment:1"), id_="1")
+    assert [charge.body["image_url"][-8:] for charge in fake.charges] == ["secret-1"]
+    stored = str([*client._session.ledger.iter_documents("purchases")])
+    assert "a.png" in stored and "secret" not in stored
+
+
+@only_sync
+@pytest.mark.parametrize("is_lost", [True, False])
+def test_a_user_is_the_same_customer_after_a_budget_is_renamed(make_chat, fake, is_lost):
+    month = ["december"]
+    chat = make_chat(marks=True, budgets=lambda state: [Budget(month[0], 50)])
+    if is_lost:
+        fake.faults.drop()
+    with suppress(ReplyLostError):
+        deliver(chat, "A cup", run("A cup"), user_id="ann", sume_request_id="1")
+    month[0] = "january"
+    told = deliver(chat, "A cup", run("One cup"), user_id="ann", sume_request_id="1")
+    assert ids(told) == [charge.id for charge in fake.charges]
+
+
+@only_sync
+@pytest.mark.parametrize("users", [(0, 1), ("ann", None), (None, "ann")])
+def test_the_same_words_from_another_user_or_from_none_are_bought(chat, fake, users):
+    for thread_id, user in zip("ab", users, strict=True):
+        deliver(chat, "A cup", run(), thread_id=thread_id, sume_business_id="order", user_id=user)
+    assert len(fake.charges) == 2
+
+
+@only_sync
+def test_an_impatient_resend_gets_the_job_that_nobody_waits_for(make_chat, fake):
+    chat = make_chat(marks=True, wait=False)
+    told = [deliver(chat, text, run())[0] for text in ("A cup", "A cup", "One more")]
+    assert ids(told) == [fake.charges[n].id for n in (0, 0, 1)]
+
+
+@only_sync
+@pytest.mark.parametrize("value", [False, ["sku-1"], [{"id": 7}]])
+def test_another_tools_already_bought_is_not_our_question(make_chat, fake, value):
+    @tool
+    def shop() -> dict:
+        """Look at the cart."""
+        return {"already_bought": value}
+
+    told = make_chat(shop, marks=True).turn(tool_call("shop"), run())
+    assert ids(told[1:]) == [charge.id for charge in fake.charges]
 
 
 @only_sync

@@ -170,3 +170,40 @@ def test_a_parked_thread_resumes_and_replays_for_free(flavour, play_the_release,
         fake.release()
         results = [result_of(stage.resume(True)), result_of(stage.replay("model"))]
     assert results == [charge.id for charge in fake.charges] * 2
+
+
+WITH_A_SUBAGENT = """
+import itertools
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langgraph.graph import MessagesState
+from sume_client.overrides.demo.model import ScriptedModel, tool_call
+
+class Order(MessagesState):
+    business_id: str
+    sume_take: str
+
+@tool
+def task() -> str:
+    "Delegate."
+    return stage.agent().invoke({"messages": [("user", "A teaser")]})["messages"][-2].text
+
+calls = itertools.cycle([[tool_call("task")], []])
+model = ScriptedModel(script=lambda messages: AIMessage("", tool_calls=next(calls)))
+stage.graph = create_agent(model, [task], state_schema=Order, checkpointer=stage.saver)
+config = {"configurable": {"thread_id": "order-1", "sume_request_id": "1"}}
+order = {"messages": [("user", "Please")], "business_id": "order-9", "sume_take": "b"}
+"""
+
+
+def test_a_subagent_that_inherited_nothing_replays_for_free(play_the_release, request, tmp_path):
+    """Its keys have the thread id and no label. Only 0.2.0 knew a rewording or a request id."""
+    has_marks = request.node.callspec.params["play_the_release"] == "0.2.0"
+    with staged(tmp_path, way="agent", rewords=has_marks) as (stage, fake):
+        assert play_the_release(stage, f"{WITH_A_SUBAGENT}stage.run(order, config)") == 0
+        exec(WITH_A_SUBAGENT, names := {"stage": stage})
+        states = [stage.run(names["order"], names["config"])] if has_marks else []
+        states.append(stage.replay("model"))
+    assert {*map(result_of, states)} == {charge.id for charge in fake.charges}
+    assert len(fake.charges) == 1

@@ -97,6 +97,20 @@ def test_neighbours_in_the_same_words_stay_apart_across_approvals(open_stage, sh
     assert {*results(*ends)} == {charge.id for charge in fake.charges}
 
 
+@pytest.mark.parametrize("open_stage", ["node"], indirect=True)
+def test_one_approve_buys_only_for_the_subagent_whose_question_was_shown(open_stage):
+    """Two subagents pause in one node, and LangGraph keeps one interrupt for a node."""
+    stage, fake = open_stage(approve_above_usd=0)
+    _, manager = managed(stage)
+    manager.steps = [[BRIEF, BRIEF]]
+    state, shown = stage.ask(ASK), []
+    while questions := state.get("__interrupt__"):
+        shown += [call["key"] for call in questions[0].value["calls"]]
+        state = stage.resume({"decisions": [{"type": "approve"}]})
+        assert {charge.idempotency_key for charge in fake.charges} <= {*shown}
+    assert len(fake.charges) == len(shown) == 2
+
+
 def test_a_subagent_that_raised_has_handed_nothing_over(open_stage):
     """Its tool's error becomes a message, and the parent calls it again in the same turn."""
     stage, fake = open_stage()
