@@ -262,9 +262,10 @@ def compare(mine: Entry, theirs: Entry, text: str) -> tuple[int, float]:
     return (SIMILAR if differs or fields[0] != fields[1] else REWORDED), overlap
 
 
-def public_id(key: str, claim: Claim | None = None) -> str:
+def public_id(key: str, claims: Mapping[str, Claim], branch: Branch) -> str:
     """Return the id under which the model sees a purchase. An open claim has no job yet."""
-    return (claim and claim.job_id) or f"purchase_{digest(key)}"
+    claim, record = claims.get(key), branch.records.get(key)
+    return (claim and claim.job_id) or (record and record["id"]) or f"purchase_{digest(key)}"
 
 
 def _relations(
@@ -375,7 +376,8 @@ def ids_of(payer: Collection[str]) -> set[str]:
 
 
 def _is_shown(key: str, claims: Mapping[str, Claim], branch: Branch) -> bool:
-    return public_id(key) in branch.shown or public_id(key, claims.get(key)).lower() in branch.shown
+    ids = f"purchase_{digest(key)}", public_id(key, claims, branch).lower()
+    return any(each in branch.shown for each in ids)
 
 
 def _is_refunded(claim: Claim | None) -> bool:

@@ -320,7 +320,7 @@ class Step:
             entries = [e for e in found if e["tool"] not in self.terms or self._intent_of(e)]
             records = {e["key"]: branch.records.get(e["key"]) for e in entries}
             received = {key for key, r in records.items() if r and r["status"] == "completed"}
-            claims = update.claims(records.keys() - (() if branch.unfinished else received))
+            claims = update.claims(records.keys() - received)
             known = Known(entries, claims, reserved, lists.takes(update))
             plan = decide(wishes, known, branch)
             outcomes = self._outcomes_of(plan, known)
@@ -365,7 +365,7 @@ class Step:
             if isinstance(got, list):
                 shown = [
                     {
-                        "id": public_id(e["key"], known.claims.get(e["key"])),
+                        "id": public_id(e["key"], known.claims, self.branch),
                         "tool": e["tool"],
                         "arguments": e["arguments"],
                     }
