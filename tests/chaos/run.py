@@ -10,7 +10,9 @@ import random
 import time
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
+from sume_client.overrides.testing.api import Api
 from sume_client.testing import FakeSume
 from tests.chaos import audit
 from tests.chaos.plan import (
@@ -28,6 +30,7 @@ from tests.chaos.plan import (
 )
 from tests.chaos.pool import WorkerPool
 from tests.chaos.stores import STORES
+from tests.chaos.transport import SENT_AT
 from tests.chaos.worker import OVER_BUDGET, RECEIPT, Deployment
 
 #: Small, so that the balance often runs out and Sume stores 402s under keys.
@@ -68,13 +71,32 @@ def run(store_name, settings):
         prices=PRICES,
         run_cost_usd=RUN_COST,
         opening_balance_usd=TOP_UP_USD / 2,
-        key_lifetime_seconds=settings.key_lifetime,
         key_scope="api_key",  # the worst answer: only the ledger knows what the old key bought
     )
     api_keys = [fake.add_key() for _ in range(settings.rounds + 2)]
-    with STORES[store_name]().running() as store, fake.serve() as base_url:
+    with (
+        _keys_expiring_after(settings.key_lifetime),
+        STORES[store_name]().running() as store,
+        fake.serve() as base_url,
+    ):
         deployment = Deployment(base_url, api_keys, store.url, plan.budgets, settings)
         return _Run(plan, fake, deployment, store).run()
+
+
+def _keys_expiring_after(seconds):
+    """
+    The fake goes by when a request was sent, and not by when it is read. On a busy machine, that
+    can be later than the client's margin, which is only half of a short retention.
+    """
+    has_expired = Api._has_expired
+
+    def by_time_sent(api, record, request):
+        age = float(request.headers.get(SENT_AT) or time.time()) - record.since
+        return (age >= seconds and request not in record.waiting) or has_expired(
+            api, record, request
+        )
+
+    return patch.object(Api, "_has_expired", by_time_sent)
 
 
 class _Run:

@@ -10,8 +10,6 @@ from tests.chaos.run import run
 from tests.chaos.stores import STORES
 from tests.support.servers import NotInstalled
 
-# The fake keeps keys for longer than the retention here. On a loaded machine a request can take
-# longer to arrive than the client's margin, which is only half of such a short retention.
 SHORT = Settings(
     seed=1, intents=240, rounds=2, kills_per_step=8, delays_per_kind=4, key_retention=1
 )

@@ -9,6 +9,9 @@ import httpx
 
 from tests.chaos import plan
 
+#: A header with the time at which a submit was handed to the network.
+SENT_AT = "x-sent-at"
+
 
 class WorkerTransport(httpx.BaseTransport):
     def __init__(self, report, long_delay):
@@ -62,6 +65,7 @@ class WorkerTransport(httpx.BaseTransport):
         return self._send(request)
 
     def _send(self, request):
+        request.headers[SENT_AT] = repr(time.time())
         request.stream = _InTwoHalves(request.content, lambda: self.reach(plan.MID_SEND))
         response = self._http.handle_request(request)
         if response.is_success:
