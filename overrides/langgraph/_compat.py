@@ -7,8 +7,8 @@ If a part that protects money is missing, this raises before anything is bought.
 # No postponed annotations here: LangGraph injects `config` and `runtime` by their annotations.
 
 import itertools
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -29,6 +29,8 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command, interrupt
 
 from ..errors import SumeError
+from ..session import Session
+from ..transport.flow import Flow
 
 
 @dataclass(eq=False)
@@ -44,9 +46,10 @@ class Run:
     name: str | int = 0
     children: set[str | int] = field(default_factory=set)
     has_failed: bool = False
-    #: For a graph: the input and the step of its first task, and what we have worked out so far.
+    #: For a graph: the input and the step of its first task.
     opening: Any = None
     first_step: int = 0
+    #: What the code inside it shares.
     memory: dict[object, Any] = field(default_factory=dict)
     #: For a task that runs tools beside ours: what the graphs that they call inherit.
     passed_down: Any = None
@@ -59,6 +62,10 @@ class Run:
     @property
     def is_task(self) -> bool:
         return self.parent is not None and self.namespace != self.parent.namespace
+
+    @property
+    def is_sound(self) -> bool:
+        return not any(run.has_failed for run in self.lineage())
 
     def lineage(self) -> list["Run"]:
         return [*self.parent.lineage(), self] if self.parent else [self]
@@ -251,14 +258,8 @@ def reviewer_edits(state: Mapping[str, Any]) -> Mapping[str | None, Mapping[str,
     return state.get("hitl_edited_tool_calls") or {}
 
 
-class StepInput(NamedTuple):
-    state: Any
-    messages_key: str
-    calls: list[ToolCall]
-
-
 class WrappedToolNode(ToolNode):
-    """A `ToolNode` whose subclass runs code before and after each step."""
+    """A `ToolNode` whose subclass runs code around each step, and can run a flow before it."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -266,30 +267,24 @@ class WrappedToolNode(ToolNode):
             if not hasattr(ToolNode, name):
                 raise _unsupported(f"ToolNode.{name}")
 
-    def _run_step(
-        self, step: StepInput, config: RunnableConfig, run_tools: Callable[[RunnableConfig], Any]
-    ) -> Any:
-        raise NotImplementedError
-
-    async def _arun_step(
-        self,
-        step: StepInput,
-        config: RunnableConfig,
-        run_tools: Callable[[RunnableConfig], Awaitable[Any]],
-    ) -> Any:
+    def _around(
+        self, state: Any, config: RunnableConfig, calls: list[ToolCall], messages_key: str
+    ) -> AbstractContextManager[tuple[Session | None, Flow[None]]]:
         raise NotImplementedError
 
     def _func(self, input: Any, config: RunnableConfig, runtime: Runtime) -> Any:
-        run = super()._func
-        return self._run_step(self._read(input, config), config, lambda c: run(input, c, runtime))
+        state, (calls, _) = self._extract_state(input, config), self._parse_input(input)
+        with self._around(state, config, calls, self._messages_key) as (session, first):
+            if session:
+                session.runner.run(first)
+            return super()._func(input, config, runtime)
 
     async def _afunc(self, input: Any, config: RunnableConfig, runtime: Runtime) -> Any:
-        run, step = super()._afunc, self._read(input, config)
-        return await self._arun_step(step, config, lambda c: run(input, c, runtime))
-
-    def _read(self, input: Any, config: RunnableConfig) -> StepInput:
-        calls, _ = self._parse_input(input)
-        return StepInput(self._extract_state(input, config), self._messages_key, calls)
+        state, (calls, _) = self._extract_state(input, config), self._parse_input(input)
+        with self._around(state, config, calls, self._messages_key) as (session, first):
+            if session:
+                await session.async_runner.run(first)
+            return await super()._afunc(input, config, runtime)
 
 
 class RawInputTool(StructuredTool):

@@ -25,7 +25,6 @@ from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import Command, PregelTask, StateSnapshot
 from langgraph_sdk.errors import ConflictError, NotFoundError
 
-from ..client.base import BaseClient
 from ..errors import InputError
 from ..jobs.webhooks import WebhookEvent
 from ..runtime.call import dig
@@ -42,6 +41,7 @@ from ..tools.waiting import (
 from ..transport.api import logger
 from ..transport.flow import Await, Flow, block, gather
 from ..transport.settings import read_seconds
+from .tools import session_of
 from .wait import INTERRUPT_TYPE
 
 if TYPE_CHECKING:
@@ -102,8 +102,7 @@ class SumeResumer:
         lease_seconds: float = 60,
         forget_after: float = 3600,
     ) -> None:
-        if not isinstance(sume, BaseClient):
-            raise InputError(f"Pass a Sume or an AsyncSume, not a {type(sume).__name__}.")
+        self._session = session_of(sume)
         if isinstance(graph, RemoteGraph):
             if invoke is not None:
                 raise InputError("Agent Server runs a RemoteGraph itself. Leave out invoke=.")
@@ -115,7 +114,6 @@ class SumeResumer:
         for name, value in {"invoke": invoke, "on_error": on_error, "threads": threads}.items():
             if value is not None and not callable(value):
                 raise InputError(f"{name} must be a function, not a {type(value).__name__}.")
-        self._session = sume._session
         kind = _ServedGraph if isinstance(graph, RemoteGraph) else _LocalGraph
         self._sync_graph = kind(graph, invoke, is_async=False)
         self._async_graph = kind(graph, invoke, is_async=True)

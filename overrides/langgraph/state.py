@@ -6,13 +6,11 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, NotRequired, TypeVar
-from weakref import WeakValueDictionary
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import add_messages
-from langgraph.prebuilt import ToolRuntime
 from typing_extensions import TypedDict
 
 from ..errors import InputError
@@ -53,9 +51,6 @@ VERSION = 2
 #: Each snapshot copies every record. With LangGraph's default of 100, snapshots would soon take
 #: more space than the records themselves.
 GENERATIONS: DeltaChannel[list[Generation]] = DeltaChannel(merge, snapshot_frequency=500)
-#: Which running call has which position, for calls that have the same id and arguments. The key is
-#: the node's run and the position. An entry disappears when that run ends.
-_POSITIONS: WeakValueDictionary[tuple[int, int], ToolRuntime[Any, Any]] = WeakValueDictionary()
 _LOCK = threading.Lock()
 
 
@@ -194,25 +189,31 @@ class GraphContext:
         #: The run of each holder in this run of the outermost graph.
         self._holders: dict[str, _compat.Run] = place.root.memory.setdefault("holders", {})
         self._positions: dict[str | None, list[int]] = {}
+        self._started: dict[int, _compat.Run] = {}
         self._written: list[ToolCall] = []
         self.calls: list[StepCall] = []
         for call in self._reply.tool_calls:
             self._add(call)
 
-    def start(
-        self, call: ToolCall, config: RunnableConfig, runtime: ToolRuntime[Any, Any] | None
-    ) -> int:
+    def start(self, call: ToolCall, config: RunnableConfig) -> int:
         """Note that `call` is the one that runs, maybe after an edit. Return its position."""
-        positions = self._positions[call["id"]]
+        positions, run = self._positions[call["id"]], _compat.Place(config).run
         unchanged = [p for p in positions if self.calls[p][:2] == (call["name"], call["args"])]
-        position = self._choose_position(unchanged or positions, config, runtime)
+        # Calls can have the same id and arguments. An agent sends each to a task, in order.
+        # Otherwise each takes a position that no call has, or whose call has failed.
+        index = _compat.send_index(config) if self._place.is_sent_call else None
+        sent = [] if index is None else self.unanswered[index : index + 1]
+        with _LOCK:
+            started = {p for p in positions if p in self._started and self._started[p].is_sound}
+            position = min(unchanged or positions, key=lambda p: (p not in sent, p in started))
+            self._started[position] = run
         known = self.calls[position]
         if position not in unchanged:
             # A wrapper's change is the application's habit. A reviewer's is a new request.
             is_reviewed = not all(map(_is_approval, _compat.resume_values(config).assigned))
             changed = known._replace(name=call["name"], arguments=call["args"])
             self.calls[position] = changed._replace(input=None) if is_reviewed else changed
-        self._holders[known.holder] = _compat.Place(config).run
+        self._holders[known.holder] = run
         return position
 
     def positions_of(self, calls: Iterable[ToolCall]) -> list[int]:
@@ -264,8 +265,7 @@ class GraphContext:
 
     @property
     def branch(self) -> Branch:
-        runs = [*self._holders.items()]
-        alive = {name for name, run in runs if not any(r.has_failed for r in run.lineage())}
+        alive = {name for name, run in [*self._holders.items()] if run.is_sound}
         return self._branch._replace(holders=alive)
 
     @cached_property
@@ -355,22 +355,6 @@ class GraphContext:
         self.calls.append(StepCall(runs["name"], runs["args"], input, holder, callers))
         self._written.append(call)
         self._positions.setdefault(call["id"], []).append(position)
-
-    def _choose_position(
-        self, positions: list[int], config: RunnableConfig, runtime: ToolRuntime[Any, Any] | None
-    ) -> int:
-        """Give each of several calls that look the same a position of its own."""
-        if len(positions) == 1 or runtime is None:
-            return positions[0]
-        # In an agent, each call is a task of its own, and they are sent in order.
-        index = _compat.send_index(config)
-        sent = [] if index is None else self.unanswered[index : index + 1]
-        run = id(runtime.execution_info or runtime.state)
-        with _LOCK:
-            for position in sorted(positions, key=lambda position: position not in sent):
-                if _POSITIONS.setdefault((run, position), runtime) is runtime:
-                    return position
-        return positions[0]
 
 
 class _SubagentState(dict[str, Any]):

@@ -3,7 +3,7 @@
 # No postponed annotations here: LangChain finds the injected argument by its annotation.
 
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -41,7 +41,7 @@ from ..tools.schema import GET_RESULT_SCHEMA, has_allowed_model, method_descript
 from ..tools.validation import Validator
 from ..tools.waiting import note_wait
 from ..transport.flow import Flow
-from ._compat import Place, RawInputTool, StepInput, WrappedToolNode
+from ._compat import Place, RawInputTool, WrappedToolNode
 from .interrupts import InterruptApprover
 from .state import GraphContext, record_update
 
@@ -89,9 +89,7 @@ def sume_tools(
         fixed: Arguments that you set and the model does not see. Each goes to the tools that have
             a field of that name.
     """
-    if not isinstance(sume, BaseClient):
-        raise InputError(f"Pass a Sume or an AsyncSume, not a {type(sume).__name__}.")
-    session, models, fixed = sume._session, read_models(models), read_fixed(fixed)
+    session, models, fixed = session_of(sume), read_models(models), read_fixed(fixed)
     waiting = read_waiting(wait, wait_timeout)
     scope = read_choice(result_scope, "result_scope", ("workspace", "business_id"))
     policy = Policy(session, approve_above_usd, budgets, tags)
@@ -101,15 +99,16 @@ def sume_tools(
         raise InputError(f"No tool has the field {', '.join(unknown)}. Correct fixed=.")
 
     def make(name: str) -> BaseTool:
+        free = partial(SumeTool.of, name=name, policy=policy)
         if name == GET_RESULT:
             description = "Get the status and files of a generation by its id. This is free."
             validator = Validator(GET_RESULT_SCHEMA)
             action = partial(get_result, policy, validator, waiting, scope)
-            return make_tool(name, description, policy, validator, action)
+            return free(action, description=description, validator=validator)
         if name == list_models.NAME:
             validator = Validator(list_models.SCHEMA)
             action = partial(show_models, session, validator, models)
-            return make_tool(name, list_models.DESCRIPTION, policy, validator, action)
+            return free(action, description=list_models.DESCRIPTION, validator=validator)
         return sume_tool(
             attrgetter(_METHODS[name])(sume),
             generation_spend_cap_usd=generation_spend_cap_usd,
@@ -177,8 +176,14 @@ def sume_tool(
         models=models,
     )
     description = description or f"{method_description(paid_method.name)} This costs money."
-    action = partial(generate, tool)
-    return make_tool(tool.name, description, tool.policy, tool.validator, action, tool)
+    parts = {"validator": tool.validator, "policy": tool.policy, "paid": tool}
+    return SumeTool.of(partial(generate, tool), name=tool.name, description=description, **parts)
+
+
+def session_of(sume: object) -> Session:
+    if not isinstance(sume, BaseClient):
+        raise InputError(f"Pass a Sume or an AsyncSume, not a {type(sume).__name__}.")
+    return sume._session
 
 
 def _tool_names(given: Iterable[str] | None, models: tuple[str, ...] | None) -> list[str]:
@@ -206,67 +211,35 @@ def _name(given: str | None, method: str) -> str:
 
 @dataclass
 class SharedStep:
-    """What `SumeToolNode` and its tools share during one step. It travels in the config."""
+    """What `SumeToolNode` and its tools share during one run of its task."""
 
-    namespace: str | None
     approver: InterruptApprover
     messages_key: str | None = None
     answers: Answers = field(default_factory=dict)
     #: By position, the errors that must stop the graph even if the node's handler catches them.
     errors: dict[int, SumeError] = field(default_factory=dict)
 
-    def added_to(self, config: RunnableConfig) -> RunnableConfig:
-        return {**config, "configurable": {**config.get("configurable", {}), "__sume_step": self}}
-
-    @classmethod
-    def of(cls, config: RunnableConfig) -> Self:
-        """
-        Return the `SharedStep` in `config` if it belongs to this step, or else a new one.
-
-        It can belong to another step, because a graph inside a tool inherits its caller's config.
-        """
-        configurable = config.get("configurable", {})
-        given, namespace = configurable.get("__sume_step"), configurable.get("checkpoint_ns")
-        if isinstance(given, cls) and given.namespace == namespace:
-            return given
-        return cls(namespace, InterruptApprover(config))
-
 
 class SumeTool(RawInputTool):
     validator: Validator = pydantic.Field(exclude=True, repr=False)
     policy: Policy = pydantic.Field(exclude=True, repr=False)
     #: `None` for a free tool.
-    paid: PaidTool | None = pydantic.Field(exclude=True, repr=False)
+    paid: PaidTool | None = pydantic.Field(default=None, exclude=True, repr=False)
+
+    @classmethod
+    def of(cls, action: Callable[[ToolUse], Flow[ToolReply]], **fields: Any) -> Self:
+        def run(call: ToolCall, runtime: ToolRuntime[Any, Any]) -> object:
+            return session.runner.run(_run(action, call, runtime))
+
+        async def arun(call: ToolCall, runtime: ToolRuntime[Any, Any]) -> object:
+            return await session.async_runner.run(_run(action, call, runtime))
+
+        session: Session = fields["policy"].session
+        return cls(args_schema=fields["validator"].schema, func=run, coroutine=arun, **fields)
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> type[pydantic.BaseModel]:
         model: type[pydantic.BaseModel] = self.validator.model
         return model
-
-
-def make_tool(
-    name: str,
-    description: str,
-    policy: Policy,
-    validator: Validator,
-    action: Callable[[ToolUse], Flow[ToolReply]],
-    paid: PaidTool | None = None,
-) -> BaseTool:
-    def run(call: ToolCall, runtime: ToolRuntime[Any, Any]) -> object:
-        return policy.session.runner.run(_run(action, call, runtime))
-
-    async def arun(call: ToolCall, runtime: ToolRuntime[Any, Any]) -> object:
-        return await policy.session.async_runner.run(_run(action, call, runtime))
-
-    return SumeTool(
-        name=name,
-        description=description,
-        args_schema=validator.schema,
-        func=run,
-        coroutine=arun,
-        validator=validator,
-        policy=policy,
-        paid=paid,
-    )
 
 
 def paid_tools(tools: Iterable[BaseTool]) -> dict[str, PaidTool]:
@@ -293,9 +266,9 @@ def _run(
     runtime: ToolRuntime[Any, Any] | None,
 ) -> Flow[object]:
     config = ensure_config()
-    step = SharedStep.of(config)
+    step = Place(config).task.memory.get(SharedStep) or SharedStep(InterruptApprover(config))
     context = GraphContext.of(runtime and runtime.state, config, [call], step.messages_key)
-    position = context.start(call, config, runtime)
+    position = context.start(call, config)
 
     def announce(kind: str, fields: Mapping[str, Any]) -> None:
         if runtime:
@@ -351,38 +324,20 @@ class SumeToolNode(WrappedToolNode):
     tools has an error that the model cannot fix, it is raised whatever `handle_tool_errors` says.
     """
 
-    def _run_step(
-        self, step: StepInput, config: RunnableConfig, run_tools: Callable[[RunnableConfig], Any]
-    ) -> Any:
-        with self._running(step, config) as (context, shared):
-            if session := approval_session(self.tools_by_name.values(), config):
-                shared.answers = session.runner.run(self._ask(step, context, shared))
-            return run_tools(shared.added_to(config))
-
-    async def _arun_step(
-        self,
-        step: StepInput,
-        config: RunnableConfig,
-        run_tools: Callable[[RunnableConfig], Awaitable[Any]],
-    ) -> Any:
-        with self._running(step, config) as (context, shared):
-            if session := approval_session(self.tools_by_name.values(), config):
-                shared.answers = await session.async_runner.run(self._ask(step, context, shared))
-            return await run_tools(shared.added_to(config))
-
     @contextmanager
-    def _running(
-        self, step: StepInput, config: RunnableConfig
-    ) -> Iterator[tuple[GraphContext, SharedStep]]:
-        context = GraphContext.of(step.state, config, step.calls, step.messages_key)
-        shared = SharedStep.of(config)
-        shared.messages_key = step.messages_key
-        pass_down(self.tools_by_name.values(), step.state, config)
-        yield context, shared
-        # A model that is told "it failed" rewords the request, which can be a second purchase.
-        for error in shared.errors.values():
-            raise error
+    def _around(
+        self, state: Any, config: RunnableConfig, calls: list[ToolCall], messages_key: str
+    ) -> Iterator[tuple[Session | None, Flow[None]]]:
+        def ask_first() -> Flow[None]:
+            positions = context.positions_of(calls)
+            step.answers = yield from ask(context, step.approver, paid_tools(tools), positions)
 
-    def _ask(self, step: StepInput, context: GraphContext, shared: SharedStep) -> Flow[Answers]:
-        tools = paid_tools(self.tools_by_name.values())
-        return ask(context, shared.approver, tools, context.positions_of(step.calls))
+        tools = self.tools_by_name.values()
+        context = GraphContext.of(state, config, calls, messages_key)
+        step = SharedStep(InterruptApprover(config), messages_key)
+        Place(config).task.memory[SharedStep] = step
+        pass_down(tools, state, config)
+        yield approval_session(tools, config), ask_first()
+        # A model that is told "it failed" rewords the request, which can be a second purchase.
+        for error in step.errors.values():
+            raise error

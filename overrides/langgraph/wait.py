@@ -19,7 +19,6 @@ from langgraph.errors import GraphInterrupt
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import interrupt
 
-from ..client.base import BaseClient
 from ..errors import InputError
 from ..runtime.public import public
 from ..session import Session
@@ -29,7 +28,7 @@ from ..tools.waiting import Wait, collect, remove_wait, save_wait
 from ..transport.flow import Flow, gather
 from .request import state_fields
 from .state import GraphContext, record_update
-from .tools import paid_tools
+from .tools import paid_tools, session_of
 
 if TYPE_CHECKING:
     from sume_client import AsyncSume, Sume
@@ -47,9 +46,7 @@ def sume_wait(sume: "Sume | AsyncSume", *, messages_key: str = "messages") -> Ru
     it later. When all have ended, their results replace the tools' messages. A graph that has no
     checkpointer cannot be resumed, so there the node waits in place.
     """
-    if not isinstance(sume, BaseClient):
-        raise InputError(f"Pass a Sume or an AsyncSume, not a {type(sume).__name__}.")
-    session = sume._session
+    session = session_of(sume)
 
     def run(state: object) -> dict[str, Any] | None:
         return session.runner.run(wait_for_jobs(session, state, messages_key))

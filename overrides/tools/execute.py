@@ -31,7 +31,7 @@ from . import approval, messages
 from .decision import ids_of, is_another_payer
 from .list_models import describe_price_refusal, list_models
 from .messages import Question, Refusal, ToolReply, report_recoverable_errors
-from .paid_tool import PaidTool, Policy, Waiting, payer_of, read_arguments
+from .paid_tool import PaidTool, Policy, Waiting, payer_of
 from .records import PENDING, SUBMITTED, make_record, to_handle
 from .replays import Context, Step, Take, shown_purchase, step_of
 from .validation import Validator
@@ -106,7 +106,7 @@ def get_result(
     policy: Policy, validator: Validator, waiting: Waiting, scope: str, use: ToolUse
 ) -> Flow[ToolReply]:
     """Fetch a generation by its id. `scope` is "workspace" or "business_id"."""
-    wanted = read_arguments(validator, use.arguments)["id"]
+    wanted = validator.read(use.arguments)["id"]
     branch, session = use.context.branch, policy.session_for(use.context.scope)
     shown = shown_purchase(branch, use.context.calls[use.position])
     if shown and shown["tool"] in use.tools:  # The call answers a question.
@@ -147,7 +147,7 @@ def _is_ours(claim: Claim, session: Session) -> bool:
 def show_models(
     session: Session, validator: Validator, models: Collection[str] | None, use: ToolUse
 ) -> Flow[ToolReply]:
-    arguments = read_arguments(validator, use.arguments)
+    arguments = validator.read(use.arguments)
     return ToolReply((yield from list_models(session, arguments, models=models)))
 
 

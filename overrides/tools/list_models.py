@@ -17,8 +17,9 @@ from ..runtime.call import dig
 from ..runtime.encoding import plain
 from ..session import Session
 from ..transport.flow import Flow
+from .messages import Refusal
 from .schema import object_schema
-from .validation import InvalidArguments, Validator
+from .validation import Validator
 
 NAME = "sume_list_models"
 DESCRIPTION = "List the models that you may use, with their prices and limits. This is free."
@@ -115,7 +116,7 @@ def _cheaper_changes(
         arguments = {name: value for name, value in body.items() if name in validator.fields}
         try:
             validator.read(arguments | change)
-        except InvalidArguments:
+        except Refusal:
             return False
         return bool(change) and not catalog_problems(row, body | change)
 

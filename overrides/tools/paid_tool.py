@@ -17,7 +17,7 @@ from ..transport.settings import read_name, read_seconds
 from .messages import Refusal, short_message
 from .records import BUDGET, digest
 from .schema import ANOTHER_TAKE, field_names, is_application_only_field, read_models, tool_schema
-from .validation import InvalidArguments, Validator
+from .validation import Validator
 
 #: The tag in which a claim keeps `Scope.customer`.
 CUSTOMER_TAG = "sume_customer"
@@ -62,13 +62,6 @@ def read_fixed(fixed: object) -> dict[str, Any]:
 
 def fixable_fields(method: str) -> set[str]:
     return {*field_names(method), "extra_body"}
-
-
-def read_arguments(validator: Validator, arguments: object) -> dict[str, Any]:
-    try:
-        return validator.read(arguments)
-    except InvalidArguments as error:
-        raise Refusal(str(error)) from None
 
 
 class Policy:
@@ -155,7 +148,7 @@ class PaidTool:
 
     def read(self, given: object) -> tuple[dict[str, Any], bool]:
         """Return a call's cleaned arguments, and its `another_take`. Raises `Refusal`."""
-        arguments = read_arguments(self.validator, given)
+        arguments = self.validator.read(given)
         wants_another = arguments.pop(ANOTHER_TAKE, False)
         # If the whole body is one argument, the schema cannot hide the fields inside it.
         body = arguments.get("body")

@@ -15,6 +15,7 @@ from typing import Any
 import pydantic
 
 from ..client.checks import NULL, Schema, is_nullable, known_values, list_errors, python_type
+from .messages import Refusal
 
 _MAX_PROBLEMS = 5
 _MAX_DESCRIPTION_LENGTH = 240
@@ -30,10 +31,6 @@ _LIMITS_IN_WORDS = {
 _BLANK_WORDS = ("null", "none", "undefined", "[]")
 
 
-class InvalidArguments(Exception):
-    """A model wrote arguments that do not fit the schema. The message is written for the model."""
-
-
 class Validator:
     def __init__(self, schema: Schema) -> None:
         #: The schema of each field that the model may set, as it is enforced.
@@ -43,7 +40,7 @@ class Validator:
         self.model: Any = pydantic.RootModel[python_type(schema, _clean)]  # type: ignore[misc]
 
     def read(self, arguments: object) -> dict[str, Any]:
-        """Return the cleaned arguments, or raise `InvalidArguments`."""
+        """Return the cleaned arguments, or raise `Refusal`."""
         try:
             checked: dict[str, Any] = self.model.model_validate(arguments).root
         except pydantic.ValidationError as error:
@@ -51,7 +48,7 @@ class Validator:
                 f"{'.'.join(path) or 'arguments'}: {message}"
                 for path, message in list_errors(error)[:_MAX_PROBLEMS]
             ]
-            raise InvalidArguments(f"Correct the arguments. {'; '.join(problems)}.") from None
+            raise Refusal(f"Correct the arguments. {'; '.join(problems)}.") from None
         return checked
 
 

@@ -6,8 +6,9 @@ import pytest
 
 from codegen.emit.tables import argument_schemas
 from sume_client.overrides.client.checks import method_schemas
+from sume_client.overrides.tools.messages import Refusal
 from sume_client.overrides.tools.schema import tool_schema
-from sume_client.overrides.tools.validation import InvalidArguments, Validator
+from sume_client.overrides.tools.validation import Validator
 from tests.codegen.documents import (
     BINARY,
     INTEGER,
@@ -43,7 +44,7 @@ def test_a_nullable_field_is_tidied_like_any_other(tool):
 @pytest.mark.parametrize("value", [11, "long", {"a": 1}])
 def test_a_nullable_field_is_checked_like_any_other(tool, value):
     """It takes its own type within its limits, and not all of JSON."""
-    with pytest.raises(InvalidArguments, match="seconds"):
+    with pytest.raises(Refusal, match="seconds"):
         tool(obj(seconds=nullable({**INTEGER, "maximum": 10}))).read({"seconds": value})
 
 
