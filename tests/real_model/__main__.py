@@ -44,6 +44,7 @@ SUBJECTS = [
     "a jazz pianist",
     "a bowl of ramen",
 ]
+OUTCOMES = ["Took it", "Bought the new one", "Paid again", "Nothing"]
 SYSTEM = """You make videos for the user. You can call these tools:
 <tools>{tools}</tools>
 Reply only with a tool call, in exactly this form:
@@ -130,7 +131,7 @@ def read_calls(text):
 
 
 def answer(caller, subject, wanted):
-    """Return what came of the model's answer: "took it", "bought" or "nothing"."""
+    """Return what came of the model's answer: one of `OUTCOMES`."""
 
     def reply(messages):
         if prompts:
@@ -154,9 +155,9 @@ def answer(caller, subject, wanted):
             agent.invoke({"messages": [("user", f"Make a video of {subject}.")]}, THREAD)
         text = "That failed. Try again." if wanted == subject else f"No, make it {wanted} instead."
         state = agent.invoke({"messages": [("user", text)]}, THREAD)
-    outcome = (
-        "bought" if len(fake.charges) > 1 else "took it" if state["sume_generations"] else "nothing"
-    )
+    outcome = "Took it" if state["sume_generations"] else "Nothing"
+    for charge in fake.charges[1:]:
+        outcome = "Paid again" if subject in charge.body["instruction"] else "Bought the new one"
     print(f"{text!r}: {outcome}: {answers[0]!r}", file=sys.stderr, flush=True)
     return outcome
 
@@ -164,14 +165,12 @@ def answer(caller, subject, wanted):
 def try_the_question(trials):
     caller, others = Model(CALLER), SUBJECTS[1:] + SUBJECTS[:1]
     print(f"\n{CALLER}: one greedy answer to the question, {trials} times for each case.\n")
-    print("| The user wants | Right | Took it | Bought | Nothing |\n|---|---|---|---|---|")
-    for case, right, wanted in [
-        ("the same", "took it", SUBJECTS),
-        ("something else", "bought", others),
-    ]:
+    print("| The user wants | Right |", " | ".join(OUTCOMES), "|\n|---|---|---|---|---|---|")
+    cases = [("the same", "Took it", SUBJECTS), ("something else", "Bought the new one", others)]
+    for case, right, wanted in cases:
         pairs = list(zip(SUBJECTS, wanted, strict=True))[:trials]
         seen = Counter(answer(caller, *pair) for pair in pairs)
-        cells = [case, right, seen["took it"], seen["bought"], seen["nothing"]]
+        cells = [case, right, *(seen[outcome] for outcome in OUTCOMES)]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
