@@ -133,7 +133,7 @@ def picture(session: nox.Session) -> None:
 
 @nox.session(venv_backend="venv")
 def real_model(session: nox.Session) -> None:
-    """Replay an agent whose prompts a small real model writes. It downloads that model."""
+    """Try the replay rule with two small real models. It downloads them, and is slow."""
     session.install("-e", ".[langgraph]", "torch==2.13.0", "transformers>=5")
     session.run("python", "-m", "tests.real_model", *session.posargs)
 

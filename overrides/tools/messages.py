@@ -15,6 +15,7 @@ from ..errors import (
     BudgetExceededError,
     JobFailedError,
     NotFoundError,
+    OutcomeUnknownError,
     SpendCapError,
     SumeError,
 )
@@ -97,7 +98,9 @@ def report_recoverable_errors() -> Iterator[None]:
 
 def _advice(error: SumeError) -> str | None:
     match error:
-        case SpendCapError(__cause__=APIError(retryable=True)):
+        case OutcomeUnknownError():
+            return None  # A cap or a budget may have stopped only its resend.
+        case SpendCapError(retryable=True):
             return None  # The estimate endpoint is down, so another request would fail too.
         case SpendCapError():
             return "Its price is unknown or over the spend cap. Ask for something cheaper."

@@ -127,6 +127,18 @@ def test_a_fault_after_the_purchase_is_never_a_message(blank_chat, client, fake)
     assert (message.status, len(fake.charges)) == ("success", 1)
 
 
+def test_a_resend_that_its_cap_stops_is_not_called_a_refusal(make_chat, fake):
+    """The first send is still in doubt, so the model must not be told to order something else."""
+    chat = make_chat(generation_spend_cap_usd=1)
+    fake.faults.drop(when="before")
+    with pytest.raises(OutcomeUnknownError):
+        chat.turn(video())
+    fake.prices = {"seedance-2.5": 3}
+    with pytest.raises(OutcomeUnknownError, match="over the cap"):
+        chat.turn(video())
+    assert fake.charges == []
+
+
 def test_an_outage_of_the_estimate_stops_the_graph(chat, fake):
     """No other model would fare better."""
     fake.faults.error("overloaded", on="/v1/open/estimate")
