@@ -58,7 +58,7 @@ def coverage(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check the style of all code, and the types and layers of the source."""
-    session.install("-e", EXTRAS, *groups("codegen", "hosts", "lint"), "fastapi", "mypy")
+    session.install("-e", EXTRAS, *groups("codegen", "lint"), "mypy")
     session.run("ruff", "check")
     session.run("ruff", "check", "--preview", "--select", "PLC2701")  # private imports
     session.run("ruff", "format", "--check")

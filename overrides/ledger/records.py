@@ -22,6 +22,8 @@ from .store import Totals
 
 ClaimState: TypeAlias = Literal["open", "accepted", "refused"]
 
+_NOT_IN_PREFIX = re.compile(r"[^A-Za-z0-9._-]")
+
 
 @public()
 @dataclass(kw_only=True)
@@ -227,7 +229,7 @@ def tenant_of(tags: Mapping[str, str]) -> str | None:
 
 
 def make_key(business_id: str | None, digest: str) -> str:
-    prefix = re.sub(r"[^A-Za-z0-9._-]", "_", business_id[:64]) if business_id else "sume"
+    prefix = _NOT_IN_PREFIX.sub("_", business_id[:64]) if business_id else "sume"
     return f"{prefix}:{digest}"
 
 

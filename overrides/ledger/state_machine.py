@@ -147,7 +147,8 @@ class LedgerStateMachine(LedgerDocuments):
                 found.job_id or found.digest != claim.digest or (found.is_nameless and not job_id)
             ):
                 return Changed(found, False)
-            accepted = changed(_accepted(found or claim, job_id, reply), sent_key=claim.sent_key)
+            accepted = _accepted(found or claim, job_id, reply)
+            accepted.sent_key = claim.sent_key
             if counted in transaction.found:
                 accepted = _free(accepted, transaction.now)
             return Changed(self._save(transaction, found, accepted), True)

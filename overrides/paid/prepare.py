@@ -21,7 +21,7 @@ from ..ledger.budgets import Budget
 from ..ledger.records import Claim, changed, make_key
 from ..money import MAX_USD, to_micros
 from ..runtime.call import CAP_FIELD, UNSET, Call, PaidOptions
-from ..runtime.encoding import Encoded, canonical, encode, whole_body
+from ..runtime.encoding import JSON_TYPES, Encoded, canonical, encode, whole_body
 from ..session import Session
 from ..transport.settings import read_name, read_seconds, tidy
 
@@ -130,11 +130,12 @@ def prepare(session: Session, call: Call, options: PaidOptions) -> Intent:
     def with_key(hashed: dict[str, Any], details: dict[str, str] | None) -> Claim:
         return changed(claim, **identify(with_body(hashed)), details=details)
 
-    given = body if isinstance(body, dict) and "json" in call.media_type else None
+    given = body if isinstance(body, dict) and call.media_type.endswith(JSON_TYPES) else None
     if given is None:
         request = encode(call._replace(body=body, extra_body=cap_field))
     else:  # the body is plain already
-        request = encode(call._replace(body={}, extra_body=None))
+        request = encode(call._replace(body=UNSET, extra_body=None))
+        request.headers["Content-Type"] = call.media_type
         request = with_body(given)
     claim = Claim(
         **identify(request),

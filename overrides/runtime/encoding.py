@@ -20,6 +20,8 @@ from .call import UNSET, Call, Operation
 
 MAX_DEPTH = 64
 MAX_BYTES = 16 * 2**20
+#: How the media types of JSON end.
+JSON_TYPES = ("/json", "+json")
 PLACEHOLDER = re.compile(r"\{[^{}]*\}")
 
 _SAFE_IN_PATH = "/:@!$&'()*+,;="
@@ -55,7 +57,7 @@ def encode(call: Call) -> Encoded:
 
 def whole_body(call: Call) -> object:
     """Return the body with the fields of `extra_body` added or replaced. JSON is made plain."""
-    is_json, body = call.media_type.endswith(("/json", "+json")), call.body
+    is_json, body = call.media_type.endswith(JSON_TYPES), call.body
     if is_json and body is not UNSET:
         body = plain(body, body_of=call)
     if not call.extra_body:
@@ -153,8 +155,13 @@ def canonical(value: Any) -> bytes:
     return content
 
 
+@functools.lru_cache(maxsize=256)
+def _literal_parts(template: str) -> tuple[str, ...]:
+    return tuple(quote(part, _SAFE_IN_PATH) for part in PLACEHOLDER.split(template))
+
+
 def _path(call: Call) -> str:
-    path, *literals = (quote(e, _SAFE_IN_PATH) for e in PLACEHOLDER.split(call.operation.path))
+    path, *literals = _literal_parts(call.operation.path)
     for value, literal in zip(call.path, literals, strict=True):
         text = "" if value is None else _text(plain(value, "path")).strip()
         # Quoting leaves dots alone, and some proxies unquote a slash before they route.
@@ -204,7 +211,7 @@ def _header_value(name: str, text: str) -> str:
 
 
 def _content(body: Any, call: Call) -> tuple[bytes, str]:
-    if call.media_type.endswith(("/json", "+json")):
+    if call.media_type.endswith(JSON_TYPES):
         return canonical(body), call.media_type
     if call.media_type == "application/x-www-form-urlencoded":
         return _form(body).encode(), call.media_type

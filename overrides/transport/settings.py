@@ -20,6 +20,8 @@ from ..runtime.encoding import is_uuid
 DEFAULT_BASE_URL = "https://api.sume.com"
 #: `copy.deepcopy`, `pickle` and checkpointers fail on JSON that is nested much deeper than this.
 MAX_JSON_DEPTH = 100
+_TOO_LONG = 10**255
+_NOT_IN_NAME = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 _RESERVED_HEADERS = {
     "accept-encoding",
     "authorization",
@@ -98,10 +100,10 @@ def is_loopback(host: str) -> bool:
 
 def read_name(given: object, name: str) -> str:
     """Read a business id, a take or a namespace. `7`, `"7"` and `" 7 "` are the same name."""
-    is_number = isinstance(given, int) and not isinstance(given, bool) and abs(given) < 10**255
+    is_number = isinstance(given, int) and not isinstance(given, bool) and abs(given) < _TOO_LONG
     is_name = is_number or isinstance(given, str) or is_uuid(given)
     text = tidy(given if isinstance(given, str) else str(given)) if is_name else ""
-    if not 0 < len(text) <= 255 or re.search(r"[\x00-\x1f\ud800-\udfff]", text):
+    if not 0 < len(text) <= 255 or _NOT_IN_NAME.search(text):
         raise InputError(
             f"{name} must be a whole number, or one line of text of 1 to 255 characters, not "
             f"{shown(given)}."

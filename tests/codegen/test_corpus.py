@@ -10,7 +10,8 @@ from codegen.pipeline import Tree
 from tests.codegen import corpus
 from tests.codegen.projects import ROOT, Project
 
-pytestmark = pytest.mark.slow
+# One worker runs them all, so that each document is regenerated once.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("corpus")]
 
 # Vercel's is the nearest to what is known of Sume's: OpenAPI 3.0.3, 4 MB, large inline schemas.
 NAMES = corpus.NAMES if os.environ.get("SUME_CORPUS", "").strip().lower() == "all" else ["vercel"]
