@@ -112,6 +112,8 @@ class Known(NamedTuple):
     #: For each wording: the take after the highest that has been listed, and the lower ones that
     #: have not. Other requests have the rest.
     takes: Mapping[str, tuple[int, list[int]]] = {}
+    #: New keys from this message's earlier plans. A call is not asked about another call's.
+    planned: Collection[str] = ()
 
 
 class Plan(NamedTuple):
@@ -145,7 +147,9 @@ def decide(wishes: Mapping[int, Wish], known: Known, branch: Branch) -> Plan:
     for position, key in itertools.product(wishes.keys() - got.keys(), pool):
         column, overlap = compare(wishes[position].entry, pool[key], branch.text)
         action = _action(wishes[position], key, relations[key], column, known.claims, branch)
-        if action != BUY:
+        holder = wishes[position].entry["holder"]
+        is_siblings = key in known.planned and pool[key]["holder"] != holder
+        if action == REUSE or (action == ASK and not is_siblings):
             is_reuse = action == REUSE and (key in real or column == IDENTICAL)
             fit = request_ids.index(pool[key]["request"]["id"]), column, relations[key], -overlap
             pairs.append((not is_reuse, key not in real, fit, position, key))

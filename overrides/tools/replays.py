@@ -142,6 +142,7 @@ class Step:
         #: By slot, the entries that are known to have won one.
         self._winners: dict[str, Entry] = {}
         self._foreign: set[str] = set()
+        self._new_keys: set[str] = set()
 
     def preview(self) -> Flow[dict[int, Take | Refusal]]:
         """Give what each call would get, by position."""
@@ -196,7 +197,8 @@ class Step:
         """Sume cannot read a file of the take. Return whether one of ours can be uploaded again."""
         arguments = str(take.entry["arguments"])
         renewed = [each for each in self._context.attachments if each.expire_if_in(arguments)]
-        self._planned = [] if renewed else self._planned
+        if renewed:
+            self._planned = []
         return bool(renewed)
 
     def _is_planned(self, position: int) -> bool:
@@ -213,11 +215,17 @@ class Step:
             with self._lock:
                 if position is not None and self._is_planned(position):
                     return  # Another call has planned while this one waited.
+                # If a call gives up its take meanwhile, it replaces this list, and plans again.
+                planning: list[StepCall] = []
+                self._planned = planning
                 calls = list(self._context.calls)
                 wishes, outcomes = self._read(calls)
                 if wishes:
                     outcomes |= self._decide(ledger, wishes, position, is_allowed, writes)
-                self._outcomes, self._planned = outcomes, calls if writes else []
+                self._outcomes = outcomes
+                takes = [each for each in outcomes.values() if isinstance(each, Take)]
+                self._new_keys |= {take.key for take in takes if take.is_new}
+                planning += calls if writes else []
 
         while True:
             try:
@@ -321,7 +329,7 @@ class Step:
             records = {e["key"]: branch.records.get(e["key"]) for e in entries}
             received = {key for key, r in records.items() if r and r["status"] == "completed"}
             claims = update.claims(records.keys() - received)
-            known = Known(entries, claims, reserved, lists.takes(update))
+            known = Known(entries, claims, reserved, lists.takes(update), self._new_keys)
             plan = decide(wishes, known, branch)
             outcomes = self._outcomes_of(plan, known)
             if writes:

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("corpus")]
 
 # Vercel's is the nearest to what is known of Sume's: OpenAPI 3.0.3, 4 MB, large inline schemas.
 NAMES = corpus.NAMES if os.environ.get("SUME_CORPUS", "").strip().lower() == "all" else ["vercel"]
-GRAPH = "tests/scenarios/graph/test_graph.py::test_charges"
+GRAPH = "tests/scenarios/graph/test_graph.py::test_each_scenario_is_charged_rightly"
 METHODS = {"get", "put", "post", "delete", "options", "head", "patch", "trace"}
 
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import threading
 
 import pytest
 from langchain.agents import create_agent
@@ -57,6 +58,25 @@ def test_an_expired_upload_is_uploaded_again_once(chat, fake):
     told = chat.turn([video(prompt=text, image_url="attachment:1") for text in ("Run", "Jump")])
     assert [message.status for message in told] == ["success"] * 2
     assert (len(fake.uploads), len(fake.charges)) == (2, 3)
+
+
+@one_way
+def test_a_call_is_not_asked_about_a_sibling_that_still_tries_the_expired_upload(chat, fake):
+    send(chat, [block()], video(image_url="attachment:1"))
+    fake.expire_uploads()
+    bought = threading.Event()
+
+    def hold_the_first(request):
+        if not held:
+            held.append(request)
+            bought.wait(60)
+        elif request.json["image_url"] != held[0].json["image_url"]:
+            bought.set()
+
+    held = []
+    fake.faults.call(hold_the_first, when="before", times=3)
+    told = chat.turn([video(prompt=text, image_url="attachment:1") for text in ("Run", "Jump")])
+    assert ([message.status for message in told], len(fake.charges)) == (["success"] * 2, 3)
 
 
 def test_a_file_that_sume_can_never_read_is_reported_to_the_model(chat, fake):

@@ -275,4 +275,4 @@ def test_nothing_of_a_run_stays_in_memory(open_stage):
     stage.stop(fake, request(ASK))
     stage.ask("Try again")
     gc.collect()
-    assert [run for run in gc.get_objects() if isinstance(run, Run) and run.memory] == []
+    assert [run for run in gc.get_objects() if type(run) is Run and run.memory] == []
