@@ -190,6 +190,7 @@ def measure() -> list[tuple[str, str, str]]:
             ("", {}, {}),
             (", with a `business_id` in the state", {"business_id": "order-42"}, {}),
             (", with ids in the config", {}, {"sume_business_id": "order-42", "user_id": "ann"}),
+            (", with a `user_id` too", {"business_id": "order-42"}, {"user_id": "ann"}),
         ]
         for generations in (20, 200)
     ]
