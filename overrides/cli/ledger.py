@@ -131,7 +131,7 @@ def budget(arguments: Namespace) -> Report:
 def prune(arguments: Namespace) -> Report:
     dry_run = arguments.dry_run
     with _open(arguments, "read" if dry_run else "change") as sume:
-        pruning = operations.Pruning(sume._session, arguments.older_than, dry_run)
+        pruning = operations.prune(sume._session, arguments.older_than, dry_run)
         claims = _spool_claims(sume._session.runner.iterate(pruning), arguments)
     summary = [
         f"{'Would prune' if dry_run else 'Pruned'} {count(len(claims), 'claim')}. A pruned call "
@@ -147,7 +147,8 @@ def reconcile(arguments: Namespace) -> Report:
     with _open(arguments, "change", sends=True, key_retention=arguments.older_than) as sume:
         target.list_one_job(sume)  # a bad API key fails the command, and not each claim
         session, ledger = sume._session, sume._session.ledger
-        pages, now = operations.unsettled_claims(session, arguments.business_id), ledger.now()
+        pages = operations.claims(session, business_id=arguments.business_id, only_unsettled=True)
+        now = ledger.now()
         while (page := session.runner.run(pages.more())) is not None:
             due = [claim for claim in page if claim.state != "open" or session.is_old(claim, now)]
             report = session.runner.run(recovery.reconcile(session, due))

@@ -306,8 +306,8 @@ class AsyncLedger(BaseLedger):
         until: date | float | None = None,
     ) -> list[Claim]:
         """Return what `iter_claims` yields, as a list."""
-        wanted = operations.read_filter(state, business_id, tags, since, until)
-        return await self._runner.run(operations.collect(operations.claims(self._session, wanted)))
+        pages = operations.claims(self._session, state, business_id, tags, since, until)
+        return await self._runner.run(operations.collect(pages))
 
     def iter_claims(
         self,
@@ -324,8 +324,8 @@ class AsyncLedger(BaseLedger):
         A claim must have all of `tags`. It must have been made at `since` or later, and before
         `until`. A date, or a datetime with no zone, is read as UTC.
         """
-        wanted = operations.read_filter(state, business_id, tags, since, until)
-        return self._runner.iterate(operations.claims(self._session, wanted))
+        pages = operations.claims(self._session, state, business_id, tags, since, until)
+        return self._runner.iterate(pages)
 
     async def find(self, key: str) -> Claim | None:
         """Return the claim with this idempotency key or job id."""
@@ -362,5 +362,5 @@ class AsyncLedger(BaseLedger):
         claims without holding them all in memory, use `sume-client ledger prune`.
         """
         return await self._runner.run(
-            operations.collect(operations.Pruning(self._session, older_than, dry_run))
+            operations.collect(operations.prune(self._session, older_than, dry_run))
         )

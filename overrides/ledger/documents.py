@@ -68,22 +68,14 @@ class LedgerDocuments(LedgerReader):
 
     def iter_documents(self, kind: str) -> Iterator[tuple[str, Document]]:
         """Yield the name and the content of each document of a kind, in no useful order."""
-        index, cursor = index_id(self.scope, "documents", kind), ""
-        while True:
-            rows = self.store.page(index, PAGE_SIZE, cursor)
-            own = (row for row in rows if self._is_own(row.name, f"document/{kind}"))
-            yield from (_unwrap(row.record) for row in own)
-            if len(rows) < PAGE_SIZE:
-                return
-            cursor = rows[-1].entry
+        for rows in self.store.pages(index_id(self.scope, "documents", kind), PAGE_SIZE):
+            yield from map(_unwrap, self._own(f"document/{kind}", rows).values())
 
-    def prune_documents(self, until: float, cursor: str, size: int) -> str | None:
+    def prune_documents(self, until: float, size: int) -> Iterator[None]:
         """
-        Read the next page of documents that have "claim_keys", and delete those whose claims are
-        all gone. Keep any written after `until`, because its claim may be about to be made. Return
-        the next cursor, or `None` at the end.
+        Delete the documents that have "claim_keys" and whose claims are all gone. Keep any written
+        after `until`, because its claim may be about to be made. Yield after each page.
         """
-        rows = self.store.page(index_id(self.scope, "documents of claims"), size, cursor)
 
         def change(transaction: Transaction) -> None:
             keys = {
@@ -94,13 +86,8 @@ class LedgerDocuments(LedgerReader):
             claims = self._claims(transaction, (key for some in keys.values() for key in some))
             transaction.written = {name: None for name in keys if not claims.keys() & keys[name]}
 
-        self.store.update([row.name for row in rows if self._is_own(row.name, "document")], change)
-        return rows[-1].entry if len(rows) == size else None
-
-    def _claims(self, transaction: Transaction, keys: Iterable[str]) -> dict[str, Claim]:
-        keys = list(keys)
-        transaction.read(self._claim_names(keys))
-        return self._pick_claims(keys, transaction.found)
+        for rows in self.store.pages(index_id(self.scope, "documents of claims"), size):
+            yield self.store.update(list(self._own("document", rows)), change)
 
     def _document_name(self, kind: str, name: str) -> str:
         digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()

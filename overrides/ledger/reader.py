@@ -2,32 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from .budgets import Budget, budget_account
-from .records import (
-    Account,
-    Claim,
-    ClaimState,
-    Spend,
-    budget_name,
-    business_account,
-    claim_from,
-    first_key,
-)
-from .store import END, Document, Store, accounts_of, index_id, time_prefix
+from .records import Account, Claim, ClaimState, Spend, budget_name, claim_from, first_key
+from .store import END, Document, Listed, Store, Transaction, accounts_of, index_id, time_prefix
 
 #: How many records one page holds.
 PAGE_SIZE = 500
-
-T = TypeVar("T")
-
-
-class Page(NamedTuple, Generic[T]):
-    items: list[T]
-    #: Where the next page starts, or `None` after the last one.
-    cursor: str | None
 
 
 class ClaimFilter(NamedTuple):
@@ -79,7 +63,7 @@ class LedgerReader:
 
     def find_many(self, keys: Iterable[str]) -> dict[str, Claim]:
         keys = list(keys)
-        return self._pick_claims(keys, self.store.get(self._claim_names(keys)))
+        return self.store.update(self._claim_names(keys), partial(self._claims, keys=keys))
 
     def find_by_job(self, job_id: str) -> Claim | None:
         """Return the oldest claim that names this job."""
@@ -87,40 +71,37 @@ class LedgerReader:
 
     def claims_of_job(self, job_id: str) -> list[Claim]:
         """A job has several claims if it was adopted under other keys. One of them counts it."""
-        return [claim for claim in self._listed(10, "job", job_id) if claim.job_id == job_id]
+        return [claim for claim in self._oldest(10, "job", job_id) if claim.job_id == job_id]
 
     def unsettled(self, account: str, limit: int) -> list[Claim]:
         """Return the oldest claims that still hold money in an account."""
         return [
             claim
-            for claim in self._listed(limit, "unsettled", account)
+            for claim in self._oldest(limit, "unsettled", account)
             if account in accounts_of(self.scope, claim.business_id, claim.budget_periods)
         ]
 
     def latest_claims(self) -> Iterator[Claim]:
         """Yield the claims, newest first, reading a few at a time."""
-        index, before = index_id(self.scope, "claims"), END
-        while rows := self.store.page(index, 50, before=before, newest_first=True):
-            yield from (claim_from(row.record) for row in rows if self._is_own(row.name, "claim"))
-            before = rows[-1].entry
+        for rows in self.store.pages(index_id(self.scope, "claims"), 50, newest_first=True):
+            yield from self._own_claims(rows)
 
-    def page_of_claims(
-        self, wanted: ClaimFilter, cursor: str, size: int = PAGE_SIZE
-    ) -> Page[Claim]:
-        """Return the next matching claims, oldest first. The first cursor is empty."""
-        after = cursor or time_prefix(wanted.since - 1e-6)
+    def pages_of_claims(self, wanted: ClaimFilter, size: int = PAGE_SIZE) -> Iterator[list[Claim]]:
+        """Yield the matching claims, oldest first."""
+        after = time_prefix(wanted.since - 1e-6)
         before = END if wanted.until == math.inf else time_prefix(wanted.until + 2e-6)
-        # With several filters, use the index whose page ends latest. It has the fewest non-matches.
-        furthest, rows = "", []
-        for words in wanted.indexes():
-            page = self.store.page(index_id(self.scope, *words), size, after, before)
-            reach = page[-1].entry if len(page) == size else END
-            if reach > furthest:
-                furthest, rows = reach, page
-            if reach == END:
-                break
-        claims = (claim_from(row.record) for row in rows if self._is_own(row.name, "claim"))
-        return Page(list(filter(wanted.matches, claims)), None if furthest == END else furthest)
+        while after != END:
+            # Use the index whose page ends latest. It has the fewest non-matches.
+            furthest, rows = "", []
+            for words in wanted.indexes():
+                page = self.store.page(index_id(self.scope, *words), size, after, before)
+                reach = page[-1].entry if len(page) == size else END
+                if reach > furthest:
+                    furthest, rows = reach, page
+                if reach == END:
+                    break
+            yield list(filter(wanted.matches, self._own_claims(rows)))
+            after = furthest
 
     def count_claims(self) -> tuple[int, int]:
         """Return how many claims are open, and how many there are in all."""
@@ -148,36 +129,41 @@ class LedgerReader:
             accounts.append(Account(name, limits.get(name), budget=budget_name(period)))
         return self._spends(accounts)
 
-    def page_of_spends(self, cursor: str) -> Page[Spend]:
-        """Return the totals of the next business ids, in the order of their ids."""
-        rows = self.store.page(index_id(self.scope, "accounts"), PAGE_SIZE, cursor)
-        accounts = [
-            business_account(self.scope, row.record["business_id"], row.record, self.budget_micros)
-            for row in rows
-            if self._is_own(row.name, "account")
-        ]
-        return Page(self._spends(accounts), rows[-1].entry if len(rows) == PAGE_SIZE else None)
+    def pages_of_spends(self) -> Iterator[list[Spend]]:
+        """Yield the totals of the business ids, in the order of their ids."""
+        for rows in self.store.pages(index_id(self.scope, "accounts"), PAGE_SIZE):
+            found = self._own("account", rows)
+            names = (record["business_id"] for record in found.values())
+            yield self._spends([self._business_account(name, found) for name in names])
 
     def get_upload(self, digest: str) -> Document | None:
         """Return the record of the uploads of the content that has this SHA-256 digest."""
         name = f"{self.scope}/upload/{digest}"
         return self.store.get([name]).get(name)
 
-    def _business_account(self, business_id: str) -> Account:
+    def _business_account(
+        self, business_id: str, found: Mapping[str, Document] | None = None
+    ) -> Account:
+        """Its limit is its own budget, or else the default. Pass `found` if it has been read."""
         name = f"{self.scope}/account/{business_id}"
-        record = self.store.get([name]).get(name)
-        return business_account(self.scope, business_id, record, self.budget_micros)
+        found = self.store.get([name]) if found is None else found
+        own = found.get(name, {}).get("budget_micros")
+        return Account(name, self.budget_micros if own is None else own, business_id)
 
     def _spends(self, accounts: list[Account]) -> list[Spend]:
         totals = self.store.totals([account.name for account in accounts])
         return [account.spend(totals[account.name]) for account in accounts]
 
-    def _listed(self, size: int, *words: str) -> list[Claim]:
-        rows = self.store.page(index_id(self.scope, *words), size)
-        return [claim_from(row.record) for row in rows if self._is_own(row.name, "claim")]
+    def _oldest(self, size: int, *words: str) -> list[Claim]:
+        return self._own_claims(self.store.page(index_id(self.scope, *words), size))
 
-    def _is_own(self, name: str, kind: str) -> bool:
-        return name.startswith(f"{self.scope}/{kind}/")
+    def _own(self, kind: str, rows: list[Listed]) -> dict[str, Document]:
+        """Return the records by name, without those of another index that has the same id."""
+        start = f"{self.scope}/{kind}/"
+        return {row.name: row.record for row in rows if row.name.startswith(start)}
+
+    def _own_claims(self, rows: list[Listed]) -> list[Claim]:
+        return list(map(claim_from, self._own("claim", rows).values()))
 
     def _claim_name(self, key: str) -> str:
         return f"{self.scope}/claim/{key}"
@@ -187,7 +173,8 @@ class LedgerReader:
         names = {name for key in keys if key.isascii() for name in (key, first_key(key))}
         return [self._claim_name(name) for name in names]
 
-    def _pick_claims(self, keys: list[str], records: Mapping[str, Document]) -> dict[str, Claim]:
-        name = self._claim_name
+    def _claims(self, transaction: Transaction, keys: Iterable[str]) -> dict[str, Claim]:
+        keys, name, records = list(keys), self._claim_name, transaction.found
+        transaction.read(self._claim_names(keys))
         found = {key: records.get(name(key)) or records.get(name(first_key(key))) for key in keys}
         return {key: claim_from(record) for key, record in found.items() if record}

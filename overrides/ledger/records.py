@@ -199,15 +199,6 @@ class Account(NamedTuple):
         )
 
 
-def business_account(
-    scope: str, business_id: str, record: Mapping[str, Any] | None, default_micros: int | None
-) -> Account:
-    """Return a business id's account. Its limit is the budget in `record`, or else the default."""
-    own = record.get("budget_micros") if record else None
-    limit = default_micros if own is None else own
-    return Account(f"{scope}/account/{business_id}", limit, business_id)
-
-
 def witness_of(claim: Claim) -> dict[str, Any]:
     """Return what a new API key needs to try to read a claim's job, and to join its scope."""
     reply = json.loads((claim.reply or "{}").lstrip("\ufeff") or "{}")

@@ -27,7 +27,6 @@ from .records import (
     PrunedClaim,
     Records,
     Spend,
-    business_account,
     changed,
     claim_from,
     has_own_key,
@@ -324,9 +323,7 @@ class LedgerStateMachine(LedgerDocuments):
         accounts = [budget_account(self.scope, budget, claim.created_at) for budget in budgets]
         if not claim.business_id:
             return accounts
-        record = transaction.found.get(f"{self.scope}/account/{claim.business_id}")
-        own = business_account(self.scope, claim.business_id, record, self.budget_micros)
-        return [own, *accounts]
+        return [self._business_account(claim.business_id, transaction.found), *accounts]
 
     def _record_names(self, keys: Iterable[str]) -> list[str]:
         return [f"{self.scope}/{kind}/{key}" for key in keys for kind in ("claim", "pruned")]

@@ -265,6 +265,15 @@ class Store(abc.ABC):
         rows = self._run(lambda: self._read_page(index, size, after, before, newest_first))
         return [Listed(entry, self._decode(entry[TIME_DIGITS:], row)) for entry, row in rows]
 
+    def pages(self, index: int, size: int, newest_first: bool = False) -> Iterator[list[Listed]]:
+        """Yield a whole index. No lock or connection is held between pages."""
+        after, before = "", END
+        while True:
+            yield (rows := self.page(index, size, after, before, newest_first))
+            if len(rows) < size:
+                return
+            after, before = (after, rows[-1].entry) if newest_first else (rows[-1].entry, before)
+
     def count(self, index: int) -> int:
         return self._run(lambda: self._count(index))
 

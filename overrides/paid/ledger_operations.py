@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Generic, get_args
 
@@ -12,13 +12,12 @@ from ..errors import InputError, JobFailedError, NotFoundError, shown
 from ..jobs.handle import from_claim
 from ..jobs.polling import JobPoller
 from ..ledger.budgets import Budget, load_time_zones, read_tags, time_zone
-from ..ledger.reader import ClaimFilter, Page
+from ..ledger.reader import ClaimFilter
 from ..ledger.records import Claim, ClaimState, Spend
-from ..ledger.state_machine import LedgerStateMachine
 from ..money import read_budget
 from ..runtime.call import Usd, dig
 from ..session import Session
-from ..transport.flow import Flow, Sleep, Source, T
+from ..transport.flow import Flow, Source, T
 from ..transport.settings import read_name, read_seconds
 from .recovery import ReconcileReport, read_receipt_data, reconcile, record_found_job
 
@@ -27,52 +26,32 @@ PRUNE_BATCH = 25
 
 
 class LedgerPages(Generic[T]):
-    """Reads a listing one page at a time. No lock or connection is held between pages."""
+    """Takes each page of a listing as ledger work, so that an async client does not block."""
 
-    def __init__(
-        self, session: Session, read: Callable[[LedgerStateMachine, str], Page[T]]
-    ) -> None:
+    def __init__(self, session: Session, pages: Iterator[list[T]]) -> None:
         self._session = session
-        self._read = read
-        self._cursor: str | None = ""
+        self._pages = pages
 
     def more(self) -> Flow[list[T] | None]:
-        if (cursor := self._cursor) is None:
-            return None
-        page = yield from self._session.use_ledger(lambda ledger: self._read(ledger, cursor))
-        self._cursor = page.cursor
-        return page.items
+        return self._session.use_ledger(lambda _: next(self._pages, None))
 
 
-class Pruning:
-    """Deletes old claims in small batches, then the documents that only they needed."""
+def prune(session: Session, older_than: timedelta, dry_run: bool) -> LedgerPages[Claim]:
+    """Delete old claims in small batches, then the documents that only they needed."""
+    ledger, age = session.ledger, read_seconds(older_than, "older_than", zero=True)
 
-    def __init__(self, session: Session, older_than: timedelta, dry_run: bool) -> None:
-        self._session = session
-        self._age = read_seconds(older_than, "older_than", zero=True)
-        self._dry_run = dry_run
-        self._until: float | None = None
-        self._claims = LedgerPages(session, self._prune_page)
+    def pages() -> Iterator[list[Claim]]:
+        until = math.nextafter(ledger.now() - age, math.inf)
+        for page in ledger.pages_of_claims(ClaimFilter(until=until), PRUNE_BATCH):
+            began, closed = time.monotonic(), list(filter(ledger.may_prune, page))
+            yield closed if dry_run else ledger.prune(closed)
+            if closed and ledger.store.blocks and not dry_run:
+                # Without a pause, it would take the lock again before a waiting paid call could.
+                time.sleep(min(time.monotonic() - began, 0.05))
+        if not dry_run:
+            yield from ([] for _ in ledger.prune_documents(until, PRUNE_BATCH))
 
-    def more(self) -> Flow[list[Claim] | None]:
-        began = time.monotonic()
-        pruned = yield from self._claims.more()
-        if pruned is None and not self._dry_run:
-            yield from collect(LedgerPages(self._session, self._prune_documents))
-        elif pruned and not self._dry_run:
-            # Without a pause, it would take the lock again before a waiting paid call could.
-            yield Sleep(min(time.monotonic() - began, 0.05))
-        return pruned
-
-    def _prune_page(self, ledger: LedgerStateMachine, cursor: str) -> Page[Claim]:
-        if self._until is None:
-            self._until = math.nextafter(ledger.now() - self._age, math.inf)
-        page = ledger.page_of_claims(ClaimFilter(until=self._until), cursor, PRUNE_BATCH)
-        closed = list(filter(ledger.may_prune, page.items))
-        return Page(closed if self._dry_run else ledger.prune(closed), page.cursor)
-
-    def _prune_documents(self, ledger: LedgerStateMachine, cursor: str) -> Page[None]:
-        return Page([], ledger.prune_documents(self._until or 0, cursor, PRUNE_BATCH))
+    return LedgerPages(session, pages())
 
 
 def collect(source: Source[T]) -> Flow[list[T]]:
@@ -99,35 +78,31 @@ def spend(session: Session, of: str | Budget, at: date | float | None) -> Flow[S
 
 
 def spends(session: Session) -> LedgerPages[Spend]:
-    return LedgerPages(session, LedgerStateMachine.page_of_spends)
+    return LedgerPages(session, session.ledger.pages_of_spends())
 
 
-def read_filter(
+def claims(
+    session: Session,
     state: ClaimState | None = None,
     business_id: str | None = None,
     tags: Mapping[str, object] | None = None,
     since: date | float | None = None,
     until: date | float | None = None,
-) -> ClaimFilter:
+    only_unsettled: bool = False,
+) -> LedgerPages[Claim]:
     if state not in (None, *get_args(ClaimState)):
         raise InputError(
             f"state must be one of {', '.join(get_args(ClaimState))}, not {shown(state)}."
         )
-    return ClaimFilter(
+    wanted = ClaimFilter(
         state=state,
         business_id=None if business_id is None else read_name(business_id, "business_id"),
         tags=read_tags(tags),
         since=0 if since is None else _read_time(since, "since", UTC),
         until=math.inf if until is None else _read_time(until, "until", UTC),
+        only_unsettled=only_unsettled,
     )
-
-
-def claims(session: Session, wanted: ClaimFilter) -> LedgerPages[Claim]:
-    return LedgerPages(session, lambda ledger, cursor: ledger.page_of_claims(wanted, cursor))
-
-
-def unsettled_claims(session: Session, business_id: str | None) -> LedgerPages[Claim]:
-    return claims(session, read_filter(business_id=business_id)._replace(only_unsettled=True))
+    return LedgerPages(session, session.ledger.pages_of_claims(wanted))
 
 
 def find(session: Session, key: str) -> Flow[Claim | None]:
@@ -136,7 +111,7 @@ def find(session: Session, key: str) -> Flow[Claim | None]:
 
 
 def reconcile_all(session: Session, business_id: str | None) -> Flow[ReconcileReport]:
-    report, pages = ReconcileReport(), unsettled_claims(session, business_id)
+    report, pages = ReconcileReport(), claims(session, None, business_id, only_unsettled=True)
     while (page := (yield from pages.more())) is not None:
         part = yield from reconcile(session, page)
         report.settled += part.settled

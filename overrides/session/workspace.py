@@ -15,12 +15,13 @@ import copy
 import os
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import httpx
 
 from ..errors import APIError, AuthenticationError, LedgerError, SumeError
-from ..ledger.reader import LedgerReader
+from ..ledger.reader import PAGE_SIZE, LedgerReader
 from ..ledger.records import Claim, has_own_key, witness_of
 from ..ledger.state_machine import LedgerStateMachine
 from ..ledger.store import Document, Store, Transaction, index_id, scope_of
@@ -220,25 +221,18 @@ def _claims_sent_as(scope: str, keys: Collection[str], ledger: LedgerStateMachin
 
 
 def _scope_records(ledger: LedgerStateMachine) -> Iterator[tuple[str, Document]]:
-    cursor = ""
-    while rows := ledger.store.page(index_id("", "scopes"), 500, cursor):
-        for row in rows:
-            if "same_as" not in row.record:
-                yield row.name.partition("/")[0], row.record
-        cursor = rows[-1].entry
+    for row in chain.from_iterable(ledger.store.pages(index_id("", "scopes"), PAGE_SIZE)):
+        if "same_as" not in row.record:
+            yield row.name.partition("/")[0], row.record
 
 
 def _store_answer(ledger: LedgerStateMachine, found: _Candidate) -> None:
     """The budgets that the new key has set go with it."""
     joined = LedgerStateMachine(ledger.store, found.scope, None)
-    reader, cursor = LedgerReader(ledger.store, ledger.scope, None), ""
-    while True:
-        spends, after = reader.page_of_spends(cursor)
-        for spend in spends:
-            if spend.budget_usd is not None:
-                joined.set_budget(spend.business_id, read_budget(spend.budget_usd))
-        if not (cursor := after or ""):
-            break
+    spends = LedgerReader(ledger.store, ledger.scope, None).pages_of_spends()
+    for spend in chain.from_iterable(spends):
+        if spend.budget_usd is not None:
+            joined.set_budget(spend.business_id, read_budget(spend.budget_usd))
     own, theirs = f"{ledger.scope}/scope/", f"{found.scope}/scope/"
 
     def change(transaction: Transaction) -> None:

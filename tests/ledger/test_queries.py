@@ -67,10 +67,8 @@ def test_pages_lose_and_repeat_nothing(ledger, set_clock):
         claim = wanted(f"key-{n:02}", tags={"a": str(n < 8), "b": str(n > 2)})
         claim.created_at = ledger.now()
         ledger.adopt(claim, f"job_{n}", "{}")
-    cursor, keys = "", []
-    while cursor is not None:
-        page = ledger.page_of_claims(reader.ClaimFilter(tags={"a": "True", "b": "True"}), cursor, 2)
-        cursor, keys = page.cursor, keys + [claim.key for claim in page.items]
+    pages = ledger.pages_of_claims(reader.ClaimFilter(tags={"a": "True", "b": "True"}), 2)
+    keys = [claim.key for page in pages for claim in page]
     assert keys == [f"key-{n:02}" for n in range(3, 8)]
 
 
