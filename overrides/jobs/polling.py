@@ -21,10 +21,10 @@ from ..errors import (
 from ..money import to_usd
 from ..runtime.call import Call, Operation, dig
 from ..session import Session
+from ..transport import routes
 from ..transport.api import Api, backoff
 from ..transport.flow import Await, Flow, Sleep
 from ..transport.settings import as_seconds, as_text, read_json, read_seconds
-from . import routes
 from .handle import JobHandle
 from .result import ENDINGS, Progress, Result, find, read_artifacts, read_cost, read_status
 

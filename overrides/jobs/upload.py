@@ -28,12 +28,12 @@ from ..errors import InputError, SumeError, TransferError
 from ..runtime.call import UNSET, Call, dig
 from ..runtime.public import public
 from ..session import Session
+from ..transport import routes
 from ..transport.api import USER_AGENT, Api
 from ..transport.exchange import send
 from ..transport.failures import failed_transfer
 from ..transport.flow import Flow, block, closing
 from ..transport.settings import as_text, secure_url, tidy
-from . import routes
 
 MAX_BYTES = 2 * 2**30
 _CHUNK = 2**20

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import httpx
 
 from ..errors import APIConnectionError, APIError
-from ..jobs import routes
 from ..runtime.call import Call, Operation, dig
 from ..runtime.encoding import PLACEHOLDER
 from ..session import Session
+from ..transport import routes
 from ..transport.flow import Flow
 from ..transport.settings import as_text, read_json
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 from datetime import UTC, datetime
 
 from ..errors import APIConnectionError, APIError, BadRequestError, SpendLimitError
-from ..jobs import routes
 from ..ledger.documents import DocumentUpdate
 from ..ledger.records import Claim
 from ..ledger.store import Document
 from ..money import read_micros
 from ..runtime.call import Call, dig
 from ..session import Session
+from ..transport import routes
 from ..transport.flow import Flow
 
 #: The kind and format version of the ledger documents that record these refusals.

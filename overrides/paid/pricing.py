@@ -7,10 +7,10 @@ from decimal import Decimal
 from typing import Any, TypeAlias
 
 from ..errors import APIConnectionError, APIError, AuthenticationError, SpendCapError
-from ..jobs import routes
 from ..money import MAX_USD, MICROS, round_up_to_cent, to_micros
 from ..runtime.call import Call, dig
 from ..session import Session
+from ..transport import routes
 from ..transport.flow import Flow
 from .catalog import read_catalog
 from .prepare import Intent

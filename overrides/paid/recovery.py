@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import APIConnectionError, APIError, InputError, OutcomeUnknownError, SumeError
-from ..jobs import routes
 from ..jobs.handle import JobHandle, from_claim, from_reply
 from ..jobs.polling import JobPoller, settle_if_ended
 from ..jobs.result import read_status
@@ -16,6 +15,7 @@ from ..ledger.state_machine import LedgerStateMachine, is_being_sent
 from ..runtime.call import Call, dig
 from ..runtime.public import public
 from ..session import Session
+from ..transport import routes
 from ..transport.flow import Flow, gather
 from ..transport.settings import as_text, read_name
 from ..transport.sources import Pages

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import APIConnectionError, APIError, NotFoundError
-from ..jobs import routes
 from ..jobs.handle import from_claim
 from ..jobs.polling import settle_if_ended
 from ..jobs.webhooks import WebhookEvent
@@ -12,6 +11,7 @@ from ..ledger.records import Claim
 from ..runtime.call import Call, dig
 from ..runtime.public import public
 from ..session import Session
+from ..transport import routes
 from ..transport.flow import Flow
 from ..transport.settings import read_json
 from .recovery import claim_by_key

@@ -26,8 +26,9 @@ from ..ledger.records import Claim, has_own_key, witness_of
 from ..ledger.state_machine import LedgerStateMachine
 from ..ledger.store import Document, Store, Transaction, index_id, scope_of
 from ..money import read_budget
-from ..runtime.call import Call, Operation, dig
+from ..runtime.call import Call, dig
 from ..runtime.encoding import encode
+from ..transport import routes
 from ..transport.api import Api, logger
 from ..transport.flow import Flow, Sleep
 
@@ -40,8 +41,6 @@ LISTED_JOBS = 20
 MAX_READS = 20
 #: How many of those one scope may have. Sume may have lost the latest.
 WITNESSES = 3
-
-_JOBS, _JOB = Operation("GET", "/v1/jobs"), Operation("GET", "/v1/jobs/{id}")
 
 
 class _Candidate(NamedTuple):
@@ -146,7 +145,7 @@ def _join_one(session: Session, candidates: list[_Candidate], ruled_out: set[str
 
 def _find_own(session: Session, candidates: list[_Candidate]) -> Flow[_Candidate | None]:
     api = session.api
-    page = yield from _read(api, Call(_JOBS, query={"limit": LISTED_JOBS}))
+    page = yield from _read(api, Call(routes.JOBS, query={"limit": LISTED_JOBS}))
     listed = dig(page, "data", "jobs")
     jobs = {
         key: job.get("id")
@@ -171,7 +170,7 @@ def _find_own(session: Session, candidates: list[_Candidate]) -> Flow[_Candidate
 
 def _can_read(api: Api, witness: Document) -> Flow[bool]:
     job_id, link = witness["job_id"], witness["status_url"]
-    call, url = Call(_JOB, [job_id]), None
+    call, url = Call(routes.JOB, [job_id]), None
     if isinstance(link, str) and not link.endswith(f"/v1/jobs/{job_id}/status"):  # a run
         url = api.resolve_link(link)
         if url is None or (yield from _is_public(api, call, url)):
