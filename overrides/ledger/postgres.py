@@ -10,17 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .pool import ServerStore
 from .sql import OLD_TABLE, Query, SqlStore
-from .store import (
-    VERSION,
-    NoRoomError,
-    Stored,
-    T,
-    Totals,
-    Transaction,
-    Weakness,
-    missing_driver,
-    time_left,
-)
+from .store import VERSION, Stored, T, Totals, Transaction, Weakness, missing_driver, time_left
 
 if TYPE_CHECKING:
     from psycopg import Connection
@@ -301,7 +291,7 @@ class PostgresStore(ServerStore["Connection[Any]"], SqlStore):
         }
         [(outcome,)] = query("SELECT sume_ledger_commit(?)", json.dumps(change))
         if isinstance(outcome, dict):
-            raise NoRoomError({_from_ascii(name): Totals(*row) for name, row in outcome.items()})
+            transaction.check_limits({_from_ascii(n): Totals(*row) for n, row in outcome.items()})
         return bool(outcome == "done")
 
     def _describe_location(self) -> str:

@@ -10,16 +10,7 @@ from redis.retry import Retry
 
 from . import upgrade
 from .pool import ServerStore
-from .store import (
-    TIME_DIGITS,
-    VERSION,
-    NoRoomError,
-    Stored,
-    Totals,
-    Transaction,
-    Weakness,
-    time_left,
-)
+from .store import TIME_DIGITS, VERSION, Stored, Totals, Transaction, Weakness, time_left
 
 RECORD = "sume:row:"
 TOTALS = "sume:totals:"
@@ -177,7 +168,7 @@ class RedisStore(ServerStore[Any]):
         }
         outcome = self._eval(_COMMIT, [], json.dumps(change))
         if isinstance(outcome, list):
-            raise NoRoomError(dict(zip(limits, map(_totals, outcome), strict=True)))
+            transaction.check_limits(dict(zip(limits, map(_totals, outcome), strict=True)))
         return bool(outcome == "done")
 
     def _read_totals(self, accounts: Sequence[str]) -> dict[str, Totals]:

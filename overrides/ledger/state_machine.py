@@ -4,7 +4,7 @@ Every change to a claim. Each method is one atomic step that is safe to repeat.
     (none), refused --claim-----> open
     open            --end_send--> refused, if no send had an effect
     open            --accept----> accepted
-    (none), refused --adopt-----> accepted
+    (none), refused --accept----> accepted, for a late receipt or an adopted job
     accepted        --settle----> accepted, with its cost
     open, accepted  --abandon---> refused, on an operator's word
     refused, ended  --prune-----> (none)
@@ -22,11 +22,9 @@ from typing import NamedTuple
 from .budgets import Budget, budget_account
 from .documents import LedgerDocuments
 from .records import (
-    Account,
     Claim,
     PrunedClaim,
     Records,
-    Spend,
     changed,
     claim_from,
     has_own_key,
@@ -35,7 +33,7 @@ from .records import (
     tenant_of,
     witness_of,
 )
-from .store import Document, NoRoomError, T, Transaction, accounts_of
+from .store import Document, T, Transaction, accounts_of
 
 #: How many seconds to wait for another worker's send. A submit can take ten.
 MAX_WAIT_FOR_SENDER = 12.0
@@ -43,15 +41,6 @@ MAX_WAIT_FOR_SENDER = 12.0
 _HOST = socket.gethostname()
 # It starts at random, because containers can share a host name and a process id.
 _sender_numbers = itertools.count(int.from_bytes(os.urandom(8)))
-
-
-class BudgetFullError(Exception):
-    """A claim was not written, because one of its budgets has no room."""
-
-    def __init__(self, account: str, spend: Spend, needed_micros: int) -> None:
-        self.account = account
-        self.spend = spend
-        self.needed_micros = needed_micros
 
 
 class Changed(NamedTuple):
@@ -82,14 +71,13 @@ class LedgerStateMachine(LedgerDocuments):
     ) -> T:
         """
         Let `decide` see the records of one call's keys. If it returns a claim, store that with
-        `sender` as one of its senders, and reserve its money in all its budgets or in none.
+        `sender` as one of its senders, and reserve its money in all its budgets. If one has no
+        room, raise `BudgetFullError` and store nothing.
         """
         result: T
-        accounts: list[Account] = []
-        needed = 0
 
         def change(transaction: Transaction) -> T:
-            nonlocal result, accounts, needed
+            nonlocal result
             records = self._records(transaction, keys)
             if any(sender in claim.senders for claim in records.claims.values()):
                 return result  # the commit took effect, and only its answer was lost
@@ -99,25 +87,17 @@ class LedgerStateMachine(LedgerDocuments):
             found = records.claims.get(claim.key)
             claim.senders = {**claim.senders, sender: records.now}
             self._save(transaction, found, claim)
-            needed = claim.reserved_micros - (found.reserved_micros if found else 0)
-            if needed or not (found and found.state == "open"):
-                accounts = self._accounts(transaction, claim, budgets)
+            if found and found.state == "open" and found.hold_micros == claim.hold_micros:
+                return result  # a resend that reserves nothing more
+            accounts = [budget_account(self.scope, budget, claim.created_at) for budget in budgets]
+            if claim.business_id:
+                accounts.insert(0, self._business_account(claim.business_id, transaction.found))
             for account in accounts:
                 if account.limit_micros is not None and account.name in transaction.additions:
-                    transaction.limits[account.name] = account.limit_micros
+                    transaction.limits[account.name] = account
             return result
 
-        try:
-            return self._update(self._record_names(keys), change, business_id, expires=True)
-        except NoRoomError as error:
-            totals = error.totals
-        full = next(
-            account
-            for account in accounts
-            if account.name in totals
-            and not totals[account.name].has_room(needed, account.limit_micros)
-        )
-        raise BudgetFullError(full.name, full.spend(totals[full.name]), needed)
+        return self._update(self._record_names(keys), change, business_id, expires=True)
 
     def end_send(self, claim: Claim, sender: str, *, had_no_effect: bool) -> Claim:
         """Record a send that brought no receipt."""
@@ -137,46 +117,31 @@ class LedgerStateMachine(LedgerDocuments):
 
         return self._change(claim, change)
 
-    def accept(self, claim: Claim, job_id: str, reply: str) -> Changed:
-        """Record a receipt, even if the claim was closed or pruned. The first job id is kept."""
-        counted = self._counted_name(job_id)
-
-        def change(transaction: Transaction, found: Claim | None) -> Changed:
-            if found and (
-                found.job_id or found.digest != claim.digest or (found.is_nameless and not job_id)
-            ):
-                return Changed(found, False)
-            accepted = _accepted(found or claim, job_id, reply)
-            accepted.sent_key = claim.sent_key
-            if counted in transaction.found:
-                accepted = _free(accepted, transaction.now)
-            return Changed(self._save(transaction, found, accepted), True)
-
-        return self._change(claim, change, counted)
-
-    def adopt(self, new: Claim, job_id: str, reply: str) -> Claim:
+    def accept(self, claim: Claim, job_id: str, reply: str, *, is_adopted: bool = False) -> Changed:
         """
-        Record an earlier purchase, and count it in its budgets even past their limits. A claim
-        that names a job, or is another request's, is returned unchanged.
+        Record a receipt, even past a budget's limit, and even if the claim was closed or pruned.
+        A claim that names a job already, or is another request's, stays as it is.
+
+        A job `is_adopted` if the claim's key did not buy it. Then another claim may have it too.
         """
-        is_known_job = self.find_by_job(job_id) is not None
+        is_known_job = is_adopted and self.find_by_job(job_id) is not None
         # The index cannot stop two workers that adopt one job at once. This record can.
         counted = self._counted_name(job_id)
 
-        def change(transaction: Transaction, found: Claim | None) -> Claim:
-            if found is None or found.state == "refused":
-                claim = new
-            elif found.job_id or found.digest != new.digest:
-                return found
-            else:
-                claim = found
-            if is_known_job or counted in transaction.found:
-                claim = _free(claim, transaction.now)
-            else:
+        def change(transaction: Transaction, found: Claim | None) -> Changed:
+            held = found if found and found.state != "refused" else claim
+            if held.job_id or held.digest != claim.digest or (held.is_nameless and not job_id):
+                return Changed(held, False)
+            accepted = changed(held, state="accepted", senders={}, unknown_since=None)
+            accepted.sent_key, accepted.job_id, accepted.reply = claim.sent_key, job_id, reply
+            if is_known_job or counted in transaction.found:  # it is in the totals already
+                accepted.hold_micros = accepted.cost_micros = 0
+                accepted.settled_at = transaction.now
+            elif is_adopted:
                 transaction.written[counted] = {"key": claim.key}
-            return self._save(transaction, found, _accepted(claim, job_id, reply))
+            return Changed(self._save(transaction, found, accepted), True)
 
-        return self._change(new, change, counted)
+        return self._change(claim, change, counted)
 
     def abandon(self, claim: Claim) -> Claim:
         """Record that an operator says nothing was bought, unless the claim has changed since."""
@@ -317,14 +282,6 @@ class LedgerStateMachine(LedgerDocuments):
                 for account in accounts_of(self.scope, claim.business_id, claim.budget_periods):
                     transaction.add(account, sign * reserved, sign * cost)
 
-    def _accounts(
-        self, transaction: Transaction, claim: Claim, budgets: Sequence[Budget]
-    ) -> list[Account]:
-        accounts = [budget_account(self.scope, budget, claim.created_at) for budget in budgets]
-        if not claim.business_id:
-            return accounts
-        return [self._business_account(claim.business_id, transaction.found), *accounts]
-
     def _record_names(self, keys: Iterable[str]) -> list[str]:
         return [f"{self.scope}/{kind}/{key}" for key in keys for kind in ("claim", "pruned")]
 
@@ -360,17 +317,6 @@ class LedgerStateMachine(LedgerDocuments):
         if not (claim.job_id and claim.hold_micros == claim.cost_micros == 0):
             return None
         return next((c for c in self.claims_of_job(claim.job_id) if not c.is_settled), None)
-
-
-def _accepted(claim: Claim, job_id: str, reply: str) -> Claim:
-    return changed(
-        claim, state="accepted", senders={}, unknown_since=None, job_id=job_id, reply=reply
-    )
-
-
-def _free(claim: Claim, now: float) -> Claim:
-    """Return a claim that adds nothing to the totals, because its job is counted already."""
-    return changed(claim, hold_micros=0, cost_micros=0, settled_at=now)
 
 
 def new_sender() -> str:

@@ -17,9 +17,12 @@ import time
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 from ..errors import InputError, LedgerError
+
+if TYPE_CHECKING:
+    from .records import Account
 
 T = TypeVar("T")
 
@@ -119,16 +122,14 @@ class Totals(NamedTuple):
     reserved: int = 0
     settled: int = 0
 
-    def has_room(self, micros: int, limit: int | None) -> bool:
-        return limit is None or self.reserved + self.settled + micros <= limit
 
+class BudgetFullError(Exception):
+    """A commit would have passed an account's limit, so it wrote nothing."""
 
-class NoRoomError(Exception):
-    """A commit would have passed a limit, so it wrote nothing."""
-
-    def __init__(self, totals: Mapping[str, Totals]) -> None:
-        #: The totals of the accounts that have limits, as the commit found them.
-        self.totals = totals
+    def __init__(self, account: Account, totals: Totals, needed_micros: int) -> None:
+        self.account = account.name
+        self.spend = account.spend(totals)
+        self.needed_micros = needed_micros
 
 
 class Transaction:
@@ -148,8 +149,8 @@ class Transaction:
         #: Records to write. `None` deletes one. Each must have been read first.
         self.written: dict[str, Document | None] = {}
         self.additions: dict[str, Totals] = {}
-        #: For some accounts, the most that they may hold after the additions.
-        self.limits: dict[str, int] = {}
+        #: The accounts, by name, whose limits must hold after the additions.
+        self.limits: dict[str, Account] = {}
         #: A time on the store's clock after which it must not commit.
         self.expires_at: float | None = None
         self._fetch = fetch
@@ -166,12 +167,15 @@ class Transaction:
 
     def limits_before_additions(self) -> dict[str, int]:
         """Return the most that each limited account may hold now, if the additions are to fit."""
-        return {name: limit - sum(self.additions[name]) for name, limit in self.limits.items()}
+        return {
+            name: (account.limit_micros or 0) - sum(self.additions[name])
+            for name, account in self.limits.items()
+        }
 
     def check_limits(self, stored: Mapping[str, Totals]) -> None:
-        totals = {account: stored.get(account, Totals()) for account in self.limits}
-        if any(sum(totals[name]) > most for name, most in self.limits_before_additions().items()):
-            raise NoRoomError(totals)
+        for name, most in self.limits_before_additions().items():
+            if sum(totals := stored.get(name, Totals())) > most:
+                raise BudgetFullError(self.limits[name], totals, sum(self.additions[name]))
 
     def records_as_json(self) -> dict[str, str | None]:
         """Return `written` as ASCII text, which every database encoding can hold."""
@@ -381,7 +385,7 @@ class Store(abc.ABC):
 
     @abc.abstractmethod
     def _commit(self, transaction: Transaction) -> bool:
-        """Write all of it, or return `False` after a conflict, or raise `NoRoomError`."""
+        """Write all of it, or return `False` after a conflict, or raise `BudgetFullError`."""
 
     @abc.abstractmethod
     def _read_totals(self, accounts: Sequence[str]) -> dict[str, Totals]: ...

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ..errors import BudgetExceededError
-from ..ledger.state_machine import BudgetFullError
+from ..ledger.store import BudgetFullError
 from ..money import to_usd
 from ..runtime.call import Operation
 from ..session import Session

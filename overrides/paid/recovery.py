@@ -159,7 +159,9 @@ def adopt_purchase(
         except SumeError:  # its media may have expired since, and it is paid for either way
             micros = intent.cap_micros
         new, reply = claim or new_claim(intent, records, micros), json.dumps({"data": data})
-        claim = yield from session.use_ledger(lambda ledger: ledger.adopt(new, job_id, reply))
+        claim = yield from session.use_ledger(
+            lambda ledger: ledger.accept(new, job_id, reply, is_adopted=True).claim
+        )
         if claim.job_id == job_id:
             yield from settle_if_ended(session, from_claim(claim), {"data": data})
     if claim.job_id != job_id:
@@ -180,7 +182,7 @@ def add_current_key(session: Session, intent: Intent, handle: JobHandle) -> Flow
 
     def adopt(ledger: LedgerStateMachine) -> None:
         claim = new_claim(intent, ledger.look_up([intent.key]), 0)
-        ledger.adopt(claim, handle.id, json.dumps(handle.raw))
+        ledger.accept(claim, handle.id, json.dumps(handle.raw), is_adopted=True)
 
     yield from session.try_record(adopt, f"that {intent.key} is {handle.id} too")
 

@@ -34,12 +34,8 @@ from ..errors import (
 from ..jobs.handle import JobHandle, from_claim, from_reply, read_receipt
 from ..ledger.budgets import load_time_zones
 from ..ledger.records import Claim, Records, has_own_key, key_step
-from ..ledger.state_machine import (
-    MAX_WAIT_FOR_SENDER,
-    BudgetFullError,
-    LedgerStateMachine,
-    new_sender,
-)
+from ..ledger.state_machine import MAX_WAIT_FOR_SENDER, LedgerStateMachine, new_sender
+from ..ledger.store import BudgetFullError
 from ..runtime.lazy import LazyModule
 from ..session import Session
 from ..transport.api import Retries, logger

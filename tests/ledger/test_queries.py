@@ -66,7 +66,7 @@ def test_pages_lose_and_repeat_nothing(ledger, set_clock):
     for n in range(12):
         claim = wanted(f"key-{n:02}", tags={"a": str(n < 8), "b": str(n > 2)})
         claim.created_at = ledger.now()
-        ledger.adopt(claim, f"job_{n}", "{}")
+        ledger.accept(claim, f"job_{n}", "{}")
     pages = ledger.pages_of_claims(reader.ClaimFilter(tags={"a": "True", "b": "True"}), 2)
     keys = [claim.key for page in pages for claim in page]
     assert keys == [f"key-{n:02}" for n in range(3, 8)]
@@ -76,7 +76,7 @@ async def test_async_iteration_reads_as_it_goes(fake):
     """A claim that is made during the loop is found in a later page."""
     async with fake.async_client() as sume:
         for n in range(reader.PAGE_SIZE):
-            sume._session.ledger.adopt(wanted(str(n)), f"job_{n}", "{}")
+            sume._session.ledger.accept(wanted(str(n)), f"job_{n}", "{}")
         claims = sume.ledger.iter_claims()
         await anext(claims)
         receipt = await teaser(sume)
@@ -90,12 +90,12 @@ def test_an_adopted_job_counts_once_even_past_the_limit(ledger):
     def adopt(number):
         claim = wanted(f"key-{number % 8}", business_id="a", budget_periods=["all/small"])
         claim.hold_micros = 2_000_000
-        return ledger.adopt(claim, "job_1", "{}").job_id
+        return ledger.accept(claim, "job_1", "{}", is_adopted=True).claim.job_id
 
     with ThreadPoolExecutor(8) as threads:
         assert set(threads.map(adopt, range(16))) == {"job_1"}
     assert ledger.spend(budget).total_usd == ledger.spend("a").total_usd == 2
-    assert ledger.adopt(wanted("key-0"), "job_2", "{}").job_id == "job_1"
+    assert ledger.accept(wanted("key-0"), "job_2", "{}", is_adopted=True).claim.job_id == "job_1"
 
 
 def test_a_late_receipt_does_not_undo_a_settlement(ledger):
