@@ -52,7 +52,7 @@ class SyncClient(BaseClient):
         if self._session.parent:
             return
         self._session.runner.run(self._session.close_ledger())
-        self._session.runners.close()
+        self._session.runner.close()
 
     @property
     def ledger(self) -> Ledger:

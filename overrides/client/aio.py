@@ -51,7 +51,7 @@ class AsyncClient(BaseClient):
         if self._session.parent:
             return
         await self._session.async_runner.run(self._session.close_ledger())
-        await self._session.runners.aclose()
+        await self._session.runner.aclose()
 
     aclose = close  # async only
 

@@ -22,13 +22,17 @@ from ..runtime.public import public
 from ..session import Session
 from ..transport.api import USER_AGENT, Api
 from ..transport.exchange import Body, send
-from ..transport.failures import failed_transfer
-from ..transport.flow import Await, Close, Flow, block, closing, queue
+from ..transport.failures import failed_transfer, transferring
+from ..transport.flow import Await, Block, Close, Flow, block, closing, queue
 from ..transport.settings import as_text, secure_url, tidy
 from .result import Artifact, to_artifact
 
 CHUNK = 2**20
 MAX_REDIRECTS = 5
+_STREAM_ADVICE = (
+    "Check that the stream is open for binary writing, and that it and the temporary folder have "
+    "room. The stream may hold a part of the file."
+)
 
 
 @public()
@@ -57,28 +61,37 @@ def download(
     name: str | None,
 ) -> Flow[Path | None]:
     """Save an artifact. The result is its `Path` for a folder, and `None` for a stream."""
-    artifact = _artifact(source)
+    artifact, files = _artifact(source), ExitStack()
     url = _secure(tidy(artifact.url))
-    target: FileTarget | StreamTarget
+
+    def fetch(file: IO[bytes], what: str) -> Flow[None]:
+        return session.api.transfer(lambda: _fetch(session.api, url, artifact, file, what))
+
+    def to_folder(folder: str | os.PathLike[str]) -> Flow[Path]:
+        """A hidden file is written first, and then renamed."""
+        path = yield from block(lambda: _choose_path(artifact, url, folder, name))
+        if not (yield from block(lambda: _is_saved(path, artifact))):
+            with _writing(path, "Check the path, its permissions and the free disk space."):
+                part = yield from block(lambda: _open_part(path, files))
+                yield from fetch(part, f"The download of {path.name}")
+                yield from block(lambda: _rename(part, path))
+        return path
+
+    def to_stream(stream: Writable) -> Flow[None]:
+        """A write cannot be undone, so the file is stored and checked first."""
+        _check_stream(stream, name)
+        spool = tempfile.SpooledTemporaryFile(max_size=8 * CHUNK)  # noqa: SIM115
+        files.callback(_quietly, spool.close)
+        with _writing("The download", _STREAM_ADVICE):
+            yield from fetch(spool, "The download")
+            yield from _deliver(spool, stream)
+
+    flow: Flow[Path | None]
     if isinstance(destination, str | os.PathLike):
-        target = file = yield from block(partial(FileTarget, artifact, url, destination, name))
-        if (yield from queue(block(lambda: file.already_has(artifact)), "files")):
-            return file.path
+        flow = to_folder(destination)
     else:
-        target = StreamTarget(destination, name)
-    what, files = f"The download of {target.name}", ExitStack()
-
-    def save() -> Flow[None]:
-        with _reporting_errors(target):
-            temporary = yield from block(lambda: target.open_temporary(files))
-        body = yield from _request(session.api, url, what)
-        if problem := (yield from _copy(body, temporary, artifact, target)):
-            raise failed_transfer(what, problem)
-        with _reporting_errors(target):
-            yield from target.deliver(temporary)
-
-    yield from session.api.transfer(what, lambda: closing(files, save()))
-    return target.path
+        flow = to_stream(destination)
+    return queue(closing(flow, Block(files.close)), "files")
 
 
 def _artifact(source: Downloadable) -> Artifact:
@@ -97,6 +110,16 @@ def _secure(link: object) -> httpx.URL:
     if url is None:
         raise TransferError("The artifact's URL is not https, so it is not fetched. Check the URL.")
     return url
+
+
+def _fetch(api: Api, url: httpx.URL, artifact: Artifact, file: IO[bytes], what: str) -> Flow[None]:
+    """Make one attempt. It replaces whatever an earlier one left in `file`."""
+    yield from block(lambda: file.truncate(file.seek(0)))
+    with transferring(what):
+        body = yield from _request(api, url, what)
+    yield from closing(_copy(body, file, artifact.size_bytes, what), Close(body))
+    if problem := (yield from block(lambda: _problem(file, artifact))):
+        raise failed_transfer(what, problem)
 
 
 def _request(api: Api, url: httpx.URL, what: str) -> Flow[Body]:
@@ -124,140 +147,109 @@ def _request(api: Api, url: httpx.URL, what: str) -> Flow[Body]:
     raise TransferError(f"{url.host} redirected more than {MAX_REDIRECTS} times. Check the URL.")
 
 
-def _copy(
-    body: Body, file: IO[bytes], artifact: Artifact, target: FileTarget | StreamTarget
-) -> Flow[str | None]:
-    """Write the body to `file`. Gives what is wrong with it, if anything."""
-    digest, size, pending = hashlib.sha256(), 0, bytearray()
+def _copy(body: Body, file: IO[bytes], limit: int | None, what: str) -> Flow[None]:
+    size, pending = 0, bytearray()
+    while True:
+        with transferring(what):  # not around a write, whose failure must not be retried
+            chunk = yield from body.read()
+        if chunk is None:
+            break
+        size += len(chunk)
+        if limit is not None and size > limit:
+            raise failed_transfer(what, f"its size is over {limit} bytes")
+        pending += chunk
+        if len(pending) >= CHUNK:
+            yield Block(partial(file.write, pending))
+            pending.clear()
+    yield Block(partial(file.write, pending))
 
-    def write() -> None:
-        digest.update(pending)
-        with _reporting_errors(target):
-            file.write(pending)
-        pending.clear()
 
-    try:
-        while (chunk := (yield from body.read())) is not None:
-            size += len(chunk)
-            if artifact.size_bytes is not None and size > artifact.size_bytes:
-                yield Close(body)
-                return f"its size is over {artifact.size_bytes} bytes"
-            pending += chunk
-            if len(pending) >= CHUNK:
-                yield from block(write)
-    except GeneratorExit:  # the runner is gone, so nothing can be yielded
-        raise
-    except BaseException:
-        yield Close(body)
-        raise
-    yield from block(write)
+def _problem(file: IO[bytes], artifact: Artifact) -> str | None:
+    """Say how `file` differs from the artifact, if it does."""
+    size, checksum = file.seek(0, os.SEEK_END), artifact.checksum_sha256
     if artifact.size_bytes not in (None, size):
         return f"its size is {size} bytes, not {artifact.size_bytes}"
-    if artifact.checksum_sha256 and artifact.checksum_sha256.lower() != digest.hexdigest():
+    file.seek(0)
+    if checksum and checksum.lower() != hashlib.file_digest(file, "sha256").hexdigest():  # type: ignore[call-overload]
         return "its checksum is wrong"
     return None
 
 
 @contextmanager
-def _reporting_errors(target: FileTarget | StreamTarget) -> Iterator[None]:
-    """A write that fails must not look like a network error, which would be retried."""
+def _writing(target: object, advice: str) -> Iterator[None]:
     try:
         yield
     except SumeError:
         raise
     except Exception as error:
         raise TransferError(
-            f"{target.path or 'The download'} cannot be written ({type(error).__name__}: {error}). "
-            f"{target.advice}"
+            f"{target} cannot be written ({type(error).__name__}: {error}). {advice}"
         ) from error
 
 
-class FileTarget:
-    """A file in a folder. A hidden file beside it is written first, and then renamed."""
-
-    advice = "Check the path, its permissions and the free disk space."
-
-    def __init__(
-        self, artifact: Artifact, url: httpx.URL, folder: str | os.PathLike[str], name: str | None
-    ) -> None:
-        path, remote = Path(os.path.expanduser(folder)), PurePosixPath(url.path)
-        is_folder = os.fspath(folder).endswith(("/", os.sep)) or os.path.isdir(path)
-        if remote.suffix and path.suffix.lower() == remote.suffix.lower() and not is_folder:
-            raise InputError(f"{path} looks like a file. Pass its folder, and name={path.name!r}.")
-        if name is None:
-            # Different jobs give their files the same name, such as video.mp4.
-            prefix = artifact.id or hashlib.sha256(url.raw_path).hexdigest()[:16]
-            name = f"{prefix[:100]}-{remote.name[-100:]}"
-            name = re.sub(r"[^\w.-]|^[.-]", "_", name, flags=re.ASCII)
-        elif not isinstance(name, str) or Path(name).name != name or name in ("", ".."):
-            raise InputError(f"name must be a file name with no folder, not {shown(name)}.")
-        self.path = path / name
-        self.name = name
-
-    def already_has(self, artifact: Artifact) -> bool:
-        """Whether the file is there with the right checksum. The size alone proves nothing."""
-        if not artifact.checksum_sha256:
-            return False
-        with suppress(OSError, ValueError):
-            if self.path.is_file() and artifact.size_bytes in (None, self.path.stat().st_size):
-                with self.path.open("rb") as file:
-                    digest = hashlib.file_digest(file, "sha256").hexdigest()
-                return digest == artifact.checksum_sha256.lower()
-        return False
-
-    def open_temporary(self, files: ExitStack) -> IO[bytes]:
-        part = self.path.with_name(f".{os.urandom(8).hex()}.part")
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        file = part.open("xb")
-        files.callback(_discard, file, part)
-        return file
-
-    def deliver(self, temporary: IO[bytes]) -> Flow[None]:
-        def rename() -> None:
-            temporary.flush()
-            os.fsync(temporary.fileno())
-            temporary.close()
-            os.replace(temporary.name, self.path)
-
-        return block(rename)
+def _choose_path(
+    artifact: Artifact, url: httpx.URL, folder: str | os.PathLike[str], name: str | None
+) -> Path:
+    path, remote = Path(os.path.expanduser(folder)), PurePosixPath(url.path)
+    is_folder = os.fspath(folder).endswith(("/", os.sep)) or os.path.isdir(path)
+    if remote.suffix and path.suffix.lower() == remote.suffix.lower() and not is_folder:
+        raise InputError(f"{path} looks like a file. Pass its folder, and name={path.name!r}.")
+    if name is None:
+        # Different jobs give their files the same name, such as video.mp4.
+        prefix = artifact.id or hashlib.sha256(url.raw_path).hexdigest()[:16]
+        name = f"{prefix[:100]}-{remote.name[-100:]}"
+        name = re.sub(r"[^\w.-]|^[.-]", "_", name, flags=re.ASCII)
+    elif not isinstance(name, str) or Path(name).name != name or name in ("", ".."):
+        raise InputError(f"name must be a file name with no folder, not {shown(name)}.")
+    return path / name
 
 
-class StreamTarget:
-    """An object with `write`. A write cannot be undone, so the file is stored and checked first."""
+def _is_saved(path: Path, artifact: Artifact) -> bool:
+    """Whether the file is there with the right checksum. The size alone proves nothing."""
+    with suppress(OSError, ValueError):
+        if artifact.checksum_sha256 and path.is_file():
+            with path.open("rb") as file:
+                return _problem(file, artifact) is None
+    return False
 
-    path = None
-    name = "the artifact"
-    advice = (
-        "Check that the stream is open for binary writing, and that it and the temporary folder "
-        "have room. The stream may hold a part of the file."
-    )
 
-    def __init__(self, stream: Any, name: str | None) -> None:
-        if not hasattr(stream, "write") or isinstance(stream, io.TextIOBase):
-            raise InputError("download needs a folder, or a binary file such as open(path, 'wb').")
-        if isinstance(stream, io.IOBase) and stream.closed:
-            raise InputError("The file to download to is closed. Pass one that is open with 'wb'.")
-        if name is not None:
-            raise InputError("name= is only for a download to a folder. Leave it out.")
-        self._stream = stream
+def _open_part(path: Path, files: ExitStack) -> IO[bytes]:
+    part = path.with_name(f".{os.urandom(8).hex()}.part")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = part.open("x+b")
+    files.callback(_quietly, part.unlink)
+    files.callback(_quietly, file.close)
+    return file
 
-    def open_temporary(self, files: ExitStack) -> IO[bytes]:
-        file = tempfile.SpooledTemporaryFile(max_size=8 * CHUNK)  # noqa: SIM115
-        files.callback(_discard, file)
-        return file
 
-    def deliver(self, temporary: IO[bytes]) -> Flow[None]:
-        yield from block(lambda: temporary.seek(0))
-        while chunk := (yield from block(lambda: temporary.read(CHUNK))):
-            while chunk:
-                written = yield from _call(partial(self._stream.write, chunk))
-                if not isinstance(self._stream, io.RawIOBase):
-                    break
-                if not written:  # an unbuffered file may accept only a part, or nothing
-                    raise BlockingIOError("it accepted no bytes")
-                chunk = chunk[written:]
-        if hasattr(self._stream, "flush"):
-            yield from _call(self._stream.flush)
+def _rename(part: IO[bytes], path: Path) -> None:
+    part.flush()
+    os.fsync(part.fileno())
+    part.close()
+    os.replace(part.name, path)
+
+
+def _check_stream(stream: object, name: str | None) -> None:
+    if not hasattr(stream, "write") or isinstance(stream, io.TextIOBase):
+        raise InputError("download needs a folder, or a binary file such as open(path, 'wb').")
+    if isinstance(stream, io.IOBase) and stream.closed:
+        raise InputError("The file to download to is closed. Pass one that is open with 'wb'.")
+    if name is not None:
+        raise InputError("name= is only for a download to a folder. Leave it out.")
+
+
+def _deliver(spool: IO[bytes], stream: Writable) -> Flow[None]:
+    yield from block(lambda: spool.seek(0))
+    while chunk := (yield from block(lambda: spool.read(CHUNK))):
+        while chunk:
+            written = yield from _call(partial(stream.write, chunk))
+            if not isinstance(stream, io.RawIOBase):
+                break
+            if not written:  # an unbuffered file may accept only a part, or nothing
+                raise BlockingIOError("it accepted no bytes")
+            chunk = chunk[written:]
+    if hasattr(stream, "flush"):
+        yield from _call(stream.flush)
 
 
 def _call(method: Callable[[], Any]) -> Flow[Any]:
@@ -266,10 +258,7 @@ def _call(method: Callable[[], Any]) -> Flow[Any]:
     return (yield Await(result)) if inspect.isawaitable(result) else result
 
 
-def _discard(file: IO[bytes], path: Path | None = None) -> None:
-    """Close and delete a temporary file. An error here must not hide the download's result."""
+def _quietly(clean_up: Callable[[], object]) -> None:
+    """An error here must not hide the download's result."""
     with suppress(OSError):
-        file.close()
-    if path:
-        with suppress(OSError):
-            path.unlink()
+        clean_up()

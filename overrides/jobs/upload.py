@@ -31,8 +31,8 @@ from ..session import Session
 from ..transport import routes
 from ..transport.api import USER_AGENT, Api
 from ..transport.exchange import send
-from ..transport.failures import failed_transfer
-from ..transport.flow import Flow, block, closing
+from ..transport.failures import failed_transfer, transferring
+from ..transport.flow import Block, Flow, block, closing, queue
 from ..transport.settings import as_text, secure_url, tidy
 
 MAX_BYTES = 2 * 2**30
@@ -71,9 +71,7 @@ def upload(
             return known
 
         fields = {"content_type": media_type, "size_bytes": content.size, "filename": name or UNSET}
-        url = yield from session.api.transfer(
-            "The upload", lambda: _put(session.api, content, fields)
-        )
+        url = yield from session.api.transfer(lambda: _put(session.api, content, fields))
         record = yield from session.use_ledger(
             lambda ledger: ledger.update_upload(
                 content.digest, lambda current: _add_url(current, labels, url, instead_of=known)
@@ -81,7 +79,8 @@ def upload(
         )
         return _find_url(record, labels) or url
 
-    return closing(files, steps())
+    # A file is opened only in its turn, because a process may have only so many open.
+    return queue(closing(steps(), Block(files.close)), "files")
 
 
 def _find_url(record: dict[str, Any] | None, labels: list[str]) -> str | None:
@@ -122,12 +121,11 @@ def _put(api: Api, content: Content, fields: dict[str, object]) -> Flow[str]:
     request = httpx.Request(
         method, url, headers=headers, stream=content, extensions=api.timeout_extensions()
     )
-    try:
+    what = f"The upload to {url.host}"
+    with transferring(what):
         response = yield from send(request, is_upload=True)
-    except httpx.RequestError as error:
-        raise failed_transfer(f"The upload to {url.host}", error) from None
     if not response.is_success:
-        raise failed_transfer(f"The upload to {url.host}", f"status {response.status_code}")
+        raise failed_transfer(what, f"status {response.status_code}")
     return public_url
 
 

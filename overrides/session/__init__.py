@@ -21,7 +21,7 @@ from ..runtime.call import CAP_FIELD
 from ..transport.api import Api, logger
 from ..transport.flow import Await, Flow, InThread, T, block
 from ..transport.poll_allowance import PollAllowance
-from ..transport.runner import Runner, Runners
+from ..transport.runner import Runner
 from ..transport.settings import read_name
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Session:
         self.key_retention = key_retention
         self.ignore_in_key = _read_field_names(ignore_in_key)
         self.poll_allowance = PollAllowance()
-        self.runners = Runners(transport)
+        self.runner = Runner(transport)
         self._on_event = on_event
         self._events: deque[tuple[EventType, Claim, SumeError | None, tuple[Budget, ...]]] = deque()
         self._delivers_events = True
@@ -124,12 +124,8 @@ class Session:
         return self  # copies of a tool or a receipt share the connections and the ledger
 
     @property
-    def runner(self) -> Runner:
-        return self.runners.sync
-
-    @property
     def async_runner(self) -> AsyncRunner:
-        return self.runners.aio
+        return self.runner.aio
 
     def is_old(self, claim: Claim, now: float) -> bool:
         """Whether Sume may have forgotten the key of an open claim."""

@@ -19,8 +19,8 @@ from ..errors import InputError, SpendCapError, SumeError, TransferError
 from ..runtime.call import Call, Operation
 from ..runtime.encoding import Encoded, encode
 from .exchange import MIB, TIMEOUTS_PER_REQUEST, SendMonitor, send
-from .failures import SendFailure, error_reply, failed_transfer, no_reply, unreadable
-from .flow import Flow, Queue, Sleep, T, queue
+from .failures import SendFailure, error_reply, no_reply, unreadable
+from .flow import Flow, Queue, Sleep, T
 from .settings import (
     read_api_key,
     read_base_url,
@@ -185,21 +185,15 @@ class Api:
     def json(self, call: Call) -> Flow[Any]:
         return self.fetch(call, httpx.Response.json)
 
-    def transfer(self, what: str, attempt: Callable[[], Flow[T]]) -> Flow[T]:
-        """Upload or download a file, with retries. `what` names the transfer in an error."""
+    def transfer(self, attempt: Callable[[], Flow[T]]) -> Flow[T]:
+        """Upload or download a file, with retries."""
         retries = Retries(self.max_retries)
         while True:
             try:
-                return (yield from queue(attempt(), "files"))
+                return (yield from attempt())
             except TransferError as error:
-                failure = error
-            except SumeError:
-                raise
-            except Exception as error:
-                failure = failed_transfer(what, error)
-                failure.__cause__ = None if failure.retryable else error
-            if not failure.retryable or (pause := retries.pause()) is None:
-                raise failure
+                if not error.retryable or (pause := retries.pause()) is None:
+                    raise
             yield Sleep(pause)
 
 

@@ -129,9 +129,7 @@ class AsyncRunner:
                 return await asyncio.to_thread(self._blocking.perform, effect)
             case Read(body):
                 body.deadline.limit()  # a stream that never waits would never be cancelled
-                if body.chunks is None:
-                    reply: Any = body.response
-                    body.chunks = aiter(reply.stream) if body.is_plain else reply.aiter_bytes()
+                body.chunks = body.chunks or aiter(body.stream)
                 return await _within(body.deadline, anext(body.chunks, None))
             case Close(body):
                 return None if body.response.is_closed else await body.response.aclose()

@@ -12,7 +12,8 @@ import math
 import re
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+import zlib
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, cast
@@ -32,8 +33,8 @@ TIMEOUTS_PER_REQUEST = 2
 
 #: A large body is written, and its progress is counted, in steps of this many bytes.
 _STEP = 2**16
-#: How many compressed bytes the decoder gets at once, so that one step cannot fill the memory.
-_DECODER_STEP = {"gzip": 4096, "deflate": 4096, "zstd": 64, "br": 8}
+#: Servers also put other words in `Content-Encoding`, such as a charset. Those mean nothing.
+_COMPRESSIONS = ("gzip", "deflate", "br", "zstd")
 _TEXT_TYPE = re.compile(r"^$|^text/|[/+](json|xml)", re.IGNORECASE)
 _PLAIN = (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
 #: A transport raises these before it writes the first byte of a request.
@@ -276,19 +277,21 @@ class Body:
     def __init__(self, response: httpx.Response, deadline: Deadline | None = None) -> None:
         self.response = response
         self.deadline = deadline or Deadline(math.inf)
-        #: The runner's sync or async iterator over the response, once it has started to read.
+        self.stream: Any = response.stream
+        #: The runner's sync or async iterator over the stream, once it has started to read.
         self.chunks: Any = None
-        names = response.headers.get_list("content-encoding", split_commas=True)
-        steps = [step for name in names if (step := _DECODER_STEP.get(name.lower()))]
-        #: The stream can be read as it is, which is faster than through httpx's decoders.
-        self.is_plain = not (steps or response.is_closed)
-        if steps and not response.is_closed:  # a caller's transport may have read it already
-            response.stream = _CompressedStream(response.stream, steps)
+        names = response.headers.get("content-encoding", "").lower().replace(",", " ").split()
+        self._compressions = [name for name in names if name in _COMPRESSIONS]
+        if response.is_closed:  # a caller's transport has read and decompressed it already
+            self.stream, self._compressions = httpx.ByteStream(response.content), []
+        if self._compressions:
+            self._decoder = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or deflate
 
     def read(self) -> Flow[bytes | None]:
         """Give the next chunk, or `None` at the end. The end, or an error, closes the response."""
+        chunk: bytes | None
         try:
-            chunk: bytes | None = yield Read(self)
+            chunk = (yield from self._decompress()) if self._compressions else (yield Read(self))
         except GeneratorExit:  # the runner is gone, so nothing can be yielded
             raise
         except BaseException:
@@ -297,6 +300,19 @@ class Body:
         if chunk is None:
             yield Close(self)
         return chunk
+
+    def _decompress(self) -> Flow[bytes | None]:
+        """httpx's decoders have no limit, so one chunk could fill the memory."""
+        if self._compressions not in (["gzip"], ["deflate"]):
+            raise httpx.DecodingError(f"the reply is compressed with {self._compressions}")
+        if self._decoder.eof:
+            yield Read(self)  # a connection is reused only if its reply was read to the end
+            return None
+        chunk = self._decoder.unconsumed_tail or (yield Read(self))
+        try:
+            return chunk and self._decoder.decompress(chunk, MIB)
+        except zlib.error as error:
+            raise httpx.DecodingError(str(error)) from error
 
     def read_all(self) -> Flow[bytes]:
         content, restarted_at = bytearray(), 0
@@ -320,32 +336,3 @@ class Body:
             return MAX_ERROR_BYTES
         is_text = _TEXT_TYPE.search(self.response.headers.get("content-type", ""))
         return MAX_TEXT_BYTES if is_text else MAX_FILE_BYTES
-
-
-class _CompressedStream(httpx.SyncByteStream, httpx.AsyncByteStream):
-    """Cuts a stream into small pieces, because httpx decompresses each piece in one step."""
-
-    def __init__(self, stream: Any, steps: list[int]) -> None:
-        self._stream = stream
-        self._steps = steps
-
-    def __iter__(self) -> Iterator[bytes]:
-        for chunk in self._stream:
-            yield from self._cut(chunk)
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for chunk in self._stream:
-            for piece in self._cut(chunk):
-                yield piece
-
-    def close(self) -> None:
-        self._stream.close()
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-    def _cut(self, chunk: bytes) -> Iterator[bytes]:
-        step, *others = self._steps
-        if others:
-            raise httpx.DecodingError("the reply is compressed more than once")
-        return (chunk[start : start + step] for start in range(0, len(chunk), step))

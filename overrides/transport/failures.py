@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ssl
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
@@ -133,14 +135,25 @@ def no_reply(operation: Operation, cause: Exception, *, may_have_sent: bool) -> 
     return SendFailure(error, had_no_effect=not may_have_sent, retryable=error.retryable)
 
 
-def failed_transfer(what: str, cause: Exception | str) -> errors.TransferError:
-    """`cause` is a transport's error, or the name of a problem that a retry may not have."""
-    problem, advice, retryable = cause, "Try again later.", True
-    if isinstance(cause, Exception):  # its text is left out, as it may contain a presigned URL
-        problem, advice, retryable = type(cause).__name__, _advice_for(cause), _is_transient(cause)
+def failed_transfer(
+    what: str, problem: str, advice: str = "Try again later.", *, retryable: bool = True
+) -> errors.TransferError:
     return errors.TransferError(
         f"{what} failed ({problem}). Transfers are free. {advice}", retryable=retryable
     )
+
+
+@contextmanager
+def transferring(what: str) -> Iterator[None]:
+    """Report a transport's error. Its text is left out, as it may contain a presigned URL."""
+    try:
+        yield
+    except errors.SumeError:
+        raise
+    except Exception as error:
+        problem, retryable = type(error).__name__, _is_transient(error)
+        failure = failed_transfer(what, problem, _advice_for(error), retryable=retryable)
+        raise failure from (None if retryable else error)
 
 
 def unreadable(

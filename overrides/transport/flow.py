@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias,
 
 import httpx
 
+from ..errors import SumeError
+
 if TYPE_CHECKING:
     from concurrent.futures import Future
-    from contextlib import ExitStack
 
     from .exchange import Body, Deadline, SendMonitor
 
@@ -112,15 +113,24 @@ def gather(flows: Sequence[Flow[T]]) -> Flow[list[T]]:
     return results
 
 
-def closing(files: ExitStack, flow: Flow[T]) -> Flow[T]:
-    """Run `flow`, and then close `files` off the event loop, however the flow ends."""
+def caught(flow: Flow[T]) -> Flow[T | SumeError]:
+    """Give the result of `flow`, or its error."""
+    try:
+        return (yield from flow)
+    except SumeError as error:
+        return error
+
+
+def closing(flow: Flow[T], close: Effect) -> Flow[T]:
+    """Run `flow`, and then `close`, however the flow ends."""
     try:
         result = yield from flow
     except GeneratorExit:  # the runner is gone, so nothing can be yielded
-        files.close()
+        if isinstance(close, Block):
+            close.work()
         raise
     except BaseException:
-        yield Block(files.close)
+        yield close
         raise
-    yield Block(files.close)
+    yield close
     return result

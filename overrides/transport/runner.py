@@ -43,10 +43,10 @@ AnyTransport: TypeAlias = httpx.BaseTransport | httpx.AsyncBaseTransport
 Transport = TypeVar("Transport", httpx.HTTPTransport, httpx.AsyncHTTPTransport)
 
 
-class Runners:
+class Runner:
     """
-    A client's two runners. A graph can be run with `invoke` or `ainvoke`, whichever client its
-    tools were given, so either runner can use a caller's transport of either kind.
+    A graph can be run with `invoke` or `ainvoke`, whichever client its tools were given. So every
+    client has this runner and its twin, `aio`, and both can use a transport of either kind.
     """
 
     def __init__(self, transport: AnyTransport | None) -> None:
@@ -55,33 +55,18 @@ class Runners:
                 f"transport must be one of httpx's, such as httpx.HTTPTransport(), not "
                 f"{type(transport)}. Those of httpx2 and other libraries do not work."
             )
-        self._transport = transport
-        self.sync = Runner(transport)
+        self._transport: Any = transport
+        self._needs_portal = not isinstance(transport, httpx.BaseTransport | None)
+        # Each process has its own. With shared sockets, a forked child could read the reply to its
+        # parent's request, and threads do not survive a fork.
+        self._pools = defaultdict[int, Pool[httpx.HTTPTransport]](lambda: Pool(httpx.HTTPTransport))
+        self._portals: dict[int, Portal] = {}
 
     @functools.cached_property
     def aio(self) -> AsyncRunner:
         from .async_runner import AsyncRunner  # a sync program never imports asyncio
 
         return AsyncRunner(self._transport)
-
-    def close(self) -> None:
-        if "aio" in vars(self) or self.sync.needs_portal:
-            self.aio.close_by_blocking(self.sync.portal)
-        self.sync.close()
-
-    async def aclose(self) -> None:
-        await self.aio.close()
-        self.sync.close()
-
-
-class Runner:
-    def __init__(self, transport: AnyTransport | None) -> None:
-        self._transport: Any = transport
-        self.needs_portal = not isinstance(transport, httpx.BaseTransport | None)
-        # Each process has its own. With shared sockets, a forked child could read the reply to its
-        # parent's request, and threads do not survive a fork.
-        self._pools = defaultdict[int, Pool[httpx.HTTPTransport]](lambda: Pool(httpx.HTTPTransport))
-        self._portals: dict[int, Portal] = {}
 
     def run(self, flow: Flow[T]) -> T:
         resume: Any = flow.send
@@ -102,6 +87,15 @@ class Runner:
             yield from items
 
     def close(self) -> None:
+        if "aio" in vars(self) or self._needs_portal:
+            self.aio.close_by_blocking(self.portal)
+        self._close_own()
+
+    async def aclose(self) -> None:
+        await self.aio.close()
+        self._close_own()
+
+    def _close_own(self) -> None:
         if portal := self._portals.pop(os.getpid(), None):
             portal.close()
         if pool := self._pools.pop(os.getpid(), None):
@@ -118,16 +112,14 @@ class Runner:
 
     def perform(self, effect: Effect) -> Any:
         match effect:
-            case Send() | Read() | Close() if self.needs_portal:
+            case Send() | Read() | Close() if self._needs_portal:
                 return self.portal().perform(effect)
             case Send(request, monitor, deadline):
                 with self._pools[os.getpid()].lend(request.url, self._transport) as transport:
                     monitor.hand_over(transport)
                     return deadline.call(transport.handle_request, request)
             case Read(body):
-                if body.chunks is None:
-                    response: Any = body.response
-                    body.chunks = iter(response.stream) if body.is_plain else response.iter_bytes()
+                body.chunks = body.chunks or iter(body.stream)
                 return body.deadline.call(next, body.chunks, None)
             case Close(body):
                 return None if body.response.is_closed else body.response.close()

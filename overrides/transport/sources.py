@@ -82,4 +82,6 @@ class Chunks:
             chunk = yield from self._body.read()
         except Exception as error:
             raise no_reply(self._operation, error, may_have_sent=True).error from error
-        return None if chunk is None else [chunk]
+        if chunk is None:
+            return None
+        return [chunk] if chunk else []

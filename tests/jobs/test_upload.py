@@ -1,3 +1,4 @@
+import asyncio
 import hashlib
 import io
 import os
@@ -58,6 +59,18 @@ def test_two_workers_end_up_with_one_url(fake, socket_options, durable_ledger):
     with ThreadPoolExecutor(2) as threads:
         assert len(set(threads.map(work, range(2)))) == 1
     assert len(fake.uploads) == 2
+
+
+async def test_uploads_that_wait_for_their_turn_open_no_file(fake, tmp_path):
+    """A folder of thousands would otherwise pass the limit on open files."""
+    paths = [tmp_path / f"{number}.png" for number in range(100)]
+    for path in paths:
+        path.write_bytes(path.name.encode())
+    before, counts = len(os.listdir("/dev/fd")), []
+    fake.faults.call(lambda _: counts.append(len(os.listdir("/dev/fd"))), on="upload", times=100)
+    async with fake.async_client() as sume:
+        await asyncio.gather(*map(sume.upload, paths))
+    assert max(counts) - before < 50
 
 
 def test_an_expired_upload_names_refresh(fake, sume):

@@ -12,7 +12,7 @@ import pytest
 from sume_client import InputError
 from sume_client.overrides.runtime.call import Call, Operation
 from sume_client.overrides.transport.api import Api
-from sume_client.overrides.transport.runner import Runners
+from sume_client.overrides.transport.runner import Runner
 from tests.support.awaited import Loop
 from tests.transport.raw_server import reply
 
@@ -59,26 +59,26 @@ def portals():
 @pytest.mark.parametrize("closed_from", ["a thread", "the loop", "the loop, by blocking"])
 def test_both_runners_are_closed(server, kind, closed_from):
     async def close_by_blocking():
-        runners.close()
+        runner.close()
 
-    runners, before = Runners(KINDS[kind]()), portals()
+    runner, before = Runner(KINDS[kind]()), portals()
     with Loop() as loop:
-        runners.sync.run(read(server))
-        loop.run(runners.aio.run(read(server)))
+        runner.run(read(server))
+        loop.run(runner.aio.run(read(server)))
         assert server.connections
         if closed_from == "a thread":
-            runners.close()
+            runner.close()
         else:
-            loop.run(runners.aclose() if closed_from == "the loop" else close_by_blocking())
+            loop.run(runner.aclose() if closed_from == "the loop" else close_by_blocking())
         assert server.becomes_idle() and portals() <= before
 
 
 def test_connections_end_with_their_event_loop(server):
     """A later `close()` could not close them, as in `asyncio.run(graph.ainvoke(...))`."""
-    runners = Runners(None)
-    asyncio.run(runners.aio.run(read(server)))
+    runner = Runner(None)
+    asyncio.run(runner.aio.run(read(server)))
     assert server.becomes_idle()
-    runners.close()
+    runner.close()
 
 
 def test_an_async_transport_has_one_event_loop_and_is_closed_on_it(server):
@@ -92,10 +92,10 @@ def test_an_async_transport_has_one_event_loop_and_is_closed_on_it(server):
         async def aclose(self):
             loops.append(asyncio.get_running_loop())
 
-    runners = Runners(Watched())
+    runner = Runner(Watched())
     for _ in range(2):
-        runners.sync.run(read(server))
-    runners.close()
+        runner.run(read(server))
+    runner.close()
     assert loops == [loops[0]] * 3 and loops[0].is_closed()
 
 
@@ -109,7 +109,7 @@ def test_a_forked_child_can_use_an_async_transport_and_exit(fake, socket_options
 def test_a_transport_of_httpx2_is_refused_with_the_remedy():
     httpx2 = pytest.importorskip("httpx2")
     with pytest.raises(InputError, match=r"httpx\.HTTPTransport\(\).*httpx2"):
-        Runners(httpx2.HTTPTransport(verify=False))
+        Runner(httpx2.HTTPTransport(verify=False))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -142,6 +142,21 @@ def test_a_compressed_reply_is_read(serve, reach, transport):
     assert reach(server, transport=transport).request("GET", "/v1/numbers") == numbers
 
 
+def test_what_follows_a_compressed_reply_is_not_read(serve, reach):
+    """zlib would keep all of it in memory, and no size limit would count it."""
+    start = head(content_encoding="gzip") + gzip.compress(b"[1]")
+    server = serve(drip(start, b" " * MIB, 10**6, 0))
+    assert reach(server).request("GET", "/v1/numbers") == [1]
+
+
+@pytest.mark.parametrize("encoding", ["gzip", "br"])
+def test_a_reply_that_cannot_be_decompressed_is_not_saved(serve, reach, tmp_path, encoding):
+    server = serve(reply(b"not a cup", content_encoding=encoding))
+    with pytest.raises(TransferError, match="DecodingError"):
+        reach(server).download(server.url, tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
 def pages(items_of):
     numbers = itertools.count()
 
