@@ -169,9 +169,7 @@ Json: TypeAlias = dict[str, Any]
 CAP_FIELD = "generation_spend_cap_usd"
 METHODS = ("get", "post", "put", "patch", "delete", "head", "options", "trace", "query")
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
-
-_DATA_KEYS = frozenset({"example", "examples", "default", "enum", "const"})
-_NAMED_MAPS = frozenset({"properties", "schemas", "responses", "parameters", "requestBodies"})
+FORMS = ("multipart/form-data", "application/x-www-form-urlencoded")
 
 
 def load(content: bytes) -> Json:
@@ -186,12 +184,6 @@ def load(content: bytes) -> Json:
         )
     if not mapping(document.get("paths")):
         raise CodegenError("The document has no paths.")
-    for reference in _references(document):
-        if not reference.startswith("#"):
-            raise CodegenError(
-                f"The document has a remote $ref, {reference!r}, which we do not follow. "
-                "Bundle it into one file first."
-            )
     return document
 
 
@@ -214,6 +206,11 @@ def route_key(method: str, path: str) -> str:
 def bare_path(path: str) -> str:
     """Drop a `?query` or `#label`. Documents add those to give one path several operations."""
     return "/" + re.split(r"[?#]", path)[0].removeprefix("/")
+
+
+def is_json(media_type: str) -> bool:
+    # `application/stream+json` is a stream of JSON values, despite its suffix.
+    return media_type.endswith(("/json", "+json")) and not media_type.endswith("/stream+json")
 
 
 def with_full_paths(document: Json) -> Json:
@@ -248,6 +245,11 @@ def operations(document: Json) -> Iterator[tuple[str, str, Json]]:
 
 def lookup(document: Json, reference: str) -> Any:
     """Return what a local `$ref` points at, or `None`."""
+    if not reference.startswith("#"):
+        raise CodegenError(
+            f"The document has a remote $ref, {reference!r}, which we do not follow. "
+            "Bundle it into one file first."
+        )
     value: Any = document
     steps = unquote(reference).split("/")
     if steps[0] != "#":
@@ -281,16 +283,3 @@ def sequence(value: Any) -> list[Any]:
 
 def text_of(value: Any) -> str:
     return value.strip() if isinstance(value, str) else ""
-
-
-def _references(value: Any, *, keys_are_names: bool = False) -> Iterator[str]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _references(item)
-    for key, item in mapping(value).items():
-        if key == "$ref" and isinstance(item, str):
-            yield item
-        elif keys_are_names:
-            yield from _references(item)
-        elif key not in _DATA_KEYS and not key.startswith("x-"):
-            yield from _references(item, keys_are_names=key in _NAMED_MAPS)

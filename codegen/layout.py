@@ -1,5 +1,5 @@
 """
-The layout of the normalized document, and how to read it.
+The layout of the normalized document. Every step reads and writes the API in this one form.
 
 It is valid OpenAPI 3.1. Each model is a component under its public name, each `operationId` is a
 method's dotted name, and what OpenAPI cannot say is in `x-sume` objects:
@@ -16,16 +16,17 @@ method's dotted name, and what OpenAPI cannot say is in `x-sume` objects:
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from codegen.document import CAP_FIELD, Json, bare_path, mapping, parse
+from codegen.document import CAP_FIELD, FORMS, Json, bare_path, is_json, mapping, parse
 from codegen.errors import CodegenError
 
 FILE = "codegen/openapi.normalized.json"
 FORMAT = 1
 FLAGS = ("paid", "cap_in_body", "resendable", "makes_job", "may_be_free")
 DROPPED_NOTE = "Deprecated: Sume's document no longer has it."
-SCHEMAS = "#/components/schemas/"
+_SCHEMAS = "#/components/schemas/"
+_NOTES = ("description", "deprecated", "x-sume")
 
 
 class Value(NamedTuple):
@@ -35,12 +36,30 @@ class Value(NamedTuple):
     location: str
     #: Its name in the request or reply.
     wire_name: str
-    #: Its name in Python.
-    name: str
-    schema: Json
     required: bool
-    description: str
-    style: str = "plain"
+    #: Its parameter, field or request body in the document.
+    node: Json
+
+    @property
+    def name(self) -> str:
+        """Its name in Python."""
+        return str(extension(self.node).get("name", self.wire_name))
+
+    @property
+    def schema(self) -> Json:
+        """Its shape, without what is said about the value."""
+        schema = self.node if self.location == "body" else content_of(self.node)[1]
+        return {key: value for key, value in schema.items() if key not in _NOTES}
+
+    @property
+    def description(self) -> str:
+        return str(self.node.get("description", ""))
+
+    def rename(self, name: str) -> None:
+        if self.location == "path":
+            self.node["name"] = name  # The path uses our name too, so that upstream can change its.
+        elif name != self.name:
+            self.node.setdefault("x-sume", {})["name"] = name
 
 
 def load(content: bytes) -> Json:
@@ -52,6 +71,19 @@ def load(content: bytes) -> Json:
 
 def extension(node: Json) -> Json:
     return mapping(node.get("x-sume"))
+
+
+def present(**entries: object) -> Json:
+    """Return the entries that have a value, which keeps the document short."""
+    return {key: value for key, value in entries.items() if value}
+
+
+def extended(**entries: object) -> Json:
+    return {"x-sume": found} if (found := present(**entries)) else {}
+
+
+def is_input(model: Json) -> bool:
+    return "input" in extension(model)
 
 
 def operations(document: Json) -> Iterator[tuple[str, str, Json]]:
@@ -88,33 +120,13 @@ def reply_of(operation: Json) -> tuple[str, Json]:
 
 
 def fields(schema: Json) -> list[Value]:
-    return [
-        Value(
-            "body",
-            wire_name,
-            extension(field).get("name", wire_name),
-            field,
-            wire_name in schema["required"],
-            field.get("description", ""),
-        )
-        for wire_name, field in schema["properties"].items()
-    ]
+    properties = schema["properties"].items()
+    return [Value("body", name, name in schema["required"], each) for name, each in properties]
 
 
 def arguments(operation: Json) -> list[Value]:
     """Return a method's own arguments: those of the path, then the body, then the others."""
-    parameters = [
-        Value(
-            each["in"],
-            each["name"],
-            extension(each).get("name", each["name"]),
-            content_of(each)[1],
-            each["required"],
-            each.get("description", ""),
-            extension(each).get("style", "plain"),
-        )
-        for each in operation["parameters"]
-    ]
+    parameters = [Value(p["in"], p["name"], p["required"], p) for p in operation["parameters"]]
     in_path = [each for each in parameters if each.location == "path"]
     others = [each for each in parameters if each.location != "path"]
     return [*in_path, *body_arguments(operation), *others]
@@ -123,29 +135,29 @@ def arguments(operation: Json) -> list[Value]:
 def body_arguments(operation: Json) -> list[Value]:
     if (body := operation.get("requestBody")) is None:
         return []
-    schema = content_of(body)[1]
-    if name := extension(body).get("name"):
+    media_type, schema = content_of(body)
+    if "name" in extension(body):
         # An object with no declared fields may be empty, so the caller can leave it out.
         required = body["required"] and not extension(body)["object"]
-        return [Value("content", "body", name, schema, required, body.get("description", ""))]
+        name = "body" if is_json(media_type) or media_type in FORMS else "content"
+        return [Value("content", name, required, body)]
     # The client puts the cap in the body itself.
     hidden = CAP_FIELD if extension(operation)["cap_in_body"] else None
     return [each for each in fields(schema) if each.wire_name != hidden]
 
 
-def allows_null(schema: Json) -> bool:
-    is_anything = schema.keys().isdisjoint({"type", "anyOf", "$ref"})
-    return is_anything or any(each.get("type") == "null" for each in schema.get("anyOf", [schema]))
-
-
-def references(node: object) -> Iterator[Json]:
-    """Yield every object under `node` that has a `$ref`."""
-    if isinstance(mapping(node).get("$ref"), str):
-        yield mapping(node)
-    for child in node if isinstance(node, list) else mapping(node).values():
-        if isinstance(child, dict | list):
-            yield from references(child)
+def reference(name: str) -> Json:
+    return {"$ref": _SCHEMAS + name}
 
 
 def model_name(reference: Json) -> str:
-    return str(reference["$ref"]).removeprefix(SCHEMAS)
+    return str(reference["$ref"]).removeprefix(_SCHEMAS)
+
+
+def models_in(node: Json | list[Any]) -> list[str]:
+    """Return the models that anything under `node` refers to, each once."""
+    if isinstance(node, dict) and isinstance(node.get("$ref"), str):
+        return [model_name(node)]
+    children = node.values() if isinstance(node, dict) else node
+    found = (models_in(child) for child in children if isinstance(child, dict | list))
+    return list(dict.fromkeys(name for names in found for name in names))

@@ -11,41 +11,47 @@ import json
 import keyword
 import re
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel
 
-from codegen import words
-from codegen.document import PLACEHOLDER, dump_table, mapping, parse, validate
+from codegen import layout, words
+from codegen.document import PLACEHOLDER, Json, dump_table, mapping, parse, validate
 from codegen.errors import CodegenError
+from codegen.layout import Value, models_in
 from codegen.routes import Api, Route
-from codegen.shapes import Array, Record, Shape, Sharing, share, variants
+from codegen.shapes import kinds, tags_of
 
 FORMAT = 1
 
 
-@dataclass(frozen=True)
-class NamedApi:
-    api: Api
-    methods: list[Method]
-    models: dict[Record, Model]
-    sharing: Sharing
-    #: The old lock with the new names added. Nothing is ever taken out of it.
-    lock: Lock
-
-    def model(self, record: Record) -> Model:
-        return self.models[self.sharing[record]]
+def name_api(api: Api, lock: Lock) -> Lock:
+    """Write the names into `api`. Return the lock with the new ones added, and none taken out."""
+    methods = _name_methods(api.routes, lock.methods)
+    api.routes.sort(key=lambda route: route.operation["operationId"])
+    _merge_split_models(api, lock.models)
+    return Lock(source=lock.source, methods=methods, models=_name_models(api, lock.models))
 
 
-def name_api(api: Api, lock: Lock) -> NamedApi:
-    sharing = share(shape for route in api.routes for shape in route.slots.values())
-    methods, method_entries = name_methods(api.routes, lock.methods)
-    merge_split_models(methods, sharing, lock.models)
-    models, model_entries = name_models(methods, sharing, lock.models)
-    lock = Lock(source=lock.source, methods=method_entries, models=model_entries)
-    return NamedApi(api, methods, models, sharing, lock)
+def _assign(
+    values: Mapping[str, Value], locked: Mapping[str, str], reserved: Collection[str]
+) -> dict[str, str]:
+    """
+    Name the arguments of a method or the fields of a model, and return them with the locked ones.
+
+    Names that upstream dropped stay locked, so that an old name never gets a new meaning.
+    """
+    names = dict(locked)
+    taken = set(names.values())
+    # `foo_bar` chooses before `fooBar`, so that a valid Python name keeps its spelling.
+    for key, value in sorted(values.items(), key=lambda e: words.snake(e[1].name) != e[1].name):
+        if key not in names:
+            options = words.candidates(words.snake(value.name), reserved)
+            names[key] = next(option for option in options if option not in taken)
+            taken.add(names[key])
+        value.rename(names[key])
+    return names
 
 
 # The lock
@@ -123,31 +129,16 @@ Path = tuple[str, ...]
 _VERBS = {"POST": "create", "PUT": "replace", "PATCH": "update"}
 
 
-@dataclass(frozen=True, eq=False)
-class Method:
-    #: Its key in the lock.
-    key: str
-    route: Route
-    #: Its resource and its own name, such as `jobs.get`.
-    dotted: str
-    #: The Python name of each argument, by the argument's key.
-    arguments: Mapping[str, str]
-
-
-def name_methods(
-    routes: list[Route], locked: Mapping[str, MethodEntry]
-) -> tuple[list[Method], dict[str, MethodEntry]]:
-    """Return the methods, and the lock's entries with the new ones among them."""
-    namer = _Namer(routes, locked)
-    methods, entries = [], dict(locked)
+def _name_methods(routes: list[Route], locked: Mapping[str, MethodEntry]) -> dict[str, MethodEntry]:
+    namer, entries = _Namer(routes, locked), dict(locked)
     for key, route in _with_lock_keys(routes, locked):
         old = locked.get(key)
         name = old.name if old else ".".join(namer.claim(route))
-        wanted = {argument.key: argument.name for argument in route.arguments}
-        arguments = words.assign(wanted, old.arguments if old else {}, words.ARGUMENTS)
-        methods.append(Method(key, route, name, arguments))
+        arguments = _assign(route.arguments, old.arguments if old else {}, words.ARGUMENTS)
         entries[key] = MethodEntry(name=name, path=route.path, arguments=arguments)
-    return sorted(methods, key=lambda each: each.dotted), dict(sorted(entries.items()))
+        route.operation = {"operationId": name, "tags": [name.partition(".")[0]], **route.operation}
+        route.operation["x-sume"] = {"key": key, **route.metadata}
+    return dict(sorted(entries.items()))
 
 
 def _with_lock_keys(
@@ -157,7 +148,8 @@ def _with_lock_keys(
 
     def order(route: Route) -> tuple[bool, bool, int, str, str]:
         is_new = route.key not in locked or locked[route.key].path != route.path
-        return is_new, route.deprecated, route.path.count("/"), route.key, route.path
+        deprecated = "deprecated" in route.operation
+        return is_new, deprecated, route.path.count("/"), route.key, route.path
 
     seen = set()
     for route in sorted(routes, key=order):
@@ -223,206 +215,189 @@ def _literals(path: str) -> Path:
 
 # Models
 
-#: A use of a model: the route's key or the record that holds it, the step, and the variant.
-_Use = tuple[str | Record, str, int]
-
 #: Names that the modules of models import, so no model may have them.
 _IMPORTED = frozenset({"ClassVar", "FilePart", "NotRequired", "TypeAlias", "TypedDict"})
 
 
-@dataclass(eq=False)
-class Model:
-    record: Record
-    name: str
-    #: Other published names, of models that now have the same structure as this one.
-    aliases: list[str] = field(default_factory=list)
-    #: The Python name of each field, by its JSON name.
-    fields: dict[str, str] = field(default_factory=dict)
+def _name_models(api: Api, locked: Mapping[str, ModelEntry]) -> dict[str, ModelEntry]:
+    finder = _Finder(api, locked)
+    published: dict[str, list[str]] = {}
+    for name in locked:
+        if name in finder.found:
+            published.setdefault(finder.found[name], []).append(name)
+
+    taken = {*locked, *_IMPORTED}
+    names: dict[str, str] = {}
+    uses: dict[str, dict[tuple[str, str], int]] = {}
+    # Breadth first, so that a shared model is named after its shallowest use.
+    queue = deque(_roots(api.routes))
+    while queue:
+        dotted, owner, step, shape, base = queue.popleft()
+        for number, model in _number_variants(models_in(shape)).items():
+            uses.setdefault(model, {})[owner, step] = number
+            if model in names:
+                continue
+            if model not in published:
+                wanted = _new_name(base, shape, api.models[model], number)
+                published[model] = [words.claim_class(wanted, taken)]
+            name = names[model] = published[model][0]
+            for wire, field in sorted(api.models[model]["properties"].items()):
+                queue.append(_Place(dotted, model, wire, field, _nested_name(name, dotted, wire)))
+
+    entries = dict(locked)
+    for model in names:
+        schema, (_, *aliases) = api.models[model], published[model]
+        olds = {name: locked.get(name, ModelEntry(at=[])) for name in published[model]}
+        fields = _name_fields(schema, list(olds.values()))
+        for name, at in _positions(olds, uses[model], names, finder).items():
+            entries[name] = ModelEntry(at=at, tags=tags_of(schema), fields=fields)
+        schema |= layout.extended(**layout.extension(schema), aliases=aliases)
+    api.rename_models(names)
+    return entries
 
 
 class _Place(NamedTuple):
     """A slot of a route or a field of a model, and the name that a new model there would get."""
 
-    method: Method
-    owner: str | Record
+    #: The method that leads to it.
+    dotted: str
+    owner: str
     step: str
-    shape: Shape
+    shape: Json
     name: str
 
 
-def name_models(
-    methods: list[Method], sharing: Sharing, locked: Mapping[str, ModelEntry]
-) -> tuple[dict[Record, Model], dict[str, ModelEntry]]:
-    """Return the models, and the lock's entries with the new ones among them."""
-    finder = ModelFinder(methods, sharing, locked)
-    published: dict[Record, list[str]] = {}
-    for name in locked:
-        if name in finder.records:
-            published.setdefault(finder.records[name], []).append(name)
-
-    taken = {*locked, *_IMPORTED}
-    models: dict[Record, Model] = {}
-    uses: dict[Record, list[_Use]] = {}
-    # Breadth first, so that a shared model is named after its shallowest use.
-    queue = deque(_roots(methods))
-    while queue:
-        method, owner, step, shape, base = queue.popleft()
-        for number, record in number_variants(sharing.within(shape)).items():
-            uses.setdefault(record, []).append((owner, step, number))
-            if record in models:
-                continue
-            wanted = _new_name(base, shape, record, number)
-            name, *aliases = published.get(record) or [words.claim_class(wanted, taken)]
-            models[record] = Model(record, name, aliases)
-            for wire, each in sorted(record.fields.items()):
-                queue.append(
-                    _Place(method, record, wire, each.shape, _nested_name(name, method, wire))
-                )
-
-    entries = dict(locked)
-    for record, model in models.items():
-        entries |= _entries(model, uses[record], models, finder, locked)
-    return models, entries
+def _roots(routes: list[Route]) -> Iterator[_Place]:
+    for route in sorted(routes, key=lambda each: each.method != "GET"):
+        dotted = route.operation["operationId"]
+        for step, slot in route.slots.items():
+            name = words.pascal(f"{dotted} {slot.name}")
+            yield _Place(dotted, route.metadata["key"], step, slot.schema, name)
 
 
-def _roots(methods: list[Method]) -> Iterator[_Place]:
-    for method in sorted(methods, key=lambda each: (each.route.method != "GET", each.dotted)):
-        for slot, shape in method.route.slots.items():
-            name = words.pascal(f"{method.dotted} {method.arguments.get(slot, slot)}")
-            yield _Place(method, method.key, slot, shape, name)
-
-
-def _nested_name(parent: str, method: Method, wire: str) -> str:
+def _nested_name(parent: str, dotted: str, wire: str) -> str:
     """Name a field's model. `data` adds no word, and a long name restarts from the method's."""
     stem = parent.removesuffix("Reply").removesuffix("Data").removesuffix("Param")
     last = words.pascal(words.snake(wire))
     if len(stem + last) > words.MAX_LENGTH:
-        stem = words.pascal(method.dotted)
+        stem = words.pascal(dotted)
     return stem + last
 
 
-def _new_name(name: str, shape: Shape, record: Record, variant: int) -> str:
-    if any(isinstance(each, Array) for each in variants(shape)):
+def _new_name(name: str, shape: Json, model: Json, variant: int) -> str:
+    if "array" in kinds(shape):
         name += "Item"
     if variant:
-        tags = (words.pascal(tag) for tag in record.tags.values() if isinstance(tag, str))
+        tags = (words.pascal(tag) for tag in tags_of(model).values() if isinstance(tag, str))
         name += next(filter(None, tags), f"Variant{variant}")[: words.MAX_LENGTH]
-    return name + ("Param" if record.is_input else "")
+    return name + ("Param" if layout.is_input(model) else "")
 
 
-def _entries(
-    model: Model,
-    uses: list[_Use],
-    models: dict[Record, Model],
-    finder: ModelFinder,
-    locked: Mapping[str, ModelEntry],
-) -> dict[str, ModelEntry]:
-    """Name the model's fields, and write its entry and those of its aliases."""
-    record, names = model.record, [model.name, *model.aliases]
+def _name_fields(model: Json, entries: list[ModelEntry]) -> dict[str, str]:
     old: dict[str, str] = {}
-    for entry in (locked[name] for name in names if name in locked):
+    for entry in entries:
         old |= {w: n for w, n in entry.fields.items() if w not in old and n not in old.values()}
-    model.fields = words.assign({wire: wire for wire in record.fields}, old, words.FIELDS)
+    return _assign({each.wire_name: each for each in layout.fields(model)}, old, words.FIELDS)
 
+
+def _positions(
+    entries: Mapping[str, ModelEntry],
+    uses: Mapping[tuple[str, str], int],
+    names: Mapping[str, str],
+    finder: _Finder,
+) -> dict[str, list[Position]]:
+    """Share out a model's uses, each with its variant, among its name and its aliases."""
+    unclaimed = dict(uses)
+    positions: dict[str, list[Position]] = {name: [] for name in entries}
     # Each name keeps the uses that it had, so that it goes back to them if the models split again.
-    variant = {(owner, step): index for owner, step, index in uses}
-    unclaimed = dict(variant)
-    positions: dict[str, list[Position]] = {name: [] for name in names}
-    for name in names:
-        for position in locked[name].at if name in locked else ():
+    for name, entry in entries.items():
+        for position in entry.at:
             use = finder.owner(position), position.step
-            if use in variant:
-                positions[name].append(position._replace(variant=variant[use]))
+            if use in uses:
+                positions[name].append(position._replace(variant=uses[use]))
                 unclaimed.pop(use, None)
             elif not finder.at(position):
                 positions[name].append(position)  # Upstream dropped it, and may bring it back.
-    for (owner, step), index in unclaimed.items():
-        label = owner if isinstance(owner, str) else models[owner].name
-        positions[model.name].append(Position(label, step, index))
-    return {
-        name: ModelEntry(at=at, tags=record.tags, fields=model.fields)
-        for name, at in positions.items()
-    }
+    for (owner, step), variant in unclaimed.items():
+        positions[next(iter(entries))].append(Position(names.get(owner, owner), step, variant))
+    return positions
 
 
 # Finding published models in a new document
 
 
-def merge_split_models(
-    methods: list[Method], sharing: Sharing, locked: Mapping[str, ModelEntry]
-) -> None:
+def _merge_split_models(api: Api, locked: Mapping[str, ModelEntry]) -> None:
     """
     Keep a published reply model as one class, where the document now has several objects for it.
 
     The document may declare a job as a union, or describe it differently on each route. A program
     that expects a `Job` must still get one, so those objects become one model with every field.
     """
-    changed = True
     # Combining two objects can put several objects in one of their fields, so repeat.
-    while changed:
-        changed, finder = False, ModelFinder(methods, sharing, locked)
+    while True:
+        finder, merged = _Finder(api, locked), dict[str, str]()
         for entry in locked.values():
-            positions = [position for position in entry.at if position.variant == 0]
-            records = {record for position in positions for record in finder.at(position)}
-            replies = {each for each in records if not each.is_input and _tags_match(entry, each)}
-            if len(replies) > 1:
-                sharing.combine(replies)
-                changed = True
+            models = {each for at in entry.at if at.variant == 0 for each in finder.at(at)}
+            replies = [
+                each
+                for each in models
+                if not layout.is_input(api.models[each]) and _tags_match(entry, api.models[each])
+            ]
+            if len(replies) > 1 and merged.keys().isdisjoint(replies):
+                merged |= dict.fromkeys(replies, replies[0])
+        if not merged:
+            return
+        api.rename_models({name: merged.get(name, name) for name in api.models})
 
 
-def number_variants(records: list[Record]) -> dict[int, Record]:
+def _number_variants(models: list[str]) -> dict[int, str]:
     """Number the variants of a union from 1. An object that is not in a union is number 0."""
-    return dict(enumerate(records, start=0 if len(records) == 1 else 1))
+    return dict(enumerate(models, start=0 if len(models) == 1 else 1))
 
 
-class ModelFinder:
-    """Finds the record that each locked name stands for in this document."""
+class _Finder:
+    """Finds the model that each locked name stands for in this document."""
 
-    def __init__(
-        self, methods: list[Method], sharing: Sharing, locked: Mapping[str, ModelEntry]
-    ) -> None:
-        self._slots = {method.key: method.route.slots for method in methods}
-        self._sharing = sharing
-        self.records: dict[str, Record] = {}
+    def __init__(self, api: Api, locked: Mapping[str, ModelEntry]) -> None:
+        self._models = api.models
+        self._shapes = {name: model["properties"] for name, model in api.models.items()}
+        for route in api.routes:
+            self._shapes[route.metadata["key"]] = {k: v.schema for k, v in route.slots.items()}
+        self.found: dict[str, str] = {}
         # A model is found through the model that holds it, so repeat until nothing is new.
         count = -1
-        while count < len(self.records):
-            count = len(self.records)
+        while count < len(self.found):
+            count = len(self.found)
             for name, entry in locked.items():
-                if name not in self.records and (record := self._find(entry)):
-                    self.records[name] = record
+                if name not in self.found and (model := self._find(entry)):
+                    self.found[name] = model
 
-    def owner(self, position: Position) -> str | Record:
-        return self.records.get(position.owner, position.owner)
+    def owner(self, position: Position) -> str:
+        return self.found.get(position.owner, position.owner)
 
-    def _find(self, entry: ModelEntry) -> Record | None:
+    def at(self, position: Position) -> list[str]:
+        return models_in(self._shapes.get(self.owner(position), {}).get(position.step, {}))
+
+    def _find(self, entry: ModelEntry) -> str | None:
         for position in entry.at:
-            records = number_variants(self.at(position))
-            if position.variant == 0 and 0 in records:
-                return records[0]
+            models = _number_variants(self.at(position))
+            if position.variant == 0 and 0 in models:
+                return models[0]
             # A variant with a different tag is a different model, even with the same fields.
             ranks = {
-                record: (_similarity(entry, record), number == position.variant)
-                for number, record in records.items()
-                if _tags_match(entry, record)
+                model: (_similarity(entry, self._models[model]), number == position.variant)
+                for number, model in models.items()
+                if _tags_match(entry, self._models[model])
             }
             if ranks:
                 return max(ranks, key=ranks.__getitem__)
         return None
 
-    def at(self, position: Position) -> list[Record]:
-        owner = self.owner(position)
-        if isinstance(owner, Record):
-            shapes = {name: each.shape for name, each in owner.fields.items()}
-        else:
-            shapes = self._slots.get(owner, {})
-        return self._sharing.within(shapes[position.step]) if position.step in shapes else []
+
+def _tags_match(entry: ModelEntry, model: Json) -> bool:
+    return all(entry.tags.get(name, tag) == tag for name, tag in tags_of(model).items())
 
 
-def _tags_match(entry: ModelEntry, record: Record) -> bool:
-    return all(entry.tags.get(name, tag) == tag for name, tag in record.tags.items())
-
-
-def _similarity(entry: ModelEntry, record: Record) -> tuple[bool, float]:
-    old, new = set(entry.fields), set(record.fields)
-    return entry.tags == record.tags, len(old & new) / (len(old | new) or 1)
+def _similarity(entry: ModelEntry, model: Json) -> tuple[bool, float]:
+    old, new = set(entry.fields), set(model["properties"])
+    return entry.tags == tags_of(model), len(old & new) / (len(old | new) or 1)

@@ -7,193 +7,45 @@ published, and whatever the new one lacks is copied from it. Only `--remove` del
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from copy import deepcopy
 from fnmatch import fnmatchcase
 
 from codegen import layout
-from codegen.document import CAP_FIELD, PLACEHOLDER, Json, bare_path
+from codegen.document import PLACEHOLDER, Json, bare_path
 from codegen.errors import CodegenError
-from codegen.layout import DROPPED_NOTE, Value, content_of, extension
-from codegen.names import Method, Model, NamedApi
-from codegen.overlay import Overlay, Rule
-from codegen.routes import Argument, Body, Note, Payment, Route, apply_rule, page_item
-from codegen.shapes import FILE, STRING, Array, Choice, Field, Map, Record, Scalar, Shape, Union
-
-#: How OpenAPI spells each of our styles, for a query parameter that is not a plain value.
-_QUERY_STYLES: dict[str, Json] = {
-    "spread": {"style": "form", "explode": True},
-    ",": {"style": "form", "explode": False},
-    " ": {"style": "spaceDelimited", "explode": False},
-    "|": {"style": "pipeDelimited", "explode": False},
-}
+from codegen.layout import DROPPED_NOTE, Value, content_of, extension, models_in
+from codegen.overlay import Overlay
+from codegen.routes import Api, Note, Route, apply_rule
+from codegen.shapes import kind, renamed, variants
 
 
-def export(named_api: NamedApi, snapshot_sha256: str) -> Json:
-    api, exporter = named_api.api, _Exporter(named_api)
-    source = "a reconstruction from public evidence" if api.reconstruction else None
+def export(api: Api, source: str, snapshot_sha256: str) -> Json:
     document: Json = {
         "openapi": "3.1.0",
         "info": {"title": api.title, "version": api.version},
         "x-sume": {
             "format": layout.FORMAT,
-            "source": source or named_api.lock.source,
+            "source": "a reconstruction from public evidence" if api.reconstruction else source,
             "reconstruction": api.reconstruction,
             "snapshot_sha256": snapshot_sha256,
         },
         "paths": {},
-        "components": {
-            "schemas": {model.name: exporter.model(model) for model in named_api.models.values()}
-        },
+        "components": {"schemas": deepcopy(dict(api.models))},
     }
-    for method in named_api.methods:
-        layout.add_operation(document, method.route.method, _path(method), exporter.method(method))
+    for route in api.routes:
+        layout.add_operation(document, route.method, _path(route), deepcopy(route.operation))
     return document
 
 
-def _path(method: Method) -> str:
-    """Return the path with our names for its placeholders, so that upstream can rename them."""
-    names = (method.arguments[a.key] for a in method.route.arguments if a.location == "path")
-    return PLACEHOLDER.sub(lambda _: f"{{{next(names)}}}", bare_path(method.route.path))
-
-
-def _flags(payment: Payment) -> Json:
-    return {flag: getattr(payment, flag) for flag in layout.FLAGS}
-
-
-def _present(**entries: object) -> Json:
-    """Return the entries that have a value, which keeps the document short."""
-    return {key: value for key, value in entries.items() if value}
-
-
-def _extension(**entries: object) -> Json:
-    return {"x-sume": present} if (present := _present(**entries)) else {}
-
-
-class _Exporter:
-    def __init__(self, named_api: NamedApi) -> None:
-        self._named_api = named_api
-
-    def model(self, model: Model) -> Json:
-        return {
-            **_present(description=model.record.description),
-            **self._object(model.record.fields, model.fields),
-            **_extension(input=model.record.is_input, aliases=model.aliases),
-        }
-
-    def method(self, method: Method) -> Json:
-        route = method.route
-        pages = route.pages and {
-            **route.pages.model_dump(mode="json"),
-            "item": self._schema(page_item(route.reply.shape, route.pages)),
-        }
-        return {
-            "operationId": method.dotted,
-            "tags": [method.dotted.partition(".")[0]],
-            **_present(
-                summary=route.summary, description=route.description, deprecated=route.deprecated
-            ),
-            "x-sume": {
-                "key": method.key,
-                **_flags(route.payment),
-                "reply": route.reply.kind,
-                "pages": pages,
-            },
-            "parameters": [
-                self._parameter(each, method.arguments[each.key])
-                for each in route.arguments
-                if each.location not in ("body", "content")
-            ],
-            **_present(requestBody=route.body and self._body(method, route.body)),
-            "responses": self._responses(route),
-        }
-
-    def _parameter(self, argument: Argument, name: str) -> Json:
-        wire_name = name if argument.location == "path" else argument.name
-        schema = {"schema": self._schema(argument.shape)}
-        style = _QUERY_STYLES.get(argument.style, {}) if argument.location == "query" else {}
-        return {
-            "name": wire_name,
-            "in": argument.location,
-            "required": argument.required,
-            **_present(description=argument.description),
-            **({"content": {"application/json": schema}} if argument.style == "json" else schema),
-            **style,
-            **_extension(
-                name=name != wire_name and name, style=argument.style != "plain" and argument.style
-            ),
-        }
-
-    def _body(self, method: Method, body: Body) -> Json:
-        fields, names = {}, {}
-        whole: Argument | None = None
-        for each in method.route.arguments:
-            if each.location == "content":
-                whole = each
-            elif each.location == "body":
-                fields[each.name] = Field(each.shape, each.required, each.description)
-                names[each.name] = method.arguments[each.key]
-        if method.route.payment.cap_in_body:
-            fields[CAP_FIELD] = Field(Scalar("number"))
-        schema = self._schema(whole.shape) if whole else self._object(fields, names)
-        return {
-            **_present(description=whole and whole.description),
-            "required": body.required,
-            "content": {body.media_type: {"schema": schema}},
-            "x-sume": {
-                "object": body.is_object,
-                **_present(name=whole and method.arguments[whole.key]),
-            },
-        }
-
-    def _responses(self, route: Route) -> Json:
-        reply = route.reply
-        shape = {"json": reply.shape, "text": STRING, "stream": FILE}.get(reply.kind)
-        success: Json = {"description": "The reply."}
-        if shape is not None:
-            success["content"] = {reply.media_type: {"schema": self._schema(shape)}}
-        error = {"application/json": {"schema": self._schema(route.error)}}
-        return {"2XX": success, "default": {"description": "An error.", "content": error}}
-
-    def _object(self, fields: Mapping[str, Field], names: Mapping[str, str]) -> Json:
-        properties = {
-            wire_name: {
-                **self._schema(field.shape),
-                **_present(description=field.description),
-                **_extension(name=names.get(wire_name) != wire_name and names.get(wire_name)),
-            }
-            for wire_name, field in fields.items()
-        }
-        required = [wire_name for wire_name, field in fields.items() if field.required]
-        return {"type": "object", "required": required, "properties": properties}
-
-    def _schema(self, shape: Shape) -> Json:
-        match shape:
-            case Scalar(type="any"):
-                return {}
-            case Scalar(type="file"):
-                return {"type": "string", "format": "binary"}
-            case Scalar():
-                return {"type": shape.type, **dict(shape.limits)}
-            case Choice():
-                return {"type": shape.type, "enum": list(shape.values)}
-            case Array():
-                return {"type": "array", "items": self._schema(shape.item), **dict(shape.limits)}
-            case Map():
-                return {"type": "object", "additionalProperties": self._schema(shape.value)}
-            case Union():
-                # Several variants can share one model.
-                distinct = {repr(each): each for each in map(self._schema, shape.variants)}
-                options = list(distinct.values())
-                return options[0] if len(options) == 1 else {"anyOf": options}
-            case Record():
-                return {"$ref": layout.SCHEMAS + self._named_api.model(shape).name}
-
-
-# Keeping what is published
+def _path(route: Route) -> str:
+    """Return the path with our names for its placeholders, which are the first arguments."""
+    names = (each.name for each in route.arguments.values())
+    return PLACEHOLDER.sub(lambda _: f"{{{next(names)}}}", bare_path(route.path))
 
 
 def keep_published(new: Json, old: Json, overlay: Overlay, remove: Sequence[str]) -> list[Note]:
-    """Add to `new` what only `old` has, except what `remove` matches. This also changes `old`."""
+    """Add to `new` what only `old` has, except what `remove` matches."""
     patterns = [pattern.strip() for pattern in remove]
     keeper = _Keeper(patterns)
     owners = {
@@ -202,9 +54,7 @@ def keep_published(new: Json, old: Json, overlay: Overlay, remove: Sequence[str]
         for name in (owner, *extension(model).get("aliases", ()))
     }
     # A published model may now be an alias of another one.
-    for reference in layout.references(old):
-        name = layout.model_name(reference)
-        reference["$ref"] = layout.SCHEMAS + owners.get(name, name)
+    old = renamed(old, owners)
 
     keeper.keep_methods(new, old, overlay)
     keeper.keep_models(layout.models(new), layout.models(old), owners)
@@ -215,7 +65,7 @@ def keep_published(new: Json, old: Json, overlay: Overlay, remove: Sequence[str]
             f"--remove {unused[0]} matches nothing that is kept. Use a name from the drift report. "
             "What Sume's document still has cannot be removed."
         )
-    if missing := set(map(layout.model_name, layout.references(new))) - set(layout.models(new)):
+    if missing := set(models_in(new)) - set(layout.models(new)):
         raise CodegenError(
             f"The model {min(missing)} cannot be removed, because a kept method or field uses it. "
             "Remove that too."
@@ -247,7 +97,8 @@ class _Keeper:
                 self._keep_return_type(current[key], published)
             elif self._keeps(published["operationId"], "method"):
                 published["deprecated"] = published["x-sume"]["dropped"] = True
-                _apply_rule(published["x-sume"], method, overlay.rule(key))
+                # The overlay can still correct a route that the document no longer has.
+                published["x-sume"] = apply_rule(published["x-sume"], method, overlay.rule(key))
                 layout.add_operation(new, method, path, published)
 
     def _keep_parameters(self, new: Json, old: Json) -> None:
@@ -309,7 +160,7 @@ class _Keeper:
 
     def _keep_model_fields(self, name: str, new: Json, old: Json) -> None:
         kept = self._keep_fields(new, layout.fields(old), f"{name}.", "field")
-        if extension(new).get("input"):
+        if layout.is_input(new):
             return
         # A reply's field keeps its exact type. If a reply lacks it, it reads as `UNSET`.
         new["required"] += [each.wire_name for each in kept if each.required]
@@ -323,7 +174,7 @@ class _Keeper:
         taken = {each.name for each in layout.fields(new)}
         missing = (e for e in old if e.wire_name not in new["properties"] and e.name not in taken)
         kept = [each for each in missing if self._keeps(prefix + each.name, what)]
-        new["properties"] |= {each.wire_name: _mark_dropped(each.schema) for each in kept}
+        new["properties"] |= {each.wire_name: _mark_dropped(each.node) for each in kept}
         return kept
 
 
@@ -334,24 +185,14 @@ def _mark_dropped(node: Json) -> Json:
     return node
 
 
-def _apply_rule(metadata: Json, method: str, rule: Rule) -> None:
-    """Let the overlay correct a route that the document no longer has."""
-    published = Payment(**{flag: metadata.get(flag, False) for flag in layout.FLAGS})
-    payment = apply_rule(published, method, rule)
-    metadata |= _flags(payment) | ({"pages": None} if payment.paid else {})
-
-
 def _changes_access(old: Json, new: Json) -> bool:
     """Say whether `value.field` would have to become `value["field"]`, or the reverse."""
-    return any(any(layout.references(a)) and _is_plain(b) for a, b in ((old, new), (new, old)))
+    return any(models_in(a) and _is_plain(b) for a, b in ((old, new), (new, old)))
 
 
 def _is_plain(schema: Json) -> bool:
     """Say whether a schema allows an object, but has no model for it."""
-    if any(layout.references(schema)):
-        return False
-    if "items" in schema:
-        return _is_plain(schema["items"])
-    if "anyOf" in schema:
-        return any(map(_is_plain, schema["anyOf"]))
-    return schema.get("type") in ("object", None)
+    return not models_in(schema) and any(
+        _is_plain(each["items"]) if "items" in each else kind(each) in ("object", "any")
+        for each in variants(schema)
+    )

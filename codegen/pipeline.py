@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from codegen import document, drift, layout, staging
-from codegen.document import CAP_FIELD, Json, Source
+from codegen.document import Json, Source
 from codegen.emit.generator import Generator
 from codegen.emit.reference import REFERENCE, render_reference, write_public_modules
 from codegen.emit.sync import derive
@@ -113,17 +113,19 @@ def _normalize(tree: Tree, source: Source | None, remove: Sequence[str]) -> tupl
     _check_needs(api, overlay)
 
     progress(f"Naming {len(api.routes)} operations and their models")
-    named_api = name_api(api, lock)
-    normalized = export(named_api, hashlib.sha256(snapshot).hexdigest())
+    new_lock = name_api(api, lock)
+    normalized = export(api, lock.source, hashlib.sha256(snapshot).hexdigest())
     kept = keep_published(normalized, layout.load(tree.read(layout.FILE)), overlay, remove)
 
-    previous = named_api if spec == old_spec else name_api(read_api(old_spec, overlay), lock)
+    previous = api
+    if spec != old_spec:
+        name_api(previous := read_api(old_spec, overlay), lock)
     files = {
         SNAPSHOT: snapshot,
-        LOCK: named_api.lock.dump().encode(),
+        LOCK: new_lock.dump().encode(),
         layout.FILE: document.dump(normalized).encode(),
     }
-    return files, drift.report(previous, named_api, kept)
+    return files, drift.report(previous, api, kept)
 
 
 def _generate(tree: Tree, normalized: bytes) -> Files:
@@ -162,9 +164,8 @@ def _check_needs(api: Api, overlay: Overlay) -> None:
         if (route := routes.get(key_of(name))) is None:
             missing.append(name)
             continue
-        present = {argument.name for argument in route.arguments if argument.location == "body"}
-        present |= {CAP_FIELD} if route.payment.cap_in_body else set()
-        missing += [f"`{field}` in {name}" for field in fields if field not in present]
+        body = layout.content_of(route.operation.get("requestBody", {}))[1].get("properties", {})
+        missing += [f"`{field}` in {name}" for field in fields if field not in body]
     if missing:
         raise CodegenError(
             f"The document lacks what the hand-written code needs: {'; '.join(missing)}. "

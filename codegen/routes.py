@@ -1,18 +1,16 @@
-"""The normal form of an operation, and the rules that say whether it is paid and has pages."""
+"""The API that a document describes, and the rules that say what is paid and what has pages."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from codegen.document import route_key
+from codegen import layout
+from codegen.document import Json, route_key
+from codegen.layout import Value
 from codegen.overlay import Pages, Rule
-from codegen.shapes import ANY, NULL, Array, Shape, fields_of, union, variants
-
-#: `body` is one field of the body, and `content` is the whole of it.
-Location: TypeAlias = Literal["path", "body", "content", "query", "header", "cookie"]
-#: How a value is written: by default, as JSON, one parameter per field, or with a separator.
-Style: TypeAlias = Literal["plain", "json", "spread", ",", " ", "|"]
+from codegen.shapes import ANY, Models, kinds, renamed, union, variants
 
 
 class Note(NamedTuple):
@@ -22,91 +20,58 @@ class Note(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
-class Argument:
-    location: Location
-    #: Its name in the request.
-    name: str
-    shape: Shape
-    required: bool = False
-    description: str = ""
-    style: Style = "plain"
-    #: A placeholder's number in the path. It stays the same if upstream renames the placeholder.
-    position: int | None = None
-
-    @property
-    def key(self) -> str:
-        return f"{self.location}:{self.name if self.position is None else self.position}"
-
-
-@dataclass(frozen=True)
-class Body:
-    media_type: str
-    #: It is a JSON object, a multipart body or a form, so `extra_body` can add to it.
-    is_object: bool
-    required: bool
-    has_cap: bool = False
-
-
-@dataclass(frozen=True)
-class Reply:
-    kind: Literal["json", "text", "stream", "nothing", "undeclared"]
-    shape: Shape = ANY
-    media_type: str = ""
-
-
-@dataclass(frozen=True)
-class Payment:
-    """Whether a route is paid, and how it may be sent. See `runtime.call.Operation`."""
-
-    paid: bool = False
-    cap_in_body: bool = False
-    resendable: bool = False
-    makes_job: bool = False
-    may_be_free: bool = False
-    #: Why the route is paid, for the drift report.
-    reasons: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass
 class Route:
     method: str
+    #: As upstream spells it.
     path: str
-    summary: str
-    description: str
-    deprecated: bool
-    arguments: tuple[Argument, ...]
-    body: Body | None
-    reply: Reply
-    #: The body of an error response. It gets a model, although the call raises an exception.
-    error: Shape
-    pages: Pages | None
-    payment: Payment
+    #: Its operation in the normalized document.
+    operation: Json
+    #: What upstream says that makes it look paid.
+    signs: list[str]
 
     @property
     def key(self) -> str:
         return route_key(self.method, self.path)
 
     @property
-    def slots(self) -> dict[str, Shape]:
-        """The shape of each argument, of the reply and of the error, by its key in the lock."""
-        arguments = {argument.key: argument.shape for argument in self.arguments}
-        return {**arguments, "reply": self.reply.shape, "error": self.error}
+    def metadata(self) -> Json:
+        return layout.extension(self.operation)
+
+    @property
+    def arguments(self) -> dict[str, Value]:
+        """By their keys in the lock. A placeholder goes by its number: upstream may rename it."""
+        return {
+            f"{each.location}:{number if each.location == 'path' else each.wire_name}": each
+            for number, each in enumerate(layout.arguments(self.operation))
+        }
+
+    @property
+    def slots(self) -> dict[str, Value]:
+        """The arguments, the reply and the error. An error gets a model, although it is raised."""
+        responses = zip(("reply", "error"), self.operation["responses"].values(), strict=True)
+        return self.arguments | {name: Value(name, name, False, each) for name, each in responses}
 
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Api:
     title: str
     version: str
     #: Whether we reconstructed the document ourselves, instead of getting it from Sume.
     reconstruction: bool
-    routes: list[Route]
-    notes: list[Note]
+    routes: list[Route] = field(default_factory=list)
+    models: Models = field(default_factory=Models)
+    notes: list[Note] = field(default_factory=list)
     #: Overlay entries that this document has made unnecessary, each with the reason.
-    unneeded_entries: list[Note]
+    unneeded_entries: list[Note] = field(default_factory=list)
+
+    def rename_models(self, names: Mapping[str, str]) -> None:
+        self.models = self.models.renamed(names)
+        for route in self.routes:
+            route.operation = renamed(route.operation, names)
 
 
 _READS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "QUERY"})
@@ -117,75 +82,68 @@ _NOT_CREATING = frozenset({"cancel", "status"})
 
 
 def infer_payment(
-    method: str, path: str, body: Body | None, reply: Reply, statuses: set[str], *, keyed: bool
-) -> Payment:
+    route: Route, models: Models, statuses: Collection[str], *, keyed: bool, has_cap: bool
+) -> None:
     """Decide from the document whether a route is paid. One sign of payment is enough."""
-    makes_job = not {"job", "status_url"}.isdisjoint(_reply_fields(reply.shape))
-    if method in _READS:
-        return Payment(makes_job=makes_job)
-    has_cap = body is not None and body.has_cap
-    last = path.rstrip("/").rpartition("/")[2].lower()
-    creates = last in _CREATING or "202" in statuses or names_a_job(reply.shape)
+    makes_job = not {"job", "status_url"}.isdisjoint(_reply_fields(route, models))
+    route.metadata["makes_job"] = makes_job
+    if route.method in _READS:
+        return
+    last = route.path.rstrip("/").rpartition("/")[2].lower()
+    creates = last in _CREATING or "202" in statuses or names_a_job(route, models)
     signs = {
         "its body has the cap field": has_cap,
         "it declares Idempotency-Key": keyed,
         "it declares a 402": "402" in statuses,
-        "it creates a job or run": method == "POST" and creates and last not in _NOT_CREATING,
+        "it creates a job or run": route.method == "POST" and creates and last not in _NOT_CREATING,
     }
-    reasons = tuple(sign for sign, seen in signs.items() if seen)
-    return Payment(bool(reasons), has_cap, resendable=keyed, makes_job=makes_job, reasons=reasons)
+    route.signs = [sign for sign, seen in signs.items() if seen]
+    route.metadata.update(paid=bool(route.signs), cap_in_body=has_cap, resendable=keyed)
 
 
-def apply_rule(payment: Payment, method: str, rule: Rule) -> Payment:
-    """Apply the overlay's rule. A write is free only if the overlay says so."""
+def apply_rule(metadata: Json, method: str, rule: Rule) -> Json:
+    """Return the metadata under the overlay's rule. A write is free only if the overlay says so."""
     if rule.paid is False:
         # A free call carries no key, so a declared header no longer makes a resend safe.
-        payment = Payment()
+        metadata = metadata | dict.fromkeys(layout.FLAGS, False)
     elif rule.paid or rule.makes_job:
-        reasons = payment.reasons or ("the overlay says so",)
-        payment = replace(payment, paid=True, may_be_free=False, reasons=reasons)
-    elif not payment.paid and method not in _READS:
-        payment = replace(payment, paid=True, may_be_free=True)
-    given = rule.model_dump(include={"resendable", "makes_job"}, exclude_none=True)
-    payment = replace(payment, **given)
-    return payment if payment.paid else replace(payment, makes_job=False)
+        metadata = metadata | {"paid": True, "may_be_free": False}
+    elif not metadata["paid"] and method not in _READS:
+        metadata = metadata | {"paid": True, "may_be_free": True}
+    metadata = metadata | rule.model_dump(include={"resendable", "makes_job"}, exclude_none=True)
+    # Each page of a paid route would be another purchase.
+    return metadata | ({"pages": None} if metadata["paid"] else {"makes_job": False})
 
 
-def names_a_job(reply: Shape) -> bool:
-    return not _RECEIPT_FIELDS.isdisjoint(_reply_fields(reply))
+def names_a_job(route: Route, models: Models) -> bool:
+    return not _RECEIPT_FIELDS.isdisjoint(_reply_fields(route, models))
 
 
-def _reply_fields(reply: Shape) -> set[str]:
-    return {*fields_of(reply), *fields_of(at(reply, "data"))}
+def _reply_fields(route: Route, models: Models) -> set[str]:
+    reply = layout.reply_of(route.operation)[1]
+    return {*models.fields(reply), *models.fields(models.at(reply, "data"))}
 
 
-def find_pages(path: str, arguments: list[Argument], reply: Shape) -> Pages | None:
+def paging(route: Route, models: Models, rule: Rule) -> Json | None:
+    """Return the `pages` of a route's metadata, with the shape of one item."""
+    reply = layout.reply_of(route.operation)[1]
+    if not (pages := rule.pages or _find_pages(route, reply, models)):
+        return None
+    items = [each["items"] for each in variants(models.at(reply, *pages.items)) if "items" in each]
+    return {**pages.model_dump(mode="json"), "item": union(items or [ANY])}
+
+
+def _find_pages(route: Route, reply: Json, models: Models) -> Pages | None:
     """Recognize Sume's paging: a list with a `next_cursor`, passed back as `starting_after`."""
-    if not any(argument.key == "query:starting_after" for argument in arguments):
+    if "query:starting_after" not in route.arguments:
         return None
     levels: list[tuple[str, ...]] = [("data",), ()]
-    fields = [(*level, name) for level in levels for name in fields_of(at(reply, *level))]
+    fields = [(*at, name) for at in levels for name in models.fields(models.at(reply, *at))]
     cursors = [field for field in fields if field[-1] == "next_cursor"]
-    lists = [field for field in fields if _is_list(at(reply, *field))]
+    lists = [field for field in fields if kinds(models.at(reply, *field)) - {"null"} == {"array"}]
     if len(lists) > 1:
-        last = path.rpartition("/")[2].replace("-", "_")
+        last = route.path.rpartition("/")[2].replace("-", "_")
         lists = [field for field in lists if field[-1] in (last, "data", "items")]
     if not cursors or len(lists) != 1:
         return None
     return Pages(items=lists[0], cursor=cursors[0], parameter="starting_after")
-
-
-def page_item(reply: Shape, pages: Pages) -> Shape:
-    items = [each.item for each in variants(at(reply, *pages.items)) if isinstance(each, Array)]
-    return union(items or [ANY])
-
-
-def at(shape: Shape, *names: str) -> Shape:
-    for name in names:
-        field = fields_of(shape).get(name)
-        shape = field.shape if field else ANY
-    return shape
-
-
-def _is_list(shape: Shape) -> bool:
-    return {type(each) for each in variants(shape) if each != NULL} == {Array}

@@ -12,35 +12,20 @@ import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
+from codegen import layout
 from codegen.document import Json, lookup, mapping, resolve, sequence, text_of
 from codegen.errors import CodegenError
-from codegen.routes import Note
-from codegen.shapes import (
-    ANY,
-    FILE,
-    NEVER,
-    NULL,
-    Array,
-    Choice,
-    Field,
-    Limits,
-    Map,
-    Record,
-    Scalar,
-    Shape,
-    is_tag,
-    opened,
-    union,
-    variants,
-)
+from codegen.layout import extended, present
+from codegen.routes import Api, Note
+from codegen.shapes import ANY, FILE, NEVER, NULL, is_tag, map_of, opened, union, variants
 
 # Unions and references can make a short document expand almost without end.
 MAX_NESTING = 24
 MAX_STEPS = 20_000
 MAX_VARIANTS = 300
-MAX_RECORDS = 100_000
+MAX_MODELS = 100_000
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _OBJECT_KEYS = ("properties", "additionalProperties", "patternProperties")
@@ -55,30 +40,34 @@ class Untypable(Exception):
     """No Python type fits the schema. The message is the reason, for the report."""
 
 
-class Normalizer:
-    """Reads the schemas of one document, for requests or for replies."""
+class Reader:
+    """Reads the schemas of one document, and adds their models and its notes to `api`."""
 
-    def __init__(
-        self, document: Json, notes: list[Note], *, is_input: bool, multipart: bool = False
-    ) -> None:
-        self._document = document
-        self._notes = notes
-        self._is_input = is_input
-        self._multipart = multipart
-        self._records: dict[tuple[int, ...], Record] = {}
-        self._unfilled: deque[tuple[Record, list[Json], str]] = deque()
-        #: Parts that we add. They must stay alive, because a record is cached by its parts' ids.
+    def __init__(self, document: Json, api: Api) -> None:
+        self.document, self.models, self._notes = document, api.models, api.notes
+        self._unfilled: deque[tuple[Json, list[Json], str]] = deque()
+        #: Parts that we add. They must stay alive, because a model is known by its parts' ids.
         self._implied_parts: dict[tuple[object, ...], Json] = {}
         self._steps = 0
 
-    def shape(self, schema: Any, place: str) -> Shape:
+    def note(self, place: str, reason: str) -> None:
+        self._notes.append(Note(place, reason))
+
+    def follow(self, value: Any, place: str) -> Json:
+        target = resolve(self.document, value)
+        if target is None:
+            self.note(place, f"left untyped: the target of $ref {value['$ref']} is missing")
+        return target or {}
+
+    def shape(self, schema: Any, place: str, use: Literal["input", "multipart", "reply"]) -> Json:
+        self._use, self._is_input = use, use != "reply"
         shape = self._read_within_limits([schema], place)
-        # Records are filled from a queue, so that no chain of references can exhaust the stack.
+        # Models are filled from a queue, so that no chain of references can exhaust the stack.
         while self._unfilled:
             self._fill(*self._unfilled.popleft())
         return shape if self._is_input else opened(shape)
 
-    def _read_within_limits(self, schemas: Sequence[Any], place: str) -> Shape:
+    def _read_within_limits(self, schemas: Sequence[Any], place: str) -> Json:
         self._steps, queued = 0, len(self._unfilled)
         try:
             return self._read_nested(schemas, place, ())
@@ -86,11 +75,11 @@ class Normalizer:
             # Discard the variants read so far. Nothing uses them, and filling them is slow.
             while len(self._unfilled) > queued:
                 self._unfilled.pop()
-                self._records.popitem()
+                self.models.popitem()
             merged = self._merge_variants(schemas, place) if self._is_input else None
             return merged or self._use_plain_json(place, "it has too many variants or levels")
 
-    def _merge_variants(self, schemas: Sequence[Any], place: str) -> Shape | None:
+    def _merge_variants(self, schemas: Sequence[Any], place: str) -> Json | None:
         """Read a request's variants as one object, so that its fields and its cap are not lost."""
         try:
             certain, possible = self._parts(schemas), self._parts(schemas, ("allOf", *_UNIONS))
@@ -99,15 +88,13 @@ class Normalizer:
         fields, common = _properties(possible), _properties(certain)
         if not fields or any(part.get("type", "object") != "object" for part in possible):
             return None
-        self._notes.append(Note(place, "one object, because it has too many variants"))
+        self.note(place, "one object, because it has too many variants")
         others = {name: {"anyOf": each} for name, each in fields.items() if name not in common}
         identity = tuple(id(part) for part in possible if "properties" in part)
         implied = self._implied_parts.setdefault(identity, {"properties": others})
         return self._object([*certain, implied], place, ())
 
-    def _read_nested(
-        self, schemas: Sequence[Any], place: str, parents: tuple[object, ...]
-    ) -> Shape:
+    def _read_nested(self, schemas: Sequence[Any], place: str, parents: tuple[object, ...]) -> Json:
         """Read a field, an item or a map's value. A mistake in it affects only that value."""
         try:
             parts = self._parts(schemas)
@@ -121,8 +108,8 @@ class Normalizer:
             raise OverflowError
         return self._use_plain_json(place, "nothing satisfies it") if shape == NEVER else shape
 
-    def _use_plain_json(self, place: str, reason: str) -> Shape:
-        self._notes.append(Note(place, f"plain JSON, because {reason}"))
+    def _use_plain_json(self, place: str, reason: str) -> Json:
+        self.note(place, f"plain JSON, because {reason}")
         return ANY
 
     def _parts(self, schemas: Sequence[Any], through: Sequence[str] = ("allOf",)) -> list[Json]:
@@ -138,12 +125,12 @@ class Normalizer:
             for keyword in through:
                 stack.extend(reversed(sequence(schema.get(keyword))))
             if isinstance(reference := schema.get("$ref"), str):
-                if resolve(self._document, schema) is None:
+                if resolve(self.document, schema) is None:
                     raise Untypable(f"the target of $ref {reference} is missing")
-                stack.append(lookup(self._document, reference))
+                stack.append(lookup(self.document, reference))
         return list(parts.values())
 
-    def _read(self, parts: list[Json], place: str, parents: tuple[object, ...]) -> Shape:
+    def _read(self, parts: list[Json], place: str, parents: tuple[object, ...]) -> Json:
         self._steps += len(parts) + 1
         if self._steps > MAX_STEPS or len(parents) > MAX_NESTING:
             raise OverflowError
@@ -160,14 +147,14 @@ class Normalizer:
 
     def _branches(self, parts: list[Json]) -> list[list[Json]]:
         """Return the parts once for each variant of the first union not yet expanded."""
-        present = {id(part) for part in parts}
+        known = {id(part) for part in parts}
         for part in parts:
             for keyword in _UNIONS:
                 options = sequence(part.get(keyword))
                 if not any(map(_gives_a_type, options)):
                     continue  # It adds no type, as in `anyOf: [{required: [a]}, ...]`.
-                targets = (resolve(self._document, option) for option in options)
-                if not present.isdisjoint(map(id, chain(options, targets))):
+                targets = (resolve(self.document, option) for option in options)
+                if not known.isdisjoint(map(id, chain(options, targets))):
                     continue  # A variant of this union is already among the parts.
                 return [
                     self._parts([*parts, option, *self._implied_by(part, option)])
@@ -196,9 +183,7 @@ class Normalizer:
         part = {"required": [name], "properties": {name: {"enum": values}}}
         yield self._implied_parts.setdefault((name, *values), part)
 
-    def _typed(
-        self, name: str, parts: list[Json], place: str, parents: tuple[object, ...]
-    ) -> Shape:
+    def _typed(self, name: str, parts: list[Json], place: str, parents: tuple[object, ...]) -> Json:
         match name:
             case "object":
                 return self._object(parts, place, parents)
@@ -206,45 +191,46 @@ class Normalizer:
                 item = union(
                     self._read_nested(each, f"{place}[]", parents) for each in _items(parts)
                 )
-                return Array(item, _limits(parts, "minItems", "maxItems"))
-            case "string" if self._is_input and any(_is_file(p, self._multipart) for p in parts):
+                return {"type": name, "items": item, **_limits(parts, "minItems", "maxItems")}
+            case "string" if self._is_input and any(_is_file(p, self._use) for p in parts):
                 return FILE
             case "string":
-                return Scalar(name, _limits(parts, "minLength", "maxLength"))
+                return {"type": name, **_limits(parts, "minLength", "maxLength")}
             case "integer" | "number":
-                return Scalar(name, _limits(parts, "minimum", "maximum"))
+                return {"type": name, **_limits(parts, "minimum", "maximum")}
             case "boolean" | "null":
-                return Scalar(name)
+                return {"type": name}
         return ANY
 
-    def _object(self, parts: list[Json], place: str, parents: tuple[object, ...]) -> Shape:
+    def _object(self, parts: list[Json], place: str, parents: tuple[object, ...]) -> Json:
         extras = [part["additionalProperties"] for part in parts if "additionalProperties" in part]
         if not _properties(parts):
             patterns = [
                 each for p in parts for each in mapping(p.get("patternProperties")).values()
             ]
             options = [[pattern] for pattern in patterns] + ([extras] if any(extras) else [])
-            return Map(
+            return map_of(
                 union(self._read_nested(each, f"{place}{{}}", parents) for each in options or [[]])
             )
-        identity = tuple(id(part) for part in parts if "properties" in part or "required" in part)
-        if identity not in self._records:
-            if len(self._records) >= MAX_RECORDS:
-                raise CodegenError(f"The document's schemas make more than {MAX_RECORDS:,} models.")
-            own = [part for part in parts if "properties" in part]
-            self._records[identity] = Record(self._is_input, _description(own))
-            self._unfilled.append((self._records[identity], parts, place))
-        record = self._records[identity]
+        identity = [id(part) for part in parts if "properties" in part or "required" in part]
+        name = f"{self._use} {identity}"  # until it gets its public name
+        if name not in self.models:
+            if len(self.models) >= MAX_MODELS:
+                raise CodegenError(f"The document's schemas make more than {MAX_MODELS:,} models.")
+            about = present(description=_description([p for p in parts if "properties" in p]))
+            empty = {"type": "object", "required": [], "properties": {}}
+            self.models[name] = about | empty | extended(input=self._is_input)
+            self._unfilled.append((self.models[name], parts, place))
         # A TypedDict is closed, so an object that allows other fields also takes any mapping.
         is_open = self._is_input and extras and False not in extras
-        return union([record, Map(ANY)]) if is_open else record
+        return union([layout.reference(name), *([map_of(ANY)] if is_open else [])])
 
-    def _fill(self, record: Record, parts: list[Json], place: str) -> None:
+    def _fill(self, model: Json, parts: list[Json], place: str) -> None:
         required = [name for part in parts for name in sequence(part.get("required"))]
         unwanted = "readOnly" if self._is_input else "writeOnly"
         for name, schemas in _properties(parts).items():
             own = [mapping(each) for each in schemas]
-            own += [resolve(self._document, each) or {} for each in own]
+            own += [resolve(self.document, each) or {} for each in own]
             is_forbidden = False in schemas or any(each.get("not") == {} for each in own)
             if is_forbidden or any(each.get(unwanted) is True for each in own):
                 continue
@@ -252,10 +238,11 @@ class Normalizer:
             # A reply may hold a value that is newer than the document, unless it is a tag.
             if name in _CHANGING_ENUMS if self._is_input else not is_tag(shape):
                 shape = opened(shape)
+            model["properties"][name] = shape | present(description=_description(own))
             # Some tools mark a field with a default as required, though a caller may leave it out.
             has_default = self._is_input and any("default" in each for each in own)
-            needed = name in required and not has_default
-            record.fields[name] = Field(shape, needed, _description(own))
+            if name in required and not has_default:
+                model["required"].append(name)
 
 
 def _gives_a_type(schema: Any) -> bool:
@@ -302,22 +289,22 @@ def _enum(parts: list[Json]) -> list[Any] | None:
     return values
 
 
-def _value_shape(value: Any) -> Shape:
+def _value_shape(value: Any) -> Json:
     """`Literal` takes strings, booleans and integers. Other values give just their type."""
     match value:
         case str():
-            return Choice("string", (value,))
+            return {"type": "string", "enum": [value]}
         case bool():
-            return Choice("boolean", (value,))
+            return {"type": "boolean", "enum": [value]}
         case int():
             # JSON cannot carry an integer above 2**53 exactly, and mypy cannot read some of them.
-            return Choice("integer", (value,)) if abs(value) <= 2**53 else Scalar("integer")
+            return {"type": "integer", **present(enum=abs(value) <= 2**53 and [value])}
         case float():
-            return Scalar("number")
+            return {"type": "number"}
         case list():
-            return Array(ANY)
+            return {"type": "array", "items": ANY}
         case dict():
-            return Map(ANY)
+            return map_of(ANY)
     return NULL
 
 
@@ -340,20 +327,20 @@ def _items(parts: list[Json]) -> list[list[Any]]:
     return members if members and not rest else [*members, rest]
 
 
-def _is_file(part: Json, in_multipart: bool = True) -> bool:
+def _is_file(part: Json, use: str = "multipart") -> bool:
     """In a JSON body, a `contentMediaType` such as `text/html` only describes a string."""
     media_type = "contentEncoding" not in part and part.get("contentMediaType")
-    is_raw = bool(media_type) if in_multipart else media_type == "application/octet-stream"
+    is_raw = bool(media_type) if use == "multipart" else media_type == "application/octet-stream"
     return part.get("format") == "binary" or is_raw
 
 
-def _limits(parts: list[Json], *keywords: str) -> Limits:
+def _limits(parts: list[Json], *keywords: str) -> Json:
     found = {key: part[key] for part in parts for key in keywords if key in part}
-    return tuple(
-        (key, value)
+    return {
+        key: value
         for key, value in found.items()
         if type(value) is int or (type(value) is float and math.isfinite(value))
-    )
+    }
 
 
 def _description(parts: list[Json]) -> str:

@@ -1,281 +1,237 @@
-"""A shape is the normal form of a schema, with no names, `$ref`, `allOf`, titles or defaults."""
+"""
+A shape is a JSON Schema in normal form, with no `allOf`, titles or defaults. It is one of these:
+
+* A plain `type`, with limits such as `maximum`. They go into the tools' schemas.
+* An `enum` of one type, with sorted values. In a union with its plain type, it is an open enum.
+* A list with `items`, or a map with `additionalProperties`.
+* A `$ref` to a model, which is an object with declared fields.
+* A union, as `anyOf`, with no nested unions and no repeats.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Container, Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias, TypeGuard
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any
 
-#: Keywords such as `maximum`. They go into the tools' schemas, and do not change a type.
-Limits: TypeAlias = tuple[tuple[str, float], ...]
-Value: TypeAlias = str | int | bool
+from codegen import layout
+from codegen.document import Json
+from codegen.layout import Value, model_name, models_in, present
 
-
-@dataclass(frozen=True)
-class Scalar:
-    type: Literal["string", "integer", "number", "boolean", "null", "file", "any"]
-    limits: Limits = dataclasses.field(default=(), compare=False)
-
-
-@dataclass(frozen=True)
-class Choice:
-    """An enum, with sorted values. In a union with its plain type, it is an open enum."""
-
-    type: Literal["string", "integer", "boolean"]
-    values: tuple[Value, ...]
+ANY: Json = {}
+FILE: Json = {"type": "string", "format": "binary"}
+NULL: Json = {"type": "null"}
+STRING: Json = {"type": "string"}
+#: No value satisfies it.
+NEVER: Json = {"anyOf": []}
 
 
-@dataclass(frozen=True)
-class Array:
-    item: Shape
-    limits: Limits = dataclasses.field(default=(), compare=False)
+def map_of(values: Json) -> Json:
+    return {"type": "object", "additionalProperties": values}
 
 
-@dataclass(frozen=True)
-class Map:
-    """An object with no declared fields."""
-
-    value: Shape
+def variants(shape: Json) -> list[Json]:
+    return list(shape.get("anyOf", [shape]))
 
 
-@dataclass(frozen=True)
-class Union:
-    """Has no nested unions and no repeats. If it has no variants, no value satisfies it."""
-
-    variants: tuple[Shape, ...]
-
-
-@dataclass(frozen=True)
-class Field:
-    shape: Shape
-    required: bool = False
-    description: str = ""
+def kind(variant: Json) -> str:
+    """Name a variant's type. A map is an `object`."""
+    if "$ref" in variant:
+        return "model"
+    if "enum" in variant:
+        return f"{variant['type']} enum"
+    return "file" if "format" in variant else str(variant.get("type", "any"))
 
 
-@dataclass(eq=False)
-class Record:
-    """An object with declared fields. Records can form cycles, so they compare by identity."""
-
-    is_input: bool
-    description: str = ""
-    fields: dict[str, Field] = dataclasses.field(default_factory=dict, repr=False)
-
-    @property
-    def tags(self) -> dict[str, Value]:
-        return {
-            name: each.shape.values[0] for name, each in self.fields.items() if is_tag(each.shape)
-        }
+def kinds(shape: Json) -> set[str]:
+    return set(map(kind, variants(shape)))
 
 
-Shape: TypeAlias = Scalar | Choice | Array | Map | Union | Record
-
-ANY = Scalar("any")
-FILE = Scalar("file")
-NULL = Scalar("null")
-STRING = Scalar("string")
-NEVER = Union(())
+def allows_null(shape: Json) -> bool:
+    return bool(kinds(shape) & {"any", "null"})
 
 
-def variants(shape: Shape) -> tuple[Shape, ...]:
-    return shape.variants if isinstance(shape, Union) else (shape,)
-
-
-def union(shapes: Iterable[Shape]) -> Shape:
-    alike: dict[Shape, Shape] = {}
-    for variant in (each for shape in shapes for each in variants(shape)):
-        alike[variant] = _wider(alike[variant], variant) if variant in alike else variant
-    if ANY in alike:
-        return ANY
-    flat = alike.values()
-    merged = _enums([shape for shape in flat if isinstance(shape, Choice)])
-    others = [shape for shape in flat if not isinstance(shape, Choice)]
-    ordered = sorted(dict.fromkeys([*merged, *others]), key=lambda shape: shape == NULL)
-    return ordered[0] if len(ordered) == 1 else Union(tuple(ordered))
-
-
-def _wider(first: Shape, second: Shape) -> Shape:
-    """Merge two shapes that differ only in their limits, keeping the wider limits."""
-    if isinstance(first, Array) and isinstance(second, Array):
-        first = replace(first, item=union([first.item, second.item]))
-    if not (isinstance(first, Scalar | Array) and isinstance(second, Scalar | Array)):
-        return first
-    other = dict(second.limits)
-    limits = tuple(
-        (key, (min if key.startswith("min") else max)(value, other[key]))
-        for key, value in first.limits
-        if key in other
-    )
-    return replace(first, limits=limits)
-
-
-def _enums(choices: list[Choice]) -> Iterator[Shape]:
-    """Merge enums into one for each of their types. True and false together are a boolean."""
-    for kind in ("string", "integer", "boolean"):
-        if values := sorted({v for each in choices if each.type == kind for v in each.values}):
-            is_any_boolean = kind == "boolean" and len(values) == 2
-            yield Scalar(kind) if is_any_boolean else Choice(kind, tuple(values))
-
-
-def is_tag(shape: Shape) -> TypeGuard[Choice]:
+def is_tag(shape: Json) -> bool:
     """A tag is an enum with one value. It identifies a variant of a union."""
-    return isinstance(shape, Choice) and len(shape.values) == 1
+    return len(shape.get("enum", ())) == 1
 
 
-def opened(shape: Shape) -> Shape:
+def tags_of(model: Json) -> dict[str, str | bool | int]:
+    return {name: each["enum"][0] for name, each in model["properties"].items() if is_tag(each)}
+
+
+def union(shapes: Iterable[Json]) -> Json:
+    flat = [each for shape in shapes for each in variants(shape)]
+    if ANY in flat:
+        return ANY
+    alike: dict[Hashable, Json] = {}
+    for variant in (*_enums(flat), *(each for each in flat if "enum" not in each)):
+        key = _outline(variant, {})
+        alike[key] = _wider(alike[key], variant) if key in alike else variant
+    ordered = sorted(alike.values(), key=lambda shape: shape == NULL)
+    return ordered[0] if len(ordered) == 1 else {"anyOf": ordered}
+
+
+def _wider(first: Json, second: Json) -> Json:
+    """Merge two shapes that differ only in their limits, keeping the wider limits."""
+    wider = {key: value for key, value in first.items() if key in second}
+    for key, value in wider.items():
+        if key.startswith(("min", "max")):
+            wider[key] = (min if key.startswith("min") else max)(value, second[key])
+        elif key in ("items", "additionalProperties"):
+            wider[key] = union([value, second[key]])
+    return wider
+
+
+def _enums(shapes: list[Json]) -> Iterator[Json]:
+    """Merge enums into one for each of their types. True and false together are a boolean."""
+    enums = [each for each in shapes if "enum" in each]
+    for name in ("string", "integer", "boolean"):
+        if values := sorted({v for each in enums if each["type"] == name for v in each["enum"]}):
+            is_any_boolean = name == "boolean" and len(values) == 2
+            yield {"type": name} if is_any_boolean else {"type": name, "enum": values}
+
+
+def _outline(shape: Json, groups: Mapping[str, int]) -> Hashable:
+    """Return the same for shapes that differ only in their limits, or in models of one group."""
+    match shape:
+        case {"$ref": reference}:
+            return groups.get(model_name(shape), reference)
+        case {"items": inner} | {"additionalProperties": inner}:
+            return shape["type"], _outline(inner, groups)
+        case {"anyOf": options}:
+            outlines = frozenset(_outline(each, groups) for each in options)
+            return next(iter(outlines)) if len(outlines) == 1 else outlines
+    return kind(shape), *shape.get("enum", ())
+
+
+def opened(shape: Json) -> Json:
     """Let the enums of a shape take values that they do not list."""
     match shape:
-        case Choice(type="boolean"):
-            return Scalar("boolean")
-        case Choice():
-            return union([shape, Scalar(shape.type)])
-        case Array():
-            return Array(opened(shape.item), shape.limits)
-        case Map():
-            return Map(opened(shape.value))
-        case Union():
-            return union(map(opened, shape.variants))
+        case {"type": "boolean"}:
+            return {"type": "boolean"}
+        case {"enum": _}:
+            return union([shape, {"type": shape["type"]}])
+        case {"items": items}:
+            return {**shape, "items": opened(items)}
+        case {"additionalProperties": values}:
+            return map_of(opened(values))
+        case {"anyOf": options}:
+            return union(map(opened, options))
     return shape
 
 
-def records_in(shape: Shape) -> Iterator[Record]:
-    """Yield the outermost records of a shape."""
-    match shape:
-        case Record():
-            yield shape
-        case Array(item=inner) | Map(value=inner):
-            yield from records_in(inner)
-        case Union():
-            for variant in shape.variants:
-                yield from records_in(variant)
+def renamed(node: Any, names: Mapping[str, str]) -> Any:
+    """Copy any part of a document, giving other names to the models that it refers to."""
+    match node:
+        case {"$ref": str()}:
+            return node | layout.reference(names.get(model_name(node), model_name(node)))
+        case {"anyOf": list(options), **notes}:
+            # Several variants may now be one model.
+            return union(renamed(options, names)) | notes
+        case dict():
+            return {key: renamed(value, names) for key, value in node.items()}
+        case list():
+            return [renamed(item, names) for item in node]
+    return node
 
 
-def fields_of(shape: Shape) -> dict[str, Field]:
-    """Return the fields of an object. For a union of objects, merge the fields of them all."""
-    records = [each for each in variants(shape) if isinstance(each, Record)]
-    fields = {}
-    for name in dict.fromkeys(name for record in records for name in record.fields):
-        found = [record.fields[name] for record in records if name in record.fields]
-        fields[name] = Field(
-            union(each.shape for each in found),
-            required=len(found) == len(records) and all(each.required for each in found),
-            description=next((each.description for each in found if each.description), ""),
-        )
-    return fields
+class Models(dict[str, Json]):
+    """The schema of each model, by its name."""
 
+    def object(self, shape: Json) -> Json:
+        """Return the schema of an object. For a union of objects, merge the fields of them all."""
+        members = [self[model_name(each)] for each in variants(shape) if "$ref" in each]
+        return _one_object(members, lambda texts: next(filter(None, texts), ""))
 
-def describe(shape: Shape) -> str:
-    """Name a shape's type for a reader, leaving out its fields and values."""
-    match shape:
-        case Scalar():
-            return shape.type
-        case Choice():
-            return f"{shape.type} enum"
-        case Array():
-            return f"list of ({describe(shape.item)})"
-        case Map():
-            return f"map of ({describe(shape.value)})"
-        case Union():
-            return " or ".join(sorted({describe(variant) for variant in shape.variants}))
-        case Record():
-            return "object"
+    def fields(self, shape: Json) -> dict[str, Value]:
+        return {each.wire_name: each for each in layout.fields(self.object(shape))}
 
+    def at(self, shape: Json, *names: str) -> Json:
+        for name in names:
+            field = self.fields(shape).get(name)
+            shape = field.schema if field else ANY
+        return shape
 
-class Sharing(dict[Record, Record]):
-    """Maps each record to the shared record that represents all those with its structure."""
+    def renamed(self, names: Mapping[str, str]) -> Models:
+        """Keep the models that `names` has. Those that get the same name become one."""
+        groups: dict[str, list[Json]] = {}
+        for old, new in names.items():
+            groups.setdefault(new, []).append(self[old])
+        return Models(renamed({name: _merge(group) for name, group in groups.items()}, names))
 
-    def within(self, shape: Shape) -> list[Record]:
-        return list(dict.fromkeys(self[record] for record in records_in(shape)))
+    def shared_names(self, roots: list[Json]) -> dict[str, str]:
+        """Give one name to all the models of one structure, whether inline or behind a `$ref`."""
+        first: dict[int, str] = {}
+        groups = self._classify(self._reachable(roots))
+        return {name: first.setdefault(group, name) for name, group in groups.items()}
 
-    def combine(self, replies: Container[Record]) -> None:
-        """Replace several shared reply records with one that has the fields of them all."""
-        members = [record for record, shared in self.items() if shared in replies]
-        fields = {
-            # Tags that differ become an enum, and a reply's enum accepts new values.
-            name: field if is_tag(field.shape) else replace(field, shape=opened(field.shape))
-            for name, field in fields_of(union(members)).items()
-        }
-        description = _common_text(each.description for each in members)
-        self.update(dict.fromkeys(members, Record(False, description, fields)))
-
-
-def share(shapes: Iterable[Shape]) -> Sharing:
-    """Group records by their structure, so that an inline schema and a `$ref` give one model."""
-    kinds = _classify(_reachable(shapes))
-    groups: dict[int, list[Record]] = {}
-    for record, kind in kinds.items():
-        groups.setdefault(kind, []).append(record)
-    merged = {kind: _merge(group) for kind, group in groups.items()}
-    return Sharing({record: merged[kind] for record, kind in kinds.items()})
-
-
-def _reachable(shapes: Iterable[Shape]) -> dict[Record, list[Record]]:
-    """Return every record, with the records that hold it."""
-    holders: dict[Record, list[Record]] = {
-        record: [] for shape in shapes for record in records_in(shape)
-    }
-    queue = list(holders)
-    for record in queue:
-        for field in record.fields.values():
-            for inner in records_in(field.shape):
+    def _reachable(self, roots: list[Json]) -> dict[str, list[str]]:
+        """Return every model that is used, with the models that hold it."""
+        holders: dict[str, list[str]] = {name: [] for name in models_in(roots)}
+        queue = list(holders)
+        for name in queue:
+            for inner in models_in(self[name]["properties"]):
                 if inner not in holders:
                     queue.append(inner)
-                holders.setdefault(inner, []).append(record)
-    return holders
+                holders.setdefault(inner, []).append(name)
+        return holders
+
+    def _classify(self, holders: dict[str, list[str]]) -> dict[str, int]:
+        """Number the distinct structures. Models can be recursive, so split groups until stable."""
+        groups = dict.fromkeys(holders, 0)
+        sizes = [len(groups)]
+        to_check = list(holders)
+        while to_check:
+            parts: dict[Hashable, list[str]] = {}
+            for name in to_check:
+                parts.setdefault((groups[name], _signature(self[name], groups)), []).append(name)
+            moved = []
+            # The largest part goes last. It keeps its number if no other model still has it.
+            for part in sorted(parts.values(), key=len):
+                if len(part) < sizes[groups[part[0]]]:
+                    sizes[groups[part[0]]] -= len(part)
+                    groups |= dict.fromkeys(part, len(sizes))
+                    sizes.append(len(part))
+                    moved += part
+            # A model needs another check only if it holds a model that has just moved.
+            to_check = list(dict.fromkeys(holder for name in moved for holder in holders[name]))
+        return groups
 
 
-def _classify(holders: dict[Record, list[Record]]) -> dict[Record, int]:
-    """Number the distinct structures. Records can be recursive, so split groups until stable."""
-    kinds = dict.fromkeys(holders, 0)
-    sizes = [len(kinds)]
-    to_check = list(holders)
-    while to_check:
-        groups: dict[Hashable, list[Record]] = {}
-        for record in to_check:
-            groups.setdefault((kinds[record], _signature(record, kinds)), []).append(record)
-        moved = []
-        # The largest group goes last. It keeps its kind (number) if no other record still has it.
-        for group in sorted(groups.values(), key=len):
-            if len(group) < sizes[kinds[group[0]]]:
-                sizes[kinds[group[0]]] -= len(group)
-                kinds |= dict.fromkeys(group, len(sizes))
-                sizes.append(len(group))
-                moved += group
-        # A record needs another check only if it holds a record that has just moved.
-        to_check = list(dict.fromkeys(holder for record in moved for holder in holders[record]))
-    return kinds
+def _signature(model: Json, groups: Mapping[str, int]) -> Hashable:
+    fields = ((name, _outline(each, groups)) for name, each in model["properties"].items())
+    return layout.is_input(model), frozenset(model["required"]), frozenset(fields)
 
 
-def _signature(record: Record, kinds: dict[Record, int]) -> Hashable:
-    fields = record.fields.items()
-    return record.is_input, frozenset(
-        (name, field.required, _outline(field.shape, kinds)) for name, field in fields
-    )
+def _merge(group: list[Json]) -> Json:
+    """Make the model that stands for a group. Its texts and limits are true of every member."""
+    if len(group) == 1:
+        return group[0]
+    description = _common_text([each.get("description", "") for each in group])
+    model = {**present(description=description), **_one_object(group, _common_text)}
+    if layout.is_input(group[0]):
+        return model | layout.extended(input=True)
+    # Tags that differ become an enum, and a reply's enum accepts new values.
+    for field in layout.fields(model):
+        if not is_tag(field.schema):
+            notes = present(description=field.description)
+            model["properties"][field.wire_name] = opened(field.schema) | notes
+    return model
 
 
-def _outline(shape: Shape, kinds: dict[Record, int]) -> Hashable:
-    match shape:
-        case Record():
-            return kinds[shape]
-        case Array(item=inner) | Map(value=inner):
-            return isinstance(shape, Array), _outline(inner, kinds)
-        case Union():
-            outlines = frozenset(_outline(variant, kinds) for variant in shape.variants)
-            return outlines if len(outlines) > 1 else next(iter(outlines))
-    return shape
+def _one_object(members: list[Json], choose_text: Callable[[list[str]], str]) -> Json:
+    found: dict[str, list[Value]] = {}
+    for field in (field for member in members for field in layout.fields(member)):
+        found.setdefault(field.wire_name, []).append(field)
+    properties, required = {}, []
+    for name, fields in found.items():
+        text = choose_text([each.description for each in fields])
+        properties[name] = union(each.schema for each in fields) | present(description=text)
+        if sum(each.required for each in fields) == len(members):
+            required.append(name)
+    return {"type": "object", "required": required, "properties": properties}
 
 
-def _merge(group: list[Record]) -> Record:
-    """Make the record that stands for a group. Its texts and limits are true of every member."""
-    first, fields = group[0], {}
-    for name, field in first.fields.items():
-        members = [each.fields[name] for each in group]
-        # Tools check a request against its limits, so take the widest ones.
-        shape = union(each.shape for each in members) if first.is_input else field.shape
-        fields[name] = Field(shape, field.required, _common_text(m.description for m in members))
-    return Record(first.is_input, _common_text(each.description for each in group), fields)
-
-
-def _common_text(texts: Iterable[str]) -> str:
+def _common_text(texts: list[str]) -> str:
     distinct = set(texts) - {""}
     return distinct.pop() if len(distinct) == 1 else ""

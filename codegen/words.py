@@ -6,7 +6,7 @@ import itertools
 import keyword
 import re
 import unicodedata
-from collections.abc import Collection, Container, Iterator, Mapping
+from collections.abc import Container, Iterator
 
 MAX_LENGTH = 60
 
@@ -78,22 +78,3 @@ def claim_class(name: str, taken: set[str]) -> str:
     free = next(each for each in itertools.chain([name], numbered) if each not in taken)
     taken.add(free)
     return free
-
-
-def assign(
-    wanted: Mapping[str, str], locked: Mapping[str, str], reserved: Collection[str]
-) -> dict[str, str]:
-    """
-    Name the arguments of a method or the fields of a model, and return them with the locked ones.
-
-    Names that upstream dropped stay locked, so that an old name never gets a new meaning.
-    """
-    names = dict(locked)
-    taken = set(names.values())
-    # `foo_bar` chooses before `fooBar`, so that a valid Python name keeps its spelling.
-    for key in sorted(wanted, key=lambda key: snake(wanted[key]) != wanted[key]):
-        if key not in names:
-            options = candidates(snake(wanted[key]), reserved)
-            names[key] = next(option for option in options if option not in taken)
-            taken.add(names[key])
-    return names

@@ -99,7 +99,7 @@ class LibraryInput:
         """Move a schema to the components, under a name that no model can have."""
         name = self._unnamed.setdefault(json.dumps(schema), f"unnamed-{len(self._unnamed)}")
         self._schemas[name] = schema
-        return {"$ref": layout.SCHEMAS + name}
+        return layout.reference(name)
 
 
 def _module_name(wanted: str, taken: set[str]) -> str:

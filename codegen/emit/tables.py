@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from codegen import layout
 from codegen.document import Json, dump_table
 from codegen.layout import Value
+from codegen.shapes import allows_null
 
 #: Each object is copied to where it is used, because some model providers do not follow `$ref`.
 #: These limit the number and depth of the copies.
 _MAX_OBJECTS = 100
 _MAX_DEPTH = 6
-_ANNOTATIONS = ("description", "deprecated", "x-sume")
 
 
 def argument_schemas(document: Json) -> str:
@@ -36,7 +36,7 @@ def null_rules(document: Json) -> str:
         if "requestBody" in operation
     }
     models = layout.models(document).items()
-    inputs = {name: _objects(m)[0] for name, m in models if layout.extension(m).get("input")}
+    inputs = {name: _objects(m)[0] for name, m in models if layout.is_input(m)}
     return dump_table({"bodies": bodies, **dict(sorted(inputs.items()))}) + "\n"
 
 
@@ -50,7 +50,7 @@ def _objects(schema: Json) -> list[Json | str]:
         case {"items": items}:
             return _objects(items)
         case {"properties": fields, "required": required}:
-            sent = {n for n, each in fields.items() if n in required or layout.allows_null(each)}
+            sent = {n for n, each in fields.items() if n in required or allows_null(each)}
             return [{name: [name in sent, _objects(each)] for name, each in fields.items()}]
         case {"additionalProperties": values} if inner := _objects(values):
             return [{"*": [True, inner]}]
@@ -73,13 +73,11 @@ class _Writer:
         properties = {}
         for name, field in fields.items():
             schema = self._schema(field.schema, parents)
-            about = " ".join(filter(None, [field.description, schema.get("description")]))
-            properties[name] = {**schema, "description": about} if about else schema
+            properties[name] = schema | layout.present(description=field.description)
         required = [name for name, field in fields.items() if field.required]
         return {"type": "object", "properties": properties, "required": required}
 
     def _schema(self, schema: Json, parents: tuple[str, ...]) -> Json:
-        schema = {key: value for key, value in schema.items() if key not in _ANNOTATIONS}
         match schema:
             case {"$ref": _}:
                 return self._model(layout.model_name(schema), parents)

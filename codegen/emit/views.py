@@ -14,6 +14,7 @@ from codegen.emit.library import Spelling, types_by_name
 from codegen.emit.text import literal
 from codegen.errors import CodegenError
 from codegen.layout import DROPPED_NOTE, Value
+from codegen.shapes import allows_null
 
 _CAP_DOC = "The most that this call may cost, in US dollars. "
 _MAY_BE_FREE_DOC = (
@@ -137,7 +138,7 @@ class MethodView:
         name = whole[0].name
         if whole[0].required:
             return name
-        absent = "is UNSET" if layout.allows_null(whole[0].schema) else "in (None, UNSET)"
+        absent = "is UNSET" if allows_null(whole[0].schema) else "in (None, UNSET)"
         return f"{'{}' if self._body['required'] else 'UNSET'} if {name} {absent} else {name}"
 
 
@@ -146,14 +147,14 @@ def _dict(arguments: list[Value]) -> str:
 
 
 def _entry(argument: Value) -> str:
-    if argument.style == "spread":
+    if layout.extension(argument.node).get("style") == "spread":
         return f"**_encoding.spread({literal(argument.wire_name)}, {argument.name})"
     return f"{literal(argument.wire_name)}: {_value(argument)}"
 
 
 def _value(argument: Value) -> str:
-    match argument.style:
-        case "plain":
+    match layout.extension(argument.node).get("style"):
+        case None:
             return argument.name
         case "json":
             return f"_encoding.as_json({argument.name})"
@@ -168,7 +169,7 @@ class ModelView:
         self.name = name
         self.module = parsed.class_info.module_name
         self.description: str = schema.get("description", "")
-        self.is_input: bool = layout.extension(schema).get("input", False)
+        self.is_input = layout.is_input(schema)
         self.aliases: list[str] = layout.extension(schema).get("aliases", [])
         self.fields = layout.fields(schema)
         self._types = types_by_name(self.fields, parsed.optional_properties or ())

@@ -59,12 +59,21 @@ def document(routes, **schemas):
 
 def named_api(spec, after=None, overlay=None):
     """Name a document, with the lock that the API `after` left, read back from its text."""
-    lock = Lock.load(after.lock.dump().encode()) if after else Lock()
-    return name_api(read_api(spec, overlay or Overlay()), lock)
+    api = read_api(spec, overlay or Overlay())
+    api.lock = name_api(api, Lock.load(after.lock.dump().encode()) if after else Lock())
+    return api
+
+
+def exported(api):
+    return export(api, source="", snapshot_sha256="")
 
 
 def normalized(spec):
-    return export(named_api(spec), snapshot_sha256="")
+    return exported(named_api(spec))
+
+
+def dotted(route):
+    return route.operation["operationId"]
 
 
 def sume_routes():

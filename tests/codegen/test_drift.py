@@ -48,8 +48,8 @@ def test_unsettled_writes_head_the_report_with_the_lines_that_settle_them(path):
     _, paid, free = entry.split("`")[1::2]
     for line, expected in ((paid, True), (free, False)):
         overlay = Overlay.load(f"rules:\n  {line}".encode())
-        (route,) = named_api(old, overlay=overlay).api.routes
-        assert (route.payment.paid, route.payment.may_be_free) == (expected, False)
+        (route,) = named_api(old, overlay=overlay).routes
+        assert (route.metadata["paid"], route.metadata["may_be_free"]) == (expected, False)
 
 
 def test_added_removed_and_retyped_routes_and_fields_are_listed():
@@ -78,6 +78,15 @@ def test_added_removed_and_retyped_routes_and_fields_are_listed():
         ],
         "Fields added": ["`QUERY /a body.q` (required)"],
     }
+
+
+def test_a_change_to_a_shared_model_is_listed_once():
+    """Also where the document writes the model out for each route."""
+    old, new = (
+        document({"GET /a": operation(obj(fields)), "GET /b": operation(obj(fields))})
+        for fields in ({"id": STRING}, {"id": STRING, "size": INTEGER})
+    )
+    assert sections(old, new) == {"Fields added": ["`GET /a reply.size`"]}
 
 
 def test_a_new_layout_is_not_drift():

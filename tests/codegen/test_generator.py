@@ -34,7 +34,7 @@ def test_the_committed_document_is_valid_openapi():
     body = agent["requestBody"]["content"]["application/json"]["schema"]
     assert {"instruction", "generation_spend_cap_usd"} <= body["properties"].keys()
     errors = [each for status, each in agent["responses"].items() if status == "default"]
-    assert "ErrorReply" in map(layout.model_name, layout.references(errors))
+    assert "ErrorReply" in layout.models_in(errors)
 
 
 def test_removing_an_operation_from_the_document_removes_its_method(project):

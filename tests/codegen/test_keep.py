@@ -6,7 +6,7 @@ import pytest
 
 from codegen import drift, layout
 from codegen.errors import CodegenError
-from codegen.normalized import DROPPED_NOTE, export, keep_published
+from codegen.normalized import DROPPED_NOTE, keep_published
 from codegen.overlay import Overlay
 from tests.codegen.awkward import JOB
 from tests.codegen.documents import (
@@ -15,6 +15,7 @@ from tests.codegen.documents import (
     array,
     document,
     enum,
+    exported,
     named_api,
     obj,
     operation,
@@ -31,12 +32,12 @@ class Published:
 
     def __init__(self, routes):
         self.named_api = named_api(document(routes))
-        self.document = export(self.named_api, "")
+        self.document = exported(self.named_api)
 
     def update(self, routes, remove=(), overlay=None):
         """Take a new upstream document, and return the names of what was kept."""
         new = named_api(document(routes), self.named_api, overlay)
-        normalized, old = export(new, ""), json.loads(json.dumps(self.document))
+        normalized, old = exported(new), json.loads(json.dumps(self.document))
         kept = keep_published(normalized, old, overlay or Overlay(), remove)
         self.report = drift.report(self.named_api, new, kept)
         self.named_api, self.document = new, normalized

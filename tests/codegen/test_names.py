@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from codegen import words
+from codegen import layout, words
 from codegen.errors import CodegenError
 from codegen.names import Lock, name_api
 from codegen.pipeline import Tree
@@ -14,6 +14,7 @@ from tests.codegen.documents import (
     INTEGER,
     STRING,
     document,
+    dotted,
     enum,
     named_api,
     obj,
@@ -31,15 +32,15 @@ def routes(*names):
 
 
 def methods(named):
-    return {str(method.route): method.dotted for method in named.methods}
+    return {str(route): dotted(route) for route in named.routes}
 
 
 def models(named):
     """Each published name that is in use, with its model's fields."""
     return {
-        name: sorted(model.record.fields)
-        for model in named.models.values()
-        for name in (model.name, *model.aliases)
+        name: sorted(model["properties"])
+        for first, model in named.models.items()
+        for name in (first, *layout.extension(model).get("aliases", ()))
     }
 
 
@@ -112,14 +113,14 @@ def test_arguments_and_fields_keep_their_names():
     new["parameters"] = old["parameters"]
     after = named_api(document({"POST /v1/a/{thingId}": new}), before)
     arguments = {"path:0": "id", "query:fooBar": "foo_bar", "body:foo_bar": "foo_bar_2"}
-    assert after.methods[0].arguments == arguments
+    assert {key: each.name for key, each in after.routes[0].arguments.items()} == arguments
     assert after.lock.models["ACreateReply"].fields == {"fooBar": "foo_bar", "foo_bar": "foo_bar_2"}
 
 
 def test_a_disguise_changes_no_name():
     """With no lock, other schema names, `$ref`s and field orders give the same public names."""
     plain, disguised = named_api(sume_routes()), named_api(disguise(sume_routes()))
-    assert [each.dotted for each in plain.methods] == [each.dotted for each in disguised.methods]
+    assert list(map(dotted, plain.routes)) == list(map(dotted, disguised.routes))
     assert set(models(plain)) == set(models(disguised))
 
 
@@ -149,7 +150,8 @@ def test_models_that_merge_and_split_again_keep_their_names():
     """Both names work while they are one model, and each then goes back to its own route."""
     apart = named_api(replies(a=THING, b=obj(n=INTEGER)))
     together = named_api(replies(a=THING, b=THING), apart)
-    assert [(m.name, m.aliases) for m in together.models.values()] == [("AGetReply", ["BGetReply"])]
+    aliases = {name: model["x-sume"]["aliases"] for name, model in together.models.items()}
+    assert aliases == {"AGetReply": ["BGetReply"]}
     again = named_api(replies(a=obj(p=STRING), b=obj(q=STRING)), together)
     assert models(again) == {"AGetReply": ["p"], "BGetReply": ["q"]}
 
@@ -204,8 +206,9 @@ def test_a_lock_that_gives_one_name_twice_is_refused():
 
 
 def as_published(spec):
-    named = name_api(read_api(spec, Tree().overlay()), Tree().lock())
-    return {method.dotted: method.route for method in named.methods}
+    api = read_api(spec, Tree().overlay())
+    name_api(api, Tree().lock())
+    return {dotted(route): route for route in api.routes}
 
 
 @pytest.mark.parametrize("prefix", ["", "/v1"])
@@ -233,14 +236,14 @@ def test_a_closing_slash_changes_no_name_and_no_key():
 def test_a_deprecated_alias_does_not_take_the_name():
     """Of two new routes that want one name, the current one gets it."""
     routes = {"GET /v1/lip-sync": operation(deprecated=True), "GET /v1/lip_sync": operation()}
-    named = {each.route.path: each.dotted for each in named_api(document(routes)).methods}
+    named = {each.path: dotted(each) for each in named_api(document(routes)).routes}
     assert named == {"/v1/lip_sync": "lip_sync.get", "/v1/lip-sync": "lip_sync.get_2"}
 
 
 def test_a_route_with_and_without_a_closing_slash_is_two_methods():
     """The published one keeps its name, whichever of them it is."""
     both = named_api(routes("GET /v1/a", "GET /v1/a/"), after=named_api(routes("GET /v1/a/")))
-    assert {each.dotted: each.route.path for each in both.methods} == {
+    assert {dotted(each): each.path for each in both.routes} == {
         "a.get": "/v1/a/",
         "a.get_2": "/v1/a",
     }

@@ -8,18 +8,21 @@ from hypothesis import strategies as st
 
 from codegen import drift
 from codegen.document import dump, operations
+from codegen.drift import describe
 from codegen.emit.generator import Generator
 from codegen.errors import CodegenError
-from codegen.normalized import export, keep_published
+from codegen.normalized import keep_published
 from codegen.overlay import Overlay
-from codegen.shapes import ANY, describe, fields_of, variants
+from codegen.shapes import ANY, variants
 from tests.codegen.awkward import CAP, CLASHING, HOSTILE
 from tests.codegen.documents import (
     INTEGER,
     STRING,
     array,
     document,
+    dotted,
     enum,
+    exported,
     named_api,
     obj,
     operation,
@@ -29,11 +32,17 @@ from tests.codegen.documents import (
 
 
 def read(schema, **schemas):
-    """Return a schema's shape in a request and in a reply, and the notes about it."""
+    """Return a schema's shape in a request and in a reply, and the API that has its models."""
     holder = obj(x=schema)
-    api = named_api(document({"PUT /a": operation(holder, body=holder)}, **schemas)).api
-    (route,) = api.routes
-    return route.arguments[0].shape, fields_of(route.reply.shape)["x"].shape, api.notes
+    api = named_api(document({"PUT /a": operation(holder, body=holder)}, **schemas))
+    slots = api.routes[0].slots
+    return slots["body:x"].schema, api.models.at(slots["reply"].schema, "x"), api
+
+
+def fields(schema, **schemas):
+    """Return an object's fields in a request and in a reply."""
+    request, reply, api = read(schema, **schemas)
+    return api.models.fields(request), api.models.fields(reply)
 
 
 @pytest.mark.parametrize(
@@ -52,58 +61,63 @@ def read(schema, **schemas):
 )
 def test_there_is_one_form_of_nullable(schema):
     """Every dialect's way of saying it gives the same shape."""
-    request, reply, notes = read(schema, Text=STRING)
-    assert (describe(request), describe(reply), notes) == ("null or string", "null or string", [])
+    request, reply, api = read(schema, Text=STRING)
+    assert (describe(request), describe(reply)) == ("null or string", "null or string")
+    assert api.notes == []
 
 
 def test_all_of_is_flattened():
     """Fields and `required` add up, and a repeated field is narrowed."""
     base = obj({"id": STRING, "size": {"type": "number"}}, "id")
-    shape, _, _ = read({"allOf": [ref("Base"), obj({"size": INTEGER}, "size")]}, Base=base)
-    fields = {name: (describe(f.shape), f.required) for name, f in shape.fields.items()}
-    assert fields == {"id": ("string", True), "size": ("integer", True)}
+    request, _ = fields({"allOf": [ref("Base"), obj({"size": INTEGER}, "size")]}, Base=base)
+    found = {name: (describe(each.schema), each.required) for name, each in request.items()}
+    assert found == {"id": ("string", True), "size": ("integer", True)}
 
 
 def test_fields_beside_a_union_belong_to_every_variant():
     """This holds when the variants also inherit from the union's own schema."""
     base = {**obj(id=STRING), "oneOf": [ref("A"), obj(b=STRING)]}
-    shape, _, _ = read(ref("Base"), Base=base, A={"allOf": [ref("Base"), obj(a=STRING)]})
-    assert [sorted(each.fields) for each in variants(shape)] == [["a", "id"], ["b", "id"]]
+    shape, _, api = read(ref("Base"), Base=base, A={"allOf": [ref("Base"), obj(a=STRING)]})
+    assert [sorted(api.models.fields(each)) for each in variants(shape)] == [
+        ["a", "id"],
+        ["b", "id"],
+    ]
 
 
 def test_a_union_that_only_constrains_is_one_object():
     """`anyOf: [{required: [a]}, {required: [b]}]` makes no variants."""
     schema = {**obj(a=STRING, b=STRING), "anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
-    shape, _, _ = read(schema)
-    assert [each.required for each in shape.fields.values()] == [False, False]
+    shape, _, api = read(schema)
+    assert variants(shape) == [shape]
+    assert [each.required for each in api.models.fields(shape).values()] == [False, False]
 
 
 def test_enums_are_open_where_upstream_adds_values():
     """A reply's enums are open, except tags. A request's are closed, except `model`."""
-    request, reply, _ = read(obj(model=enum("a", "b"), size=enum("s", "l"), kind=enum("cat")))
+    request, reply = fields(obj(model=enum("a", "b"), size=enum("s", "l"), kind=enum("cat")))
     closed, opened = "string enum", "string or string enum"
-    assert [describe(each.shape) for each in request.fields.values()] == [opened, closed, closed]
-    assert [describe(each.shape) for each in reply.fields.values()] == [opened, opened, closed]
+    assert [describe(each.schema) for each in request.values()] == [opened, closed, closed]
+    assert [describe(each.schema) for each in reply.values()] == [opened, opened, closed]
 
 
 def test_read_only_and_write_only_fields_go_one_way():
     """A request is not asked for what only a reply has."""
     schema = obj(id={**STRING, "readOnly": True}, secret={**STRING, "writeOnly": True})
-    request, reply, _ = read(schema)
-    assert (list(request.fields), list(reply.fields)) == (["secret"], ["id"])
+    request, reply = fields(schema)
+    assert (list(request), list(reply)) == (["secret"], ["id"])
 
 
 def test_a_field_with_a_default_can_be_left_out():
     """Even if the document lists it as required. A reply still always has it."""
-    request, reply, _ = read(obj({"mode": {**STRING, "default": "async"}}, "mode"))
-    assert (request.fields["mode"].required, reply.fields["mode"].required) == (False, True)
+    request, reply = fields(obj({"mode": {**STRING, "default": "async"}}, "mode"))
+    assert (request["mode"].required, reply["mode"].required) == (False, True)
 
 
 def test_a_long_chain_of_references_is_typed_to_its_end():
     """The nesting limit does not apply to it, and it does not overflow the stack."""
     chain = {f"S{n}": obj(next=ref(f"S{n + 1}")) for n in range(1500)}
     named = named_api(document({"GET /a": operation(ref("S0"))}, **chain, S1500=STRING))
-    assert (len(named.models), named.api.notes) == (1500, [])
+    assert (len(named.models), named.notes) == (1500, [])
 
 
 @pytest.mark.parametrize(
@@ -123,9 +137,9 @@ def test_a_long_chain_of_references_is_typed_to_its_end():
 )
 def test_a_schema_that_multiplies_becomes_plain_json(schemas):
     """In a reply it is cut short and reported, instead of filling the memory."""
-    _, reply, notes = read(ref("S0"), **schemas)
+    _, reply, api = read(ref("S0"), **schemas)
     assert reply == ANY
-    assert "too many variants" in notes[-1].reason
+    assert "too many variants" in api.notes[-1].reason
 
 
 TEXT = st.sampled_from([*CLASHING, *HOSTILE, "", "a", "data", "type", "next_cursor"])
@@ -193,11 +207,11 @@ def test_any_document_gives_a_method_for_each_operation(old, new):
     new = {**new, "paths": old["paths"] | new["paths"]}
     before = named_api(old)
     named = named_api(new, before)
-    assert len({each.dotted for each in named.methods}) == len(list(operations(new)))
+    assert len(set(map(dotted, named.routes))) == len(list(operations(new)))
     assert named_api(new, named).lock.dump() == named.lock.dump()
     drift.report(before, named).encode()
-    first, second = export(named, ""), export(named_api(new, named), "")
-    keep_published(first, export(before, ""), Overlay(), remove=())
+    first, second = exported(named), exported(named_api(new, named))
+    keep_published(first, exported(before), Overlay(), remove=())
     keep_published(second, json.loads(dump(first)), Overlay(), remove=())
     assert dump(second) == dump(first)
     assert_compiles(first)
@@ -216,7 +230,7 @@ def test_a_long_chain_of_models_is_generated():
     chain = {f"S{n}": obj(next=ref(f"S{n + 1}")) for n in range(250)}
     # Routes that reach the end of the chain first make the library read it backwards.
     routes = {f"GET /a/r{249 - n:03}": operation(ref(f"S{n}")) for n in range(250)}
-    assert_compiles(export(named_api(document(routes, **chain, S250=STRING)), ""))
+    assert_compiles(exported(named_api(document(routes, **chain, S250=STRING))))
 
 
 def test_a_path_whose_target_is_missing_is_refused():
@@ -226,7 +240,7 @@ def test_a_path_whose_target_is_missing_is_refused():
 
 
 def route_of(spec, **schemas):
-    (route,) = named_api(document({"POST /a": spec}, **schemas)).api.routes
+    (route,) = named_api(document({"POST /a": spec}, **schemas)).routes
     return route
 
 
@@ -242,29 +256,38 @@ def test_a_body_with_too_many_variants_keeps_its_fields(rules):
     """It is read as one object, so its cap is still sent."""
     body = {**obj({"model": STRING, "again": ref("Body"), **CAP}, "model"), **rules}
     route = route_of(operation(body=ref("Body")), Body=body)
-    arguments = {each.name: (describe(each.shape), each.required) for each in route.arguments}
+    arguments = {a.name: (describe(a.schema), a.required) for a in route.arguments.values()}
     assert (arguments["model"], arguments["k7"]) == (("string", True), ("integer", False))
-    assert route.payment.cap_in_body
+    assert route.metadata["cap_in_body"]
 
 
 def test_a_field_that_one_variant_forbids_keeps_its_type():
     """`not: {}` is how OpenAPI 3.0 says that a model has no such field."""
     body = {"oneOf": [obj(seed=INTEGER), obj(seed={"not": {}}, prompt=STRING)]}
-    assert describe(route_of(operation(body=body)).arguments[0].shape) == "integer"
+    assert describe(route_of(operation(body=body)).arguments["body:seed"].schema) == "integer"
 
 
 def test_the_limits_of_variants_widen():
     """A tool must not hold one model's request to another model's limits."""
 
     def variant(**limits):
-        return obj(seconds={**INTEGER, **limits}, cuts=array({**INTEGER, **limits}))
+        number = {**INTEGER, **limits}
+        return obj(seconds=number, cuts=array(number), scenes={"additionalProperties": number})
 
     body = {"oneOf": [variant(minimum=4, maximum=8), variant(maximum=15)]}
-    seconds, cuts = route_of(operation(body=body)).arguments
-    assert seconds.shape.limits == cuts.shape.item.limits == (("maximum", 15),)
+    seconds, cuts, scenes = route_of(operation(body=body)).arguments.values()
+    assert seconds.schema == cuts.schema["items"] == {**INTEGER, "maximum": 15}
+    assert scenes.schema["additionalProperties"] == seconds.schema
 
 
 def test_a_parameter_with_a_default_can_be_left_out():
     """Tools that mark such a field as required do the same to a query."""
     limit = parameter("limit", schema={**INTEGER, "default": 20}, required=True)
-    assert not route_of(operation(parameters=[limit])).arguments[0].required
+    assert not route_of(operation(parameters=[limit])).arguments["query:limit"].required
+
+
+def test_a_credential_whose_scheme_is_a_reference_is_no_argument():
+    spec = document({"GET /a": operation(parameters=[parameter("X-Token", "header")])})
+    spec["x-token"] = {"type": "apiKey", "in": "header", "name": "X-Token"}
+    spec["components"]["securitySchemes"] = {"token": {"$ref": "#/x-token"}}
+    assert named_api(spec).routes[0].arguments == {}

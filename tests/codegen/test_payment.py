@@ -21,13 +21,14 @@ EVERY_SIGN = {**operation(body=obj(CAP), parameters=[KEY]), "responses": {"202":
 
 
 def route(name, spec, overlay=None):
-    found = named_api(document({name: spec}), overlay=overlay).api.routes
+    found = named_api(document({name: spec}), overlay=overlay).routes
     return next(each for each in found if str(each) == name)
 
 
 def flags(*arguments):
-    payment = route(*arguments).payment
-    return EITHER if payment.may_be_free else payment.paid, payment.cap_in_body, payment.resendable
+    found = route(*arguments).metadata
+    paid = EITHER if found["may_be_free"] else found["paid"]
+    return paid, found["cap_in_body"], found["resendable"]
 
 
 @pytest.mark.parametrize(
@@ -69,12 +70,12 @@ def test_one_sign_makes_a_write_paid_and_none_is_free(name, spec, expected):
 def test_a_paid_route_makes_a_job_if_its_reply_names_one(spec, rule, expected):
     """Those whose reply has a job or a status URL, unless the overlay says otherwise."""
     overlay = Overlay(rules={"POST /v1/a": rule})
-    assert route("POST /v1/a", spec, overlay).payment.makes_job is expected
+    assert route("POST /v1/a", spec, overlay).metadata["makes_job"] is expected
 
 
 def test_the_key_and_the_cap_are_never_ordinary_arguments():
     """The client sets them."""
-    assert route("POST /v1/a", EVERY_SIGN).arguments == ()
+    assert route("POST /v1/a", EVERY_SIGN).arguments == {}
 
 
 @pytest.mark.parametrize(
@@ -96,8 +97,9 @@ def test_an_addition_is_used_only_until_the_document_has_it():
     """The document's own operation wins, and the report says that ours can go."""
     spec = sume_routes()
     spec["paths"]["/v1/open/balance"] = {"get": operation(summary="Theirs")}
-    api = named_api(spec, overlay=Tree().overlay()).api
-    assert [each.summary for each in api.routes if each.path == "/v1/open/balance"] == ["Theirs"]
+    api = named_api(spec, overlay=Tree().overlay())
+    (balance,) = (each for each in api.routes if each.path == "/v1/open/balance")
+    assert balance.operation["summary"] == "Theirs"
     assert ("GET /v1/open/balance", "the document has it now") in api.unneeded_entries
 
 
@@ -127,10 +129,9 @@ def test_a_mistake_in_the_overlay_is_named(text, message):
 )
 def test_pages_are_recognised_only_when_unambiguous(reply, items):
     """If it is unclear which list the cursor belongs to, the method returns the whole reply."""
-    pages = route(
-        "GET /v1/voices", operation(reply, parameters=[parameter("starting_after")])
-    ).pages
-    assert (pages and pages.items) == items
+    listing = route("GET /v1/voices", operation(reply, parameters=[parameter("starting_after")]))
+    pages = listing.metadata["pages"]
+    assert (pages and tuple(pages["items"])) == items
 
 
 @pytest.mark.parametrize("path", ["/v1/video-trim", "/v1/images", "/v1/rmbg-1.0/remove"])
@@ -142,8 +143,8 @@ def test_a_route_known_to_be_paid_is_paid_once_the_document_has_it(path):
 
 
 def test_every_write_of_the_snapshot_is_settled():
-    routes = named_api(sume_routes(), overlay=Tree().overlay()).api.routes
-    assert [str(each) for each in routes if each.payment.may_be_free] == []
+    routes = named_api(sume_routes(), overlay=Tree().overlay()).routes
+    assert [str(each) for each in routes if each.metadata["may_be_free"]] == []
 
 
 @pytest.mark.parametrize("everywhere", [True, False])
@@ -154,6 +155,6 @@ def test_a_sign_that_free_writes_have_too_leaves_an_edit_to_the_caller(everywher
     spec["paths"]["/v1/a"] = {"post": signed, "put": EVERY_SIGN, "patch": signed, "delete": signed}
     spec["paths"]["/v1/jobs/{id}/cancel"] = {"post": signed}
     spec["paths"]["/v1/files/generate-upload-url"] = {"post": signed if everywhere else operation()}
-    routes = named_api(spec, overlay=Tree().overlay()).api.routes
-    unsettled = {each.method for each in routes if each.payment.may_be_free}
+    routes = named_api(spec, overlay=Tree().overlay()).routes
+    unsettled = {each.method for each in routes if each.metadata["may_be_free"]}
     assert unsettled == ({"PATCH", "DELETE"} if everywhere else set())

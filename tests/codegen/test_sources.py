@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from codegen import document
 from codegen.cli import main
 from tests.codegen.documents import document as build
-from tests.codegen.documents import merge, obj, operation
+from tests.codegen.documents import merge, named_api, obj, operation
 from tests.codegen.projects import NOWHERE
 
 SPEC = merge(build({"GET /v1/voices": operation(obj(né={"enum": ["no", "16:9", "2026-01-01"]}))}))
@@ -27,7 +27,7 @@ def as_yaml(value):
 
 
 def with_schema(text):
-    return TEXT.replace('"enum": [\n', f'"items": {text}, "enum": [\n', 1).encode()
+    return TEXT.replace('"enum": [\n', f'"allOf": [{text}], "enum": [\n', 1).encode()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -163,7 +163,7 @@ def test_a_bad_document_leaves_the_tree_as_it_was(refused, tmp_path, message):
 
 def test_a_ref_in_an_example_is_only_data():
     """It is not a remote reference."""
-    assert document.load(with_schema('{"example": {"$ref": "pets.yaml"}}'))["openapi"] == "3.0.3"
+    assert named_api(document.load(with_schema('{"example": {"$ref": "pets.yaml"}}'))).notes == []
 
 
 def test_an_oversized_document_is_refused(refused, tmp_path, host, monkeypatch):
