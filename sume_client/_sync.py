@@ -196,10 +196,12 @@ class SyncClient(BaseClient):
 
         Nothing is bought or reserved. A price over the cap is listed in `problems`, not raised.
         """
-        from sume_client.overrides.client.quote import quote
+        from sume_client.overrides.client.batch_entries import Entries
+        from sume_client.overrides.client.quote import quote_batch
 
         arguments["generation_spend_cap_usd"] = generation_spend_cap_usd
-        return self._session.runner.run(quote(self._session, method, arguments))
+        flow = quote_batch(Entries(self._session, method, [arguments], {}), follow_retries=False)
+        return (self._session.runner.run(flow)).items[0]
 
     def quote_batch(
         self,
@@ -218,10 +220,11 @@ class SyncClient(BaseClient):
         Entries that are already paid for count as 0. Nothing is bought or reserved. `wait_timeout`
         and `progress` have no effect; they are accepted so that one set of arguments fits both.
         """
+        from sume_client.overrides.client.batch_entries import Entries
         from sume_client.overrides.client.quote import quote_batch
 
         shared["generation_spend_cap_usd"] = generation_spend_cap_usd
-        flow = quote_batch(self._session, method, entries, shared, retry_failed)
+        flow = quote_batch(Entries(self._session, method, entries, shared, retry_failed))
         return self._session.runner.run(flow)
 
     def batch(
@@ -245,10 +248,11 @@ class SyncClient(BaseClient):
         `retry_failed` buys one more attempt for each entry whose job failed in an earlier run.
         """
         from sume_client.overrides.client.batch import Batch
+        from sume_client.overrides.client.batch_entries import Entries
 
         shared["generation_spend_cap_usd"] = generation_spend_cap_usd
-        batch = Batch(self._session, method, entries, shared, wait_timeout, progress, retry_failed)
-        return self._session.runner.iterate(batch)
+        listed = Entries(self._session, method, entries, shared, retry_failed)
+        return self._session.runner.iterate(Batch(listed, wait_timeout, progress))
 
     # What generated methods call.
 

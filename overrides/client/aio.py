@@ -199,10 +199,12 @@ class AsyncClient(BaseClient):
 
         Nothing is bought or reserved. A price over the cap is listed in `problems`, not raised.
         """
-        from .quote import quote
+        from .batch_entries import Entries
+        from .quote import quote_batch
 
         arguments["generation_spend_cap_usd"] = generation_spend_cap_usd
-        return await self._session.async_runner.run(quote(self._session, method, arguments))
+        flow = quote_batch(Entries(self._session, method, [arguments], {}), follow_retries=False)
+        return (await self._session.async_runner.run(flow)).items[0]
 
     async def quote_batch(
         self,
@@ -221,10 +223,11 @@ class AsyncClient(BaseClient):
         Entries that are already paid for count as 0. Nothing is bought or reserved. `wait_timeout`
         and `progress` have no effect; they are accepted so that one set of arguments fits both.
         """
+        from .batch_entries import Entries
         from .quote import quote_batch
 
         shared["generation_spend_cap_usd"] = generation_spend_cap_usd
-        flow = quote_batch(self._session, method, entries, shared, retry_failed)
+        flow = quote_batch(Entries(self._session, method, entries, shared, retry_failed))
         return await self._session.async_runner.run(flow)
 
     def batch(
@@ -248,10 +251,11 @@ class AsyncClient(BaseClient):
         `retry_failed` buys one more attempt for each entry whose job failed in an earlier run.
         """
         from .batch import Batch
+        from .batch_entries import Entries
 
         shared["generation_spend_cap_usd"] = generation_spend_cap_usd
-        batch = Batch(self._session, method, entries, shared, wait_timeout, progress, retry_failed)
-        return self._session.async_runner.iterate(batch)
+        listed = Entries(self._session, method, entries, shared, retry_failed)
+        return self._session.async_runner.iterate(Batch(listed, wait_timeout, progress))
 
     # What generated methods call.
 

@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import InputError, JobFailedError, SumeError, shown
+from ..errors import InputError, JobFailedError, SpendCapError, SumeError, shown
 from ..jobs.handle import from_claim
 from ..jobs.polling import JobPoller
 from ..ledger.records import Records
@@ -23,7 +23,7 @@ from ..paid.recovery import look_up
 from ..paid.rules import Action, Decision, ambiguous_fields, decide
 from ..runtime.call import Call, PaidOptions
 from ..session import Session
-from ..transport.flow import Flow, Sleep, gather
+from ..transport.flow import Flow, Sleep, caught, gather
 from .paid_method import PaidMethod
 
 #: How many entries are submitted, or looked up, at the same time.
@@ -54,16 +54,62 @@ class Attempt(NamedTuple):
         return not (self.decision.found or self.records.pruned)
 
 
-class EntryReader:
-    """Turns the arguments of each entry into a request with its own key. It does no I/O."""
+class Entries:
+    """The entries of one batch. Read each of them once, in order, so that it gets its own key."""
 
-    def __init__(self, caller: Session, method: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        caller: Session,
+        method: Callable[..., Any],
+        given: Any,
+        shared: Mapping[str, Any],
+        retry_failed: object = False,
+    ) -> None:
         self.method = PaidMethod(method)
         self.session = caller.shared_with(self.method.session)
+        if not isinstance(given, Iterable) or (isinstance(given, str | bytes | Mapping) and given):
+            raise InputError(f"entries must be a list of dicts, not {shown(given)}.")
+        if not isinstance(retry_failed, bool):  # the text "false" would buy the retries
+            raise InputError(f"retry_failed must be True or False, not {shown(retry_failed)}.")
+        self.given, self.shared, self._retry_failed = list(given), shared, retry_failed
         self._used: set[tuple[object, ...]] = set()
         self._repeats: Counter[tuple[object, ...]] = Counter()
 
-    def read(self, arguments: Mapping[str, Any]) -> Entry:
+    def read(self, given: object) -> Entry | SumeError:
+        """Return an entry's request, or why it cannot be built. This does no I/O."""
+        if not isinstance(given, Mapping):
+            return InputError("It must be a dict of the method's arguments.")
+        try:
+            return self._build({**self.shared, **given})
+        except (InputError, SpendCapError) as error:
+            return error
+
+    def find_attempts(
+        self, entries: Sequence[Entry | SumeError], *, follow_retries: bool = True
+    ) -> Flow[list[Attempt | SumeError]]:
+        """Give each entry's latest attempt, or with `retry_failed` a new one if that has failed."""
+
+        def find(entry: Entry | SumeError) -> Flow[Attempt | SumeError]:
+            if isinstance(entry, SumeError):
+                return entry
+            attempt = Attempt(entry.intent, (yield from look_up(session, entry.intent)))
+            for number in itertools.count(1) if follow_retries else ():
+                if not (yield from _has_failed(session, attempt, ask_sume=self._retry_failed)):
+                    break
+                intent = _retry_intent(session, entry, number)
+                retry = Attempt(intent, (yield from look_up(session, intent)))
+                if retry.is_new and not self._retry_failed:
+                    break
+                attempt = retry
+            return attempt
+
+        session, found = self.session, []
+        for start in range(0, len(entries), PARALLEL):
+            group = entries[start : start + PARALLEL]
+            found += yield from gather([caught(find(entry)) for entry in group])
+        return found
+
+    def _build(self, arguments: Mapping[str, Any]) -> Entry:
         call, options = self.method.build(arguments)
         first = prepare(self.session, call, options)
 
@@ -96,59 +142,6 @@ class EntryReader:
             form = getattr(with_take(_repeat_take(first.claim.take, self._repeats[start])), name)
         self._used.add((*group, form.claim.key))
         return form
-
-
-def list_entries(entries: Any) -> list[Any]:
-    if not isinstance(entries, Iterable) or (
-        isinstance(entries, str | bytes | Mapping) and entries
-    ):
-        raise InputError(f"entries must be a list of dicts, not {shown(entries)}.")
-    return list(entries)
-
-
-def merge_arguments(shared: Mapping[str, Any], entry: object) -> dict[str, Any]:
-    if not isinstance(entry, Mapping):
-        raise InputError("It must be a dict of the method's arguments.")
-    return {**shared, **entry}
-
-
-def read_retry_failed(value: object) -> bool:
-    if not isinstance(value, bool):  # the text "false" would buy the retries
-        raise InputError(f"retry_failed must be True or False, not {shown(value)}.")
-    return value
-
-
-def find_attempts(
-    session: Session, entries: Sequence[Entry], *, retry_failed: bool
-) -> Flow[list[Attempt | SumeError]]:
-    """Give each entry's latest attempt. With `retry_failed`, give a new one if that has failed."""
-
-    def find(entry: Entry) -> Flow[Attempt | SumeError]:
-        try:
-            return (yield from _latest_attempt(session, entry, retry_failed))
-        except SumeError as error:
-            return error
-
-    found = []
-    for start in range(0, len(entries), PARALLEL):
-        found += yield from gather([find(entry) for entry in entries[start : start + PARALLEL]])
-    return found
-
-
-def find_attempt(session: Session, intent: Intent) -> Flow[Attempt]:
-    return Attempt(intent, (yield from look_up(session, intent)))
-
-
-def _latest_attempt(session: Session, entry: Entry, retry_failed: bool) -> Flow[Attempt]:
-    attempt = yield from find_attempt(session, entry.intent)
-    for number in itertools.count(1):
-        if not (yield from _has_failed(session, attempt, ask_sume=retry_failed)):
-            break
-        retry = yield from find_attempt(session, _retry_intent(session, entry, number))
-        if retry.is_new and not retry_failed:
-            break
-        attempt = retry
-    return attempt
 
 
 def _has_failed(session: Session, attempt: Attempt, *, ask_sume: bool) -> Flow[bool]:

@@ -1,25 +1,25 @@
 """What a call or a batch would cost. Nothing here buys or claims anything."""
 
 import time
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import httpx
 
 from ..errors import (
     APIConnectionError,
     APIError,
+    AuthenticationError,
     BadRequestError,
     IdempotencyConflictError,
     InputError,
     LedgerError,
     SpendCapError,
-    SumeError,
 )
 from ..ledger.records import Claim
 from ..money import to_usd
@@ -34,16 +34,10 @@ from ..runtime.public import public
 from ..session import Session
 from ..transport.flow import Flow, Sleep, block
 from ..transport.poll_allowance import read_rate_limit
-from .batch_entries import (
-    Attempt,
-    Entry,
-    EntryReader,
-    find_attempt,
-    find_attempts,
-    list_entries,
-    merge_arguments,
-    read_retry_failed,
-)
+from .batch_entries import Attempt, Entries
+
+if TYPE_CHECKING:
+    from .checks import ValueChecker
 
 Basis = Literal["estimate", "cap", "unpriced"]
 _NO_PRICE = Price(0, "unpriced")
@@ -124,40 +118,31 @@ class _Draft:
         )
 
 
-def quote(
-    session: Session, method: Callable[..., Any], arguments: Mapping[str, Any]
-) -> Flow[Quote]:
-    quoter = yield from block(lambda: _Quoter(session, method))
-    draft = _Draft(0, arguments)
-    if entry := quoter.read(draft, {}):
-        attempt = yield from find_attempt(quoter.session, entry.intent)
-        yield from quoter.price([(draft, attempt)])
-    return draft.to_quote()
+def quote_batch(entries: Entries, *, follow_retries: bool = True) -> Flow[BatchQuote]:
+    """A single call is a batch of one, but a batch's retries are not its own."""
 
+    def load_checker() -> "ValueChecker":
+        from .checks import ValueChecker  # this blocks, to import pydantic and read the schemas
 
-def quote_batch(
-    session: Session,
-    method: Callable[..., Any],
-    entries: Iterable[Mapping[str, Any]],
-    shared: Mapping[str, Any],
-    retry_failed: bool,
-) -> Flow[BatchQuote]:
-    read_retry_failed(retry_failed)
-    quoter = yield from block(lambda: _Quoter(session, method))
-    drafts = [_Draft(index, given) for index, given in enumerate(list_entries(entries))]
-    readable = [(draft, entry) for draft in drafts if (entry := quoter.read(draft, shared))]
-    found = yield from find_attempts(
-        quoter.session, [entry for _, entry in readable], retry_failed=retry_failed
-    )
+        return ValueChecker(entries.method.name)
+
+    checker = yield from block(load_checker)
+    drafts = [_Draft(index, given) for index, given in enumerate(entries.given)]
+    read = list(map(entries.read, entries.given))
+    found = yield from entries.find_attempts(read, follow_retries=follow_retries)
     attempts = []
-    for (draft, _), attempt in zip(readable, found, strict=True):
-        if isinstance(attempt, LedgerError):
-            raise attempt  # without the ledger, the total would be a guess
-        if isinstance(attempt, SumeError):
-            draft.problems[""] = str(attempt)
-        else:
+    for draft, attempt in zip(drafts, found, strict=True):
+        if isinstance(attempt, LedgerError | AuthenticationError):
+            raise attempt  # without the ledger or Sume, the total would be a guess
+        if isinstance(draft.given, Mapping):
+            draft.problems = checker.check_arguments({**entries.shared, **draft.given})
+        if isinstance(attempt, Attempt):
             attempts.append((draft, attempt))
-    yield from quoter.price(attempts)
+        elif isinstance(attempt, InputError | SpendCapError):  # the checker may have said why
+            draft.problems = draft.problems or {"": str(attempt)}
+        else:
+            draft.problems[""] = str(attempt)
+    yield from _price(entries.session, checker, attempts)
     items = [draft.to_quote() for draft in drafts]
     return BatchQuote(
         total_usd=to_usd(sum(draft.price.micros for draft in drafts if draft.would_be_sent)),
@@ -166,64 +151,44 @@ def quote_batch(
     )
 
 
-class _Quoter:
-    """Builds quotes. Creating the first one blocks, to import pydantic and read the schemas."""
+def _price(
+    session: Session, checker: "ValueChecker", attempts: list[tuple[_Draft, Attempt]]
+) -> Flow[None]:
+    """Ask the money rules what each call would do, as the call itself does."""
+    decided = {draft.index: at.decision for draft, at in attempts}
+    claims = [each.found for each in decided.values() if each.found and not each.found.job_id]
+    jobs = {}
+    with suppress(APIError, APIConnectionError):  # the job list may show a lost reply's job
+        jobs = yield from search(session, claims)
 
-    def __init__(self, session: Session, method: Callable[..., Any]) -> None:
-        from .checks import ValueChecker
+    to_price = []
+    for draft, attempt in attempts:
+        decision = decided[draft.index]
+        claim, job = decision.found, jobs.get(decision.form.claim.key)
+        if decision.action is Action.RETURN or (claim and job and is_claims_job(claim, job)):
+            draft.is_paid, draft.price = True, Price(0, _basis(attempt.intent))
+        elif decision.action is Action.PRICE:
+            to_price.append((draft, attempt))
+        else:
+            draft.note(attempt.intent, decision)
+    if not to_price:
+        return
 
-        self._reader = EntryReader(session, method)
-        self._checker = ValueChecker(self._reader.method.name)
-        self.session = self._reader.session
-
-    def read(self, draft: _Draft, shared: Mapping[str, Any]) -> Entry | None:
-        """Check an entry's arguments. Return `None` if no request can be built from them."""
-        try:
-            arguments = merge_arguments(shared, draft.given)
-            draft.problems = self._checker.check_arguments(arguments)
-            return self._reader.read(arguments)
-        except (InputError, SpendCapError) as error:
-            draft.problems = draft.problems or {"": str(error)}
-            return None
-
-    def price(self, attempts: list[tuple[_Draft, Attempt]]) -> Flow[None]:
-        """Ask the money rules what each call would do, as the call itself does."""
-        session, decided = self.session, {draft.index: at.decision for draft, at in attempts}
-        claims = [each.found for each in decided.values() if each.found and not each.found.job_id]
-        jobs = {}
-        with suppress(APIError, APIConnectionError):  # the job list may show a lost reply's job
-            jobs = yield from search(session, claims)
-
-        to_price = []
-        for draft, attempt in attempts:
-            decision = decided[draft.index]
-            claim, job = decision.found, jobs.get(decision.form.claim.key)
-            if decision.action is Action.RETURN or (claim and job and is_claims_job(claim, job)):
-                draft.is_paid, draft.price = True, Price(0, _basis(attempt.intent))
-            elif decision.action is Action.PRICE:
-                to_price.append((draft, attempt))
-            else:
-                draft.note(attempt.intent, decision)
-        if not to_price:
-            return
-
-        intents, catalog = [attempt.intent for _, attempt in to_price], None
-        if not intents[0].request.operation.cap_in_body:
-            with suppress(APIError, APIConnectionError):  # the estimate does not need it
-                catalog = yield from read_catalog(session)
-        prices = yield from _find_prices(session, intents)
-        bought: dict[str, Claim] = {}
-        for (draft, (intent, records)), price in zip(to_price, prices, strict=True):
-            for name, text in self._checker.check_model(catalog, intent).items() if catalog else ():
-                draft.problems.setdefault(name, text)
-            if intent.key in bought:  # by an earlier entry, from which this one must differ
-                records = records._replace(
-                    claims={**records.claims, intent.key: bought[intent.key]}
-                )
-            decision = decide(intent, records, price)
-            if decision.to_store:
-                bought[intent.key] = decision.to_store
-            draft.note(intent, decision)
+    intents, catalog = [attempt.intent for _, attempt in to_price], None
+    if not intents[0].request.operation.cap_in_body:
+        with suppress(APIError, APIConnectionError):  # the estimate does not need it
+            catalog = yield from read_catalog(session)
+    prices = yield from _find_prices(session, intents)
+    bought: dict[str, Claim] = {}
+    for (draft, (intent, records)), price in zip(to_price, prices, strict=True):
+        for name, text in checker.check_model(catalog, intent).items() if catalog else ():
+            draft.problems.setdefault(name, text)
+        if intent.key in bought:  # by an earlier entry, from which this one must differ
+            records = records._replace(claims={**records.claims, intent.key: bought[intent.key]})
+        decision = decide(intent, records, price)
+        if decision.to_store:
+            bought[intent.key] = decision.to_store
+        draft.note(intent, decision)
 
 
 def _basis(intent: Intent) -> Basis:
@@ -251,38 +216,28 @@ RESERVE = 0.1
 
 
 class Pacer:
-    """Follows the `ratelimit-*` headers of the last reply, or the default limit if it had none."""
+    """Counts estimates against the default limit, or against the latest `ratelimit-*` headers."""
 
     def __init__(self) -> None:
-        self._sent_at: deque[float] = deque(maxlen=int(DEFAULT_LIMIT * (1 - RESERVE)))
-        #: How many estimates the headers allow in a whole window, and how many until it ends.
-        self._allowance: float | None = None
+        self._limit: float = DEFAULT_LIMIT
         self._remaining = self._resets_at = 0.0
 
     def fetch(self, session: Session, call: Call) -> Flow[Any]:
         """Wait for room and send. `Api.fetch` retries a 429 after its `Retry-After`."""
-        while (pause := self._pause()) > 0:  # other quotes may take the room meanwhile
-            yield Sleep(pause)
-        self._sent_at.append(time.monotonic())
+        while (now := time.monotonic()) < self._resets_at and self._is_used_up():
+            yield Sleep(self._resets_at - now)  # other quotes may take the room meanwhile
+        if now >= self._resets_at:
+            self._remaining, self._resets_at = self._limit, now + WINDOW_SECONDS
         self._remaining -= 1  # an error reply uses the limit too, and its headers are not seen
         return (yield from session.api.fetch(call, self._read_reply))
 
-    def _pause(self) -> float:
-        now = time.monotonic()
-        if self._allowance is None:
-            is_full = len(self._sent_at) == self._sent_at.maxlen
-            return self._sent_at[0] + WINDOW_SECONDS - now if is_full else 0
-        if now >= self._resets_at:
-            self._remaining, self._resets_at = self._allowance, now + WINDOW_SECONDS
-        return self._resets_at - now if self._remaining < 1 else 0
+    def _is_used_up(self) -> bool:
+        return self._remaining <= int(self._limit * RESERVE)
 
     def _read_reply(self, response: httpx.Response) -> Any:
         limit, remaining, reset = read_rate_limit(response.headers)
-        if limit is None or remaining is None or reset is None:
-            self._allowance = None
-        else:
-            reserve = int(limit * RESERVE)
-            self._allowance, self._remaining = max(limit - reserve, 1), remaining - reserve
+        if limit and remaining is not None and reset is not None:
+            self._limit, self._remaining = limit, remaining
             self._resets_at = time.monotonic() + min(reset, WINDOW_SECONDS)
         return response.json()
 
