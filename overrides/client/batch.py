@@ -73,8 +73,9 @@ class Batch:
             self._draw(f"{line}\n")
             return None
         self._draw(line)
-        needs_entries = self._read and len(self._waiting) < PARALLEL
-        items = yield from (self._look_up_entries() if needs_entries else self._advance())
+        if not self._read and len(self._waiting) < PARALLEL:
+            self._read = dict(islice(self._unread, READ_AHEAD))
+        items = yield from (self._look_up_entries() if self._read else self._advance())
         self._done += len(items)
         self._failed += sum(item.error is not None for item in items)
         if items:
@@ -95,7 +96,7 @@ class Batch:
                 failed.append(replace(item, error=attempt))
             else:
                 self._waiting.append((item, attempt))
-        self._read = dict(islice(self._unread, READ_AHEAD))
+        self._read.clear()
         return failed
 
     def _advance(self) -> Flow[list[BatchItem]]:
