@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from collections import Counter
 from datetime import UTC, datetime
 
 from ..errors import BudgetExceededError
@@ -11,7 +11,7 @@ from ..ledger.store import BudgetFullError
 from ..money import to_usd
 from ..runtime.call import Operation
 from ..session import Session
-from ..transport.flow import Flow, Sleep
+from ..transport.flow import Flow
 from .recovery import reconcile
 
 #: How many of a budget's unsettled claims one check looks at, oldest first.
@@ -21,38 +21,28 @@ MAX_CLAIMS = 1000
 MAX_WASTED_POLLS, PERIOD_SECONDS = 30, 60.0
 
 
-@dataclass
-class _Period:
-    ends_at: float
-    wasted_polls: int = 0
-    #: Until when other calls should wait for the check that is running.
-    checking_until: float = 0
+class _WastedPolls(Counter[str]):
+    """One client's count for each account, in the current period."""
 
-
-class _Periods(dict[str, _Period]):
-    """By the name of the account."""
+    ends_at = 0.0
 
 
 def settle_finished_jobs(session: Session, account: str) -> Flow[None]:
     """A job that failed, or cost less than its estimate, gives money back to the budget."""
-    periods, now = session.shared(_Periods), time.monotonic()
-    for name, period in periods.copy().items():
-        if max(period.ends_at, period.checking_until) <= now:
-            periods.pop(name, None)
-    period = periods.setdefault(account, _Period(now + PERIOD_SECONDS))
-    if now < period.checking_until:  # another call is at it, and may free money for this one
-        while time.monotonic() < period.checking_until:
-            yield Sleep(0.02)
-    elif period.wasted_polls < MAX_WASTED_POLLS:
-        period.checking_until = now + session.api.timeout
-        try:
-            claims = yield from session.use_ledger(lambda it: it.unsettled(account, MAX_CLAIMS))
-            # The caller is waiting, so search only the latest jobs for claims with no receipt.
-            report = yield from reconcile(session, claims, max_pages=2)
-        finally:
-            period.checking_until = 0
+    wasted, now = session.shared(_WastedPolls), time.monotonic()
+    if now >= wasted.ends_at:
+        wasted.clear()
+        wasted.ends_at = now + PERIOD_SECONDS
+
+    def check() -> Flow[None]:
+        claims = yield from session.use_ledger(lambda it: it.unsettled(account, MAX_CLAIMS))
+        # The caller is waiting, so search only the latest jobs for claims with no receipt.
+        report = yield from reconcile(session, claims, max_pages=2)
         if not report.settled or len(claims) > MAX_WASTED_POLLS:
-            period.wasted_polls += len(claims) - len(report.settled)
+            wasted[account] += len(claims) - len(report.settled)
+
+    if wasted[account] < MAX_WASTED_POLLS:
+        yield from session.run_or_wait(account, check())  # another call's check frees money too
 
 
 def over_budget_error(operation: Operation, full: BudgetFullError) -> BudgetExceededError:

@@ -6,6 +6,7 @@ Sume's catalog of models. It gives the model id to estimate for a slug, or for a
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import httpx
@@ -25,10 +26,11 @@ Row: TypeAlias = dict[str, Any]
 
 
 class Catalog:
-    def __init__(self, rows: list[Any]) -> None:
-        #: One row for each model, as Sume gave it.
-        self.rows: list[Row] = [row for row in rows if as_text(dig(row, "id"))]
-        self.expires_at = time.monotonic() + MAX_AGE
+    """One client's copy. It is empty until `read_catalog` has filled it."""
+
+    #: One row for each model, as Sume gave it.
+    rows: Sequence[Row] = ()
+    expires_at = 0.0
 
     def find(self, model: str) -> Row | None:
         """Return the row that has this id or, failing that, this slug."""
@@ -41,35 +43,29 @@ class Catalog:
         return [row for row in self.rows if wanted in map(_comparable, _routes(row))]
 
 
-class _Cache:
-    catalog: Catalog | None = None
-
-
 def read_catalog(session: Session) -> Flow[Catalog]:
     """Give the catalog. If Sume cannot be asked, give an older copy, or raise if there is none."""
-    cache = session.shared(_Cache)
-    cached = cache.catalog
-    if cached and time.monotonic() < cached.expires_at:
-        return cached
+    catalog = session.shared(Catalog)
+    if time.monotonic() < catalog.expires_at:
+        return catalog
     try:
         # With an older copy at hand, a paid call need not wait for retries.
-        catalog = yield from session.api.fetch(Call(routes.CATALOG), _parse, retry=not cached)
+        rows = yield from session.api.fetch(Call(routes.CATALOG), _parse, retry=not catalog.rows)
     except (APIError, APIConnectionError):
-        if cached is None:
+        if not catalog.rows:
             raise
-        return cached
-    if not catalog.rows:  # not worth keeping: the next call may get a real one
-        return cached or catalog
-    cache.catalog = catalog
+        return catalog
+    if rows:  # an empty one is not worth keeping: the next call may get a real one
+        catalog.rows, catalog.expires_at = rows, time.monotonic() + MAX_AGE
     return catalog
 
 
-def _parse(response: httpx.Response) -> Catalog:
+def _parse(response: httpx.Response) -> list[Row]:
     reply = read_json(response.content)
     if reply is None:
         raise ValueError("the reply is not JSON")
     rows = dig(reply, "data", "models")
-    return Catalog(rows if isinstance(rows, list) else [])
+    return [row for row in rows if as_text(dig(row, "id"))] if isinstance(rows, list) else []
 
 
 def _routes(row: Row) -> list[str]:

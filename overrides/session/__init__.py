@@ -19,7 +19,7 @@ from ..ledger.records import Claim
 from ..ledger.state_machine import Changed, LedgerStateMachine
 from ..runtime.call import CAP_FIELD
 from ..transport.api import Api, logger
-from ..transport.flow import Await, Flow, InThread, T, block
+from ..transport.flow import Await, Flow, InThread, Sleep, T, block
 from ..transport.poll_allowance import PollAllowance
 from ..transport.runner import Runner
 from ..transport.settings import read_name
@@ -70,6 +70,7 @@ class Session:
         self._events: deque[tuple[EventType, Claim, SumeError | None, tuple[Budget, ...]]] = deque()
         self._delivers_events = True
         self._shared: dict[type, Any] = {}
+        self._running: dict[tuple[int, str], list[SumeError]] = {}
         self._postponed: deque[Work[object]] = deque(maxlen=10_000)
         #: By process id, because threads do not survive a fork.
         self._threads: dict[int, ThreadPoolExecutor] = {}
@@ -119,6 +120,29 @@ class Session:
         """Return the client's one object of this class, such as a cache. Its views share it."""
         found: T = self._shared[kind] if kind in self._shared else kind()
         return self._shared.setdefault(kind, found)  # type: ignore[no-any-return]
+
+    def run_or_wait(self, name: str, flow: Flow[None]) -> Flow[bool]:
+        """
+        Run `flow` and give `True`. But if another call is running a flow of this name, wait for
+        that one, up to the client's timeout, and raise its error if it has one.
+        """
+        place = os.getpid(), name  # a fork must not wait for its parent
+        errors: list[SumeError] = []
+        if (running := self._running.setdefault(place, errors)) is errors:
+            try:
+                yield from flow
+                return True
+            except SumeError as error:
+                errors.append(error)
+                raise
+            finally:
+                del self._running[place]
+        deadline = time.monotonic() + self.api.timeout
+        while self._running.get(place) is running and time.monotonic() < deadline:
+            yield Sleep(0.02)
+        if running:
+            raise copy.copy(running[0])
+        return False
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # copies of a tool or a receipt share the connections and the ledger

@@ -11,8 +11,6 @@ was joined has `fingerprint`, which is its first key's. A scope that was pruned 
 
 from __future__ import annotations
 
-import copy
-import os
 from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import chain
@@ -30,7 +28,7 @@ from ..runtime.call import Call, dig
 from ..runtime.encoding import encode
 from ..transport import routes
 from ..transport.api import Api, logger
-from ..transport.flow import Flow, Sleep
+from ..transport.flow import Flow
 
 if TYPE_CHECKING:
     from . import Session
@@ -53,21 +51,8 @@ class _Candidate(NamedTuple):
     witnesses: list[Document]
 
 
-class _Question:
-    """One attempt to ask Sume. Other calls wait for its outcome."""
-
-    is_done = False
-    error: SumeError | None = None
-
-
-class _Search:
-    """What one client knows, for as long as its key has no claim and has joined no scope."""
-
-    def __init__(self) -> None:
-        #: The scopes that Sume need not be asked about again.
-        self.ruled_out: set[str] = set()
-        #: By process id, so that a fork does not wait for its parent.
-        self.questions: dict[int, _Question] = {}
+class _RuledOut(set[str]):
+    """The scopes that one client need not ask Sume about again."""
 
 
 def find_scope(session: Session) -> Flow[None]:
@@ -75,23 +60,11 @@ def find_scope(session: Session) -> Flow[None]:
     Join the scope of the key's workspace, if there is one. Until the key has a claim, each use of
     the ledger looks again, because another key of the workspace may buy first.
     """
-    search, pid = session.shared(_Search), os.getpid()
-    find = partial(_candidates, session.api.base_url, search.ruled_out)
+    ruled_out = session.shared(_RuledOut)
+    find = partial(_candidates, session.api.base_url, ruled_out)
     while candidates := (yield from session.in_thread(find)):
-        question = search.questions.setdefault(pid, mine := _Question())
-        if question is mine:
-            try:
-                return (yield from _join_one(session, candidates, search.ruled_out))
-            except SumeError as error:
-                mine.error = error
-                raise
-            finally:
-                mine.is_done = True
-                del search.questions[pid]
-        while not question.is_done:
-            yield Sleep(0.02)
-        if question.error:
-            raise copy.copy(question.error)
+        if (yield from session.run_or_wait("scope", _join_one(session, candidates, ruled_out))):
+            return
 
 
 def _candidates(base_url: str, ruled_out: set[str], ledger: LedgerStateMachine) -> list[_Candidate]:
