@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from typing import Any
 
 from ..errors import APIConnectionError, APIError, InputError, OutcomeUnknownError, SumeError
@@ -10,6 +12,7 @@ from ..jobs.handle import JobHandle, from_claim, from_reply
 from ..jobs.polling import JobPoller, settle_if_ended
 from ..jobs.result import read_status
 from ..ledger.budgets import load_time_zones
+from ..ledger.reader import ClaimFilter
 from ..ledger.records import Claim, Records, has_own_key
 from ..ledger.state_machine import LedgerStateMachine, is_being_sent
 from ..runtime.call import Call, dig
@@ -154,6 +157,8 @@ def adopt_purchase(
         data = yield from read_receipt_data(session, job_id, status_url)
         # If this ledger bought it under other arguments, it must be counted there and not twice.
         yield from claim_by_key(session, data.get("job"))
+        if not (claim or dig(data, "job", "idempotency_key")):
+            yield from session.use_ledger(partial(_check_for_lost_reply, intent.claim, job_id))
         try:
             micros = (yield from find_price(session, intent)).micros
         except SumeError:  # its media may have expired since, and it is paid for either way
@@ -172,6 +177,19 @@ def adopt_purchase(
             job_id=claim.job_id,
         )
     return from_claim(claim)
+
+
+def _check_for_lost_reply(new: Claim, job_id: str, ledger: LedgerStateMachine) -> None:
+    """A run does not show its key, so any open claim of its order may be what bought it."""
+    if ledger.find_by_job(job_id):
+        return
+    for claim in chain.from_iterable(ledger.pages_of_claims(ClaimFilter("open", new.business_id))):
+        if (claim.route, claim.business_id) == (new.route, new.business_id):
+            raise InputError(
+                f"{job_id} was not adopted. An open claim of this order may have bought it, and it "
+                f"would then count twice. First repeat that call, or {how_to_resolve(claim)}",
+                idempotency_key=claim.key,
+            )
 
 
 def add_current_key(session: Session, intent: Intent, handle: JobHandle) -> Flow[None]:

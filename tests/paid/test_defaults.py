@@ -162,18 +162,41 @@ def test_d16_a_lost_job_that_is_adopted_under_other_arguments_counts_once(fake, 
     assert (video(sume, **ORDER).wait().id, total(sume)) == (charge.id, charge.usd)
 
 
-def test_d16_a_lost_run_that_is_adopted_counts_once_when_its_call_returns(fake, sume):
-    """A run does not show its key, so only the resend can tell that the two are one."""
-    fake.run_cost_usd = 1.5
-    lose(fake, sume, "after", teaser)
+def adopt_lost_run(fake, sume, **order):
     run = {"id": fake.charges[0].id, "status_url": f"/v1/agent/runs/{fake.charges[0].id}"}
     other = {"instruction": "Other", "generation_spend_cap_usd": 2}
-    sume.adopt(sume.agent.completions.create, **run, **other, **ORDER)
+    return sume.adopt(sume.agent.completions.create, **run, **other, **order)
+
+
+def test_d16_a_run_is_not_adopted_beside_an_open_claim_of_its_order(fake, sume):
+    """A run does not show its key. Once the claim has its run, adopting it adds nothing."""
+    lose(fake, sume, "after", teaser)
+    with pytest.raises(InputError, match="count twice") as caught:
+        adopt_lost_run(fake, sume, **ORDER)
+    assert (total(sume), sume.ledger.find(caught.value.idempotency_key).state) == (2, "open")
     receipt = teaser(sume, **ORDER)
-    assert total(sume) == 2
+    lose(fake, sume, "after", teaser, take=1)
+    assert (adopt_lost_run(fake, sume, **ORDER).id, total(sume)) == (receipt.id, 4)
+
+
+def test_an_open_claim_of_another_route_does_not_stop_an_adoption(fake, connect, sume):
+    run = teaser(connect())
+    lose(fake, sume, "after")
+    assert adopt_lost_run(fake, sume, **ORDER).id == run.id
+
+
+def test_d16_a_lost_run_that_another_order_adopts_counts_once_when_its_call_returns(fake, sume):
+    """Only the resend can tell that the two are one."""
+    fake.run_cost_usd, budget = 1.5, Budget("all", 10)
+    sume = sume.with_options(budgets=[budget])
+    lose(fake, sume, "after", teaser)
+    adopt_lost_run(fake, sume, business_id="another")
+    receipt = teaser(sume, **ORDER)
+    assert sume.ledger.spend(budget).total_usd == 2
     assert sume.ledger.prune(NOW) == []
     receipt.wait()
-    assert sume.ledger.spend("order-42").settled_usd == total(sume) == 1.5
+    spend = sume.ledger.spend(budget)
+    assert spend.settled_usd == spend.total_usd == 1.5
 
 
 def test_a_pruned_run_with_no_final_cost_counts_at_its_cap(fake, sume):
