@@ -7,7 +7,16 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from .budgets import Budget, budget_account
-from .records import Account, Claim, ClaimState, Spend, budget_name, claim_from, first_key
+from .records import (
+    Account,
+    Claim,
+    ClaimState,
+    Spend,
+    budget_name,
+    business_account,
+    claim_from,
+    first_key,
+)
 from .store import END, Document, Listed, Store, Transaction, accounts_of, index_id, time_prefix
 
 #: How many records one page holds.
@@ -133,22 +142,21 @@ class LedgerReader:
         """Yield the totals of the business ids, in the order of their ids."""
         for rows in self.store.pages(index_id(self.scope, "accounts"), PAGE_SIZE):
             found = self._own("account", rows)
-            names = (record["business_id"] for record in found.values())
-            yield self._spends([self._business_account(name, found) for name in names])
+            yield self._spends(
+                [
+                    business_account(self.scope, record["business_id"], found, self.budget_micros)
+                    for record in found.values()
+                ]
+            )
 
     def get_upload(self, digest: str) -> Document | None:
         """Return the record of the uploads of the content that has this SHA-256 digest."""
         name = f"{self.scope}/upload/{digest}"
         return self.store.get([name]).get(name)
 
-    def _business_account(
-        self, business_id: str, found: Mapping[str, Document] | None = None
-    ) -> Account:
-        """Its limit is its own budget, or else the default. Pass `found` if it has been read."""
-        name = f"{self.scope}/account/{business_id}"
-        found = self.store.get([name]) if found is None else found
-        own = found.get(name, {}).get("budget_micros")
-        return Account(name, self.budget_micros if own is None else own, business_id)
+    def _business_account(self, business_id: str) -> Account:
+        found = self.store.get([f"{self.scope}/account/{business_id}"])
+        return business_account(self.scope, business_id, found, self.budget_micros)
 
     def _spends(self, accounts: list[Account]) -> list[Spend]:
         totals = self.store.totals([account.name for account in accounts])

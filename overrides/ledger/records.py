@@ -18,7 +18,7 @@ from ..errors import LedgerError
 from ..money import to_usd
 from ..runtime.call import dig
 from ..runtime.public import public
-from .store import Totals
+from .store import Document, Totals
 
 ClaimState: TypeAlias = Literal["open", "accepted", "refused"]
 
@@ -197,6 +197,15 @@ class Account(NamedTuple):
             budget=self.budget,
             resets_at=self.resets_at,
         )
+
+
+def business_account(
+    scope: str, business_id: str, found: Mapping[str, Document], default_micros: int | None
+) -> Account:
+    """Its limit is the budget in its record, if that was `found`, or else the default."""
+    name = f"{scope}/account/{business_id}"
+    own = found.get(name, {}).get("budget_micros")
+    return Account(name, default_micros if own is None else own, business_id)
 
 
 def witness_of(claim: Claim) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from .records import (
     Claim,
     PrunedClaim,
     Records,
+    business_account,
     changed,
     claim_from,
     has_own_key,
@@ -84,14 +85,12 @@ class LedgerStateMachine(LedgerDocuments):
             result, claim = decide(records)
             if claim is None:
                 return result
-            found = records.claims.get(claim.key)
             claim.senders = {**claim.senders, sender: records.now}
-            self._save(transaction, found, claim)
-            if found and found.state == "open" and found.hold_micros == claim.hold_micros:
-                return result  # a resend that reserves nothing more
+            self._save(transaction, records.claims.get(claim.key), claim)
             accounts = [budget_account(self.scope, budget, claim.created_at) for budget in budgets]
             if claim.business_id:
-                accounts.insert(0, self._business_account(claim.business_id, transaction.found))
+                stored, default = transaction.found, self.budget_micros
+                accounts.insert(0, business_account(self.scope, claim.business_id, stored, default))
             for account in accounts:
                 if account.limit_micros is not None and account.name in transaction.additions:
                     transaction.limits[account.name] = account
@@ -270,7 +269,9 @@ class LedgerStateMachine(LedgerDocuments):
 
     def _save(self, transaction: Transaction, old: Claim | None, new: Claim) -> Claim:
         self.is_scope_known = True
-        self._recount(transaction, old, new)
+        # A receipt or a resend seldom changes the money. Then it needs no room in a budget.
+        if not old or old.is_settled or new.is_settled or old.hold_micros != new.hold_micros:
+            self._recount(transaction, old, new)
         transaction.written[f"{self.scope}/claim/{new.key}"] = record_of(new)
         return new
 

@@ -16,7 +16,6 @@ The last two rows give `PRICE` until they are told the price.
 from __future__ import annotations
 
 import enum
-import shlex
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -269,6 +268,8 @@ def outcome_unknown_error(
 
 
 def how_to_resolve(claim: Claim) -> str:
+    import shlex
+
     command = f"sume-client ledger resolve {shlex.quote(claim.key)}"
     if claim.key.startswith("-"):  # it would be read as an option
         command = f"sume-client ledger resolve --key={shlex.quote(claim.key)}"
