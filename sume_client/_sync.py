@@ -6,28 +6,28 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack, overload
 
 import httpx
 
-from sume_client.overrides.client.base import BaseClient, BaseLedger
-from sume_client.overrides.client.routing import RequestOptions, read_reply, route
-from sume_client.overrides.jobs.handle import from_saved
+from sume_client.overrides.client.base import BaseClient
+from sume_client.overrides.errors import InputError
 from sume_client.overrides.jobs.receipt import AsyncReceipt, Receipt
-from sume_client.overrides.jobs.result import Result
 from sume_client.overrides.paid.prepare import prepare
 from sume_client.overrides.paid.submit import buy
 from sume_client.overrides.runtime.call import Call, Paging, PaidOptions, Usd
 from sume_client.overrides.runtime.lazy import LazyModule
 from sume_client.overrides.runtime.public import public
 from sume_client.overrides.transport.flow import T
-from sume_client.overrides.transport.sources import Pages
 
 if TYPE_CHECKING:
     from sume_client.overrides.client.batch import BatchItem
     from sume_client.overrides.client.quote import BatchQuote, Quote
+    from sume_client.overrides.client.routing import RequestOptions
     from sume_client.overrides.jobs.download import Downloadable, Writable
+    from sume_client.overrides.jobs.result import Result
     from sume_client.overrides.jobs.upload import Uploadable
     from sume_client.overrides.jobs.webhooks import WebhookHeaders
     from sume_client.overrides.ledger.budgets import Budget
@@ -86,6 +86,8 @@ class SyncClient(BaseClient):
 
         A write to a route that the client does not know is paid, unless `paid=False`.
         """
+        from sume_client.overrides.client.routing import read_reply, route
+
         call, paid = route(method, path, generation_spend_cap_usd, options)
         return self._submit(call, paid) if paid else self._fetch(call, read_reply)
 
@@ -94,28 +96,31 @@ class SyncClient(BaseClient):
         Return the receipt for a job's id, a receipt, a result, what `receipt.to_dict()` gave, or a
         dict with a run's `run_id` and `status_url`. Nothing is sent, so it is never awaited.
         """
+        from sume_client.overrides.jobs.result import from_saved
+
         return Receipt(self._session, from_saved(receipt))
 
     def adopt(
         self,
         method: Callable[..., Receipt],
+        bought: str | Mapping[str, Any] | None = None,
         /,
-        *,
-        id: str,
-        status_url: str | None = None,
         **request: Any,
     ) -> Receipt:
         """
         Record a job or run that was bought without this client, and return its receipt.
 
+        Name it with `id=`, and for a run `status_url=`. If `method` has arguments of those names,
+        pass it as `bought` instead, in any form that `resume` takes.
+
         `request` holds the arguments of the paid `method`, with its cap and business id. That call
-        then returns this receipt for free, and the purchase counts in its budgets. A run needs its
-        `status_url`. Adopting again changes nothing; adopting another id raises `InputError`.
+        then returns this receipt for free, and the purchase counts in its budgets. Adopting again
+        changes nothing; adopting another id raises `InputError`.
         """
-        return Receipt(
-            self._session,
-            self._session.runner.run(self._adopt(method, id, status_url, request)),
-        )
+        from sume_client.overrides.client.paid_method import adopt
+
+        flow = adopt(self._session, method, bought, request)
+        return Receipt(self._session, self._session.runner.run(flow))
 
     def handle_webhook(
         self,
@@ -265,20 +270,36 @@ class SyncClient(BaseClient):
         return self._session.runner.run(self._session.api.fetch(call, parse))
 
     def _stream(self, call: Call) -> Iterator[bytes]:
-        runner = self._session.runner
-        return runner.iterate(runner.run(self._chunks(call)))
+        from sume_client.overrides.transport.sources import Chunks
+
+        flow = self._session.api.fetch(call, partial(Chunks, call.operation), stream=True)
+        return self._session.runner.iterate(self._session.runner.run(flow))
 
     def _pages(self, call: Call, paging: Paging, parse: Callable[[Any], T]) -> Iterator[T]:
+        from sume_client.overrides.transport.sources import Pages
+
         return self._session.runner.iterate(Pages(self._session.api, call, paging, parse))
 
 
 @public()
-class Ledger(BaseLedger):
+class Ledger:
     """The record of paid calls for this client's base URL and namespace."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._runner = session.runner
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError(
+            "sume.ledger cannot be pickled, because it holds connections and the API key. Make a "
+            "client with the same ledger URL in the other process."
+        )
 
     def set_budget(self, business_id: str, usd: Usd | None) -> None:
         """Give one business id its own budget, for every worker. `None` removes it."""

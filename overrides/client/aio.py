@@ -5,26 +5,25 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack, overload
 
 import httpx
 
-from ..jobs.handle import from_saved
+from ..errors import InputError
 from ..jobs.receipt import AsyncReceipt, Receipt
-from ..jobs.result import Result
 from ..paid.prepare import prepare
 from ..paid.submit import buy
 from ..runtime.call import Call, Paging, PaidOptions, Usd
 from ..runtime.lazy import LazyModule
 from ..runtime.public import public
 from ..transport.flow import T
-from ..transport.sources import Pages
-from .base import BaseClient, BaseLedger
-from .routing import RequestOptions, read_reply, route
+from .base import BaseClient
 
 if TYPE_CHECKING:
     from ..jobs.download import Downloadable, Writable
+    from ..jobs.result import Result
     from ..jobs.upload import Uploadable
     from ..jobs.webhooks import WebhookHeaders
     from ..ledger.budgets import Budget
@@ -35,6 +34,7 @@ if TYPE_CHECKING:
     from ..session import Session
     from .batch import BatchItem
     from .quote import BatchQuote, Quote
+    from .routing import RequestOptions
 else:
     operations = LazyModule("sume_client.overrides.paid.ledger_operations")
 
@@ -87,6 +87,8 @@ class AsyncClient(BaseClient):
 
         A write to a route that the client does not know is paid, unless `paid=False`.
         """
+        from .routing import read_reply, route
+
         call, paid = route(method, path, generation_spend_cap_usd, options)
         return await (self._submit(call, paid) if paid else self._fetch(call, read_reply))
 
@@ -97,28 +99,31 @@ class AsyncClient(BaseClient):
         Return the receipt for a job's id, a receipt, a result, what `receipt.to_dict()` gave, or a
         dict with a run's `run_id` and `status_url`. Nothing is sent, so it is never awaited.
         """
+        from ..jobs.result import from_saved
+
         return AsyncReceipt(self._session, from_saved(receipt))
 
     async def adopt(
         self,
         method: Callable[..., Awaitable[AsyncReceipt]],
+        bought: str | Mapping[str, Any] | None = None,
         /,
-        *,
-        id: str,
-        status_url: str | None = None,
         **request: Any,
     ) -> AsyncReceipt:
         """
         Record a job or run that was bought without this client, and return its receipt.
 
+        Name it with `id=`, and for a run `status_url=`. If `method` has arguments of those names,
+        pass it as `bought` instead, in any form that `resume` takes.
+
         `request` holds the arguments of the paid `method`, with its cap and business id. That call
-        then returns this receipt for free, and the purchase counts in its budgets. A run needs its
-        `status_url`. Adopting again changes nothing; adopting another id raises `InputError`.
+        then returns this receipt for free, and the purchase counts in its budgets. Adopting again
+        changes nothing; adopting another id raises `InputError`.
         """
-        return AsyncReceipt(
-            self._session,
-            await self._session.async_runner.run(self._adopt(method, id, status_url, request)),
-        )
+        from .paid_method import adopt
+
+        flow = adopt(self._session, method, bought, request)
+        return AsyncReceipt(self._session, await self._session.async_runner.run(flow))
 
     async def handle_webhook(
         self,
@@ -268,20 +273,36 @@ class AsyncClient(BaseClient):
         return await self._session.async_runner.run(self._session.api.fetch(call, parse))
 
     async def _stream(self, call: Call) -> AsyncIterator[bytes]:
-        runner = self._session.async_runner
-        return runner.iterate(await runner.run(self._chunks(call)))
+        from ..transport.sources import Chunks
+
+        flow = self._session.api.fetch(call, partial(Chunks, call.operation), stream=True)
+        return self._session.async_runner.iterate(await self._session.async_runner.run(flow))
 
     def _pages(self, call: Call, paging: Paging, parse: Callable[[Any], T]) -> AsyncIterator[T]:
+        from ..transport.sources import Pages
+
         return self._session.async_runner.iterate(Pages(self._session.api, call, paging, parse))
 
 
 @public()
-class AsyncLedger(BaseLedger):
+class AsyncLedger:
     """The record of paid calls for this client's base URL and namespace."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._runner = session.async_runner
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError(
+            "sume.ledger cannot be pickled, because it holds connections and the API key. Make a "
+            "client with the same ledger URL in the other process."
+        )
 
     async def set_budget(self, business_id: str, usd: Usd | None) -> None:
         """Give one business id its own budget, for every worker. `None` removes it."""

@@ -5,24 +5,20 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import httpx
 
 from ..errors import InputError
-from ..jobs.handle import JobHandle
 from ..ledger.budgets import Budget, read_budgets, read_tags
 from ..ledger.state_machine import LedgerStateMachine
 from ..ledger.store import scope_of
 from ..ledger.urls import open_store
 from ..money import read_budget
-from ..paid.prepare import prepare
-from ..runtime.call import Call, Usd
+from ..runtime.call import Usd
 from ..session import Session
 from ..transport.api import Api
-from ..transport.flow import Flow
 from ..transport.settings import read_name, read_seconds, setting
-from ..transport.sources import Chunks
 
 if TYPE_CHECKING:
     from ..session.events import Event
@@ -139,37 +135,4 @@ class BaseClient:
     def __reduce__(self) -> tuple[Any, ...]:
         raise InputError(
             "A client holds the API key, so it cannot be pickled. Make one in each process."
-        )
-
-    def _adopt(
-        self, method: Callable[..., Any], id: str, status_url: str | None, request: dict[str, Any]
-    ) -> Flow[JobHandle]:
-        from ..paid.recovery import adopt_purchase
-        from .paid_method import PaidMethod
-
-        paid_method = PaidMethod(method)
-        session = self._session.shared_with(paid_method.session)
-        return adopt_purchase(
-            session, prepare(session, *paid_method.build(request)), id, status_url
-        )
-
-    def _chunks(self, call: Call) -> Flow[Chunks]:
-        return self._session.api.fetch(
-            call, lambda response: Chunks(call.operation, response), stream=True
-        )
-
-
-class BaseLedger:
-    """Copies of `sume.ledger` are the same object."""
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
-    def __reduce__(self) -> NoReturn:
-        raise InputError(
-            "sume.ledger cannot be pickled, because it holds connections and the API key. Make a "
-            "client with the same ledger URL in the other process."
         )

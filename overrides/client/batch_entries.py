@@ -71,7 +71,8 @@ class Entries:
             raise InputError(f"entries must be a list of dicts, not {shown(given)}.")
         if not isinstance(retry_failed, bool):  # the text "false" would buy the retries
             raise InputError(f"retry_failed must be True or False, not {shown(retry_failed)}.")
-        self.given, self.shared, self._retry_failed = list(given), shared, retry_failed
+        self.given: list[Any] = list(given)
+        self.shared, self._retry_failed = shared, retry_failed
         self._used: set[tuple[object, ...]] = set()
         self._repeats: Counter[tuple[object, ...]] = Counter()
 

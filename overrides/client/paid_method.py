@@ -1,4 +1,4 @@
-"""Builds the request of a generated paid method without sending it."""
+"""Builds the request of a generated paid method without sending it, such as to adopt its job."""
 
 from __future__ import annotations
 
@@ -7,9 +7,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..errors import InputError, shown
+from ..jobs.handle import JobHandle
+from ..jobs.result import from_saved
+from ..paid.prepare import prepare
+from ..paid.recovery import adopt_purchase
 from ..runtime.call import CAP_FIELD, Call, PaidOptions
 from ..runtime.resource import Resource
 from ..session import Session
+from ..transport.flow import Flow
 
 _OPTION_NAMES = PaidOptions._fields[1:]
 
@@ -43,3 +48,25 @@ class PaidMethod:
         options = {name: given.pop(name) for name in _OPTION_NAMES if name in given}
         cap = given.pop(CAP_FIELD, None)
         return self._build(**given), PaidOptions(cap, **options)
+
+
+def adopt(
+    caller: Session,
+    method: Callable[..., Any],
+    bought: str | Mapping[str, Any] | None,
+    request: dict[str, Any],
+) -> Flow[JobHandle]:
+    paid_method, own_id = PaidMethod(method), inspect.signature(method).parameters.get("id")
+    if bought is not None:
+        handle = from_saved(bought)
+        job_id, status_url = handle.id, handle.status_url
+    elif "id" in request and not (own_id and own_id.default is own_id.empty):
+        job_id, status_url = request.pop("id"), request.pop("status_url", None)
+    else:
+        raise InputError(
+            f"Name the job that was bought after the method: adopt(sume.{paid_method.name}, "
+            "job_id, ...). For a run, pass a dict with its id and status_url there."
+        )
+    session = caller.shared_with(paid_method.session)
+    intent = prepare(session, *paid_method.build(request))
+    return adopt_purchase(session, intent, job_id, status_url)

@@ -5,17 +5,17 @@ from __future__ import annotations
 import base64
 import json
 import re
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import httpx
 
-from ..errors import InputError
 from ..ledger.records import Claim
 from ..runtime.call import Operation, dig
 from ..transport.settings import as_text, read_json, tidy
-from .result import VERSION, Result, check_version
+
+#: The format of `Receipt.to_dict()` and `Result.to_dict()`. `resume` reads both.
+VERSION = 1
 
 
 @dataclass(kw_only=True)
@@ -103,30 +103,3 @@ def _read_id(reply: dict[str, Any], places: list[dict[str, Any]]) -> str:
     # In a reply about a job, `request_id` is the job's id. In other replies it is the request's id.
     request_id = as_text(dig(reply, "data", "request_id")) or ""
     return "" if request_id.startswith("req_") else request_id
-
-
-def from_saved(saved: str | Mapping[str, Any] | JobHandle | Result) -> JobHandle:
-    """
-    Read a job's id, a receipt, a result, what `to_dict` returned, or a dict with a run's `run_id`
-    and `status_url` (the state of the recipe in Sume's LangGraph post). JSON text works too.
-    """
-    if isinstance(saved, JobHandle | Result):
-        saved = vars(saved)
-    if isinstance(saved, str):
-        given = tidy(saved)
-        saved = read_json(given) if given.startswith("{") else {"id": given}
-    if isinstance(saved, Mapping) and all(as_text(saved.get(n)) for n in ("run_id", "status_url")):
-        saved = {"id": tidy(saved["run_id"]), "status_url": tidy(saved["status_url"])}
-    if not isinstance(saved, Mapping) or not as_text(saved.get("id")):
-        raise InputError(
-            "resume takes a job's id, what receipt.to_dict() returned, or a dict with a run's "
-            "run_id and status_url."
-        )
-    check_version(saved, "receipt")
-    return JobHandle(
-        id=saved["id"],
-        status_url=as_text(saved.get("status_url")),
-        idempotency_key=as_text(saved.get("idempotency_key")),
-        idempotency_hit=saved.get("idempotency_hit") is True,
-        raw=saved["raw"] if isinstance(saved.get("raw"), dict) else {},
-    )

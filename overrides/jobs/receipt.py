@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
+from ..runtime.lazy import LazyModule
 from ..runtime.public import public
 from ..session import Session
-from . import polling
 from .handle import JobHandle
-from .result import Progress, Result
+
+if TYPE_CHECKING:
+    from . import polling
+    from .result import Progress, Result
+else:  # a program that only submits starts faster without them
+    polling = LazyModule(f"{__package__}.polling")
 
 
 class _ReceiptWithClient(JobHandle):

@@ -13,10 +13,9 @@ from ..errors import InputError, shown
 from ..money import MICROS
 from ..runtime.call import dig
 from ..runtime.public import public
-from ..transport.settings import as_text
+from ..transport.settings import as_text, read_json, tidy
+from .handle import VERSION, JobHandle
 
-#: The format of `Receipt.to_dict()` and `Result.to_dict()`. `resume` reads both.
-VERSION = 1
 ENDINGS = ("completed", "failed", "canceled")
 _STATUSES = {
     **dict.fromkeys(["complete", "done", "finished", "success", "succeeded"], "completed"),
@@ -30,7 +29,7 @@ _OUTPUTS = ("artifacts", "outputs", "output", "assets", "files")
 _REQUEST_FIELDS = ("input", "request", "metadata")
 
 
-def check_version(saved: Mapping[str, Any], what: str) -> None:
+def _check_version(saved: Mapping[str, Any], what: str) -> None:
     if saved.get("version", VERSION) not in range(1, VERSION + 1):
         raise InputError(
             f"The {what} has format {shown(saved['version'])}, and this release reads up to "
@@ -106,7 +105,7 @@ class Result:
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
         """Read what `to_dict` returned."""
         if isinstance(saved, Mapping):
-            check_version(saved, "result")
+            _check_version(saved, "result")
         try:
             return cls(
                 id=saved["id"],
@@ -122,6 +121,33 @@ class Result:
                 "Result.from_dict takes the dict that result.to_dict() returned. For a receipt's "
                 "dict, use sume.resume()."
             ) from error
+
+
+def from_saved(saved: str | Mapping[str, Any] | JobHandle | Result) -> JobHandle:
+    """
+    Read a job's id, a receipt, a result, what `to_dict` returned, or a dict with a run's `run_id`
+    and `status_url` (the state of the recipe in Sume's LangGraph post). JSON text works too.
+    """
+    if isinstance(saved, JobHandle | Result):
+        saved = vars(saved)
+    if isinstance(saved, str):
+        given = tidy(saved)
+        saved = read_json(given) if given.startswith("{") else {"id": given}
+    if isinstance(saved, Mapping) and all(as_text(saved.get(n)) for n in ("run_id", "status_url")):
+        saved = {"id": tidy(saved["run_id"]), "status_url": tidy(saved["status_url"])}
+    if not isinstance(saved, Mapping) or not as_text(saved.get("id")):
+        raise InputError(
+            "resume takes a job's id, what receipt.to_dict() returned, or a dict with a run's "
+            "run_id and status_url."
+        )
+    _check_version(saved, "receipt")
+    return JobHandle(
+        id=saved["id"],
+        status_url=as_text(saved.get("status_url")),
+        idempotency_key=as_text(saved.get("idempotency_key")),
+        idempotency_hit=saved.get("idempotency_hit") is True,
+        raw=saved["raw"] if isinstance(saved.get("raw"), dict) else {},
+    )
 
 
 def find(reply: Any, *names: str) -> Any:

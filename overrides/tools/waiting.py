@@ -18,8 +18,8 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from ..errors import JobFailedError, LedgerError, SumeError
-from ..jobs.handle import from_saved
 from ..jobs.polling import JobPoller
+from ..jobs.result import from_saved
 from ..ledger.documents import DocumentUpdate, check_version
 from ..ledger.state_machine import LedgerStateMachine
 from ..session import Session

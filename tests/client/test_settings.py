@@ -99,6 +99,21 @@ def test_a_client_keeps_its_key_to_itself(fake):
             pickle.dumps(holder)
 
 
+def test_a_first_submit_loads_nothing_for_waiting_or_listing(fake, socket_options):
+    script = f"""
+import sys
+sys.path[:] = {sys.path!r}
+from sume_client import Sume
+sume = Sume(api_key={fake.api_key!r}, base_url={socket_options["base_url"]!r})
+sume.agent.completions.create(instruction="A", generation_spend_cap_usd=1)
+print(*sys.modules)
+"""
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    ours = {name.removeprefix("sume_client.overrides.") for name in loaded}
+    assert "jobs.receipt" in ours
+    assert not ours & {"jobs.polling", "jobs.result", "transport.sources", "client.routing"}
+
+
 def test_a_plain_call_imports_little(fake, socket_options):
     """No pydantic, LangGraph, command line, driver or models."""
     script = f"""
