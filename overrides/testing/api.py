@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
+from httpx import Response
+
 from . import views
 from .catalog import CAP, REMIX_MODEL, Catalog, EstimateBody, PaidRoute, read_body
 from .faults import Faults
 from .jobs import Caller, Charge, Job, Jobs, Status
 from .media import Media
-from .messages import JSON, HttpError, Kind, Reply, Request, data_reply, invalid, json_reply
+from .messages import JSON, HttpError, Kind, Request, data_reply, invalid, json_reply
 from .settings import Settings, dollars, micros, rounded_up
 
 _POLL = re.compile(r"/v1/(?:jobs|runs|agent/runs|agent/completions)/([^/]+)(?:/\w+)?")
@@ -107,7 +109,7 @@ class Api:
         request: Request,
         refusal: HttpError | None = None,
         provider_failure: HttpError | None = None,
-    ) -> Reply:
+    ) -> Response:
         """Act on a request and answer it. With a `refusal`, only answer with that."""
         with self.locked():
             if request.is_for_media_host and refusal is None:
@@ -131,7 +133,7 @@ class Api:
             details = {"generation_limits": limits | full}
         return replace(refusal, details=details)
 
-    def _route(self, request: Request, provider_failure: HttpError | None) -> Reply:
+    def _route(self, request: Request, provider_failure: HttpError | None) -> Response:
         match request.method, request.path:
             case "GET", "/v1/health":
                 return json_reply(200, {"status": "ok"})
@@ -158,7 +160,7 @@ class Api:
                 return _account(caller, request.path)
         raise HttpError("not_found", f"No route {request.method} {request.path}.")
 
-    def _estimate(self, request: Request) -> Reply:
+    def _estimate(self, request: Request) -> Response:
         body = read_body(EstimateBody, request)
         fields = body.get("input", {})
         # Sume reads a source video to price a model by its length.
@@ -187,7 +189,7 @@ class Api:
 
     def _submit(
         self, caller: Caller, request: Request, provider_failure: HttpError | None
-    ) -> Reply:
+    ) -> Response:
         route = self.catalog.routes[request.path]
         body = read_body(route.shape, request)
         if route.remix_mode and not body.keys() & {"image_urls", "preset_id"}:
@@ -251,7 +253,7 @@ class Api:
             created_at=self.jobs.now(),
         )
 
-    def _receipt(self, job: Job, request: Request, *, hit: bool) -> Reply:
+    def _receipt(self, job: Job, request: Request, *, hit: bool) -> Response:
         if job.route.is_run:
             receipt = views.run_receipt(job, request, self._settings, hit=hit)
             return json_reply(200 if hit else 202, receipt)
@@ -324,7 +326,7 @@ class Api:
 
     # Jobs and runs
 
-    def _poll(self, caller: Caller, request: Request, job_id: str) -> Reply:
+    def _poll(self, caller: Caller, request: Request, job_id: str) -> Response:
         """Answer a GET about one job or run."""
         as_job = request.path.startswith("/v1/jobs/")
         job = self._find(caller, job_id, as_job=as_job)
@@ -336,7 +338,7 @@ class Api:
             reply.headers["x-sume-poll-after"] = f"{self._settings.poll_after_seconds:g}"
         return reply
 
-    def _cancel(self, caller: Caller, request: Request, job_id: str) -> Reply:
+    def _cancel(self, caller: Caller, request: Request, job_id: str) -> Response:
         job = self._find(caller, job_id)
         repeated = job.status == "canceled"
         if job.status == "queued":
@@ -348,7 +350,7 @@ class Api:
         outcome = {"canceled": True, "idempotency_hit": repeated}
         return data_reply({**_summary(job), **outcome, "job": views.job_view(job, request)})
 
-    def _list_jobs(self, caller: Caller, request: Request) -> Reply:
+    def _list_jobs(self, caller: Caller, request: Request) -> Response:
         query, limit = request.query, _limit(request)
         if query.get("status", "queued") not in get_args(Status):
             raise invalid({"status": f"must be one of {', '.join(get_args(Status))}"})
@@ -379,13 +381,13 @@ class Api:
             self._settled_views[key] = view
         return view
 
-    def _read_run(self, run: Job, request: Request) -> Reply:
+    def _read_run(self, run: Job, request: Request) -> Response:
         status_url = views.status_url(run, request, self._settings)
         if not run.route.is_run or request.origin + request.path != status_url:
             raise _not_found()
         return json_reply(200, views.run_status(run, request, self._settings))
 
-    def _read(self, job: Job, request: Request) -> Reply:
+    def _read(self, job: Job, request: Request) -> Response:
         match request.path.removeprefix(f"/v1/jobs/{job.id}"):
             case "":
                 return data_reply({"job": views.job_view(job, request)})
@@ -418,7 +420,7 @@ class Api:
         return job
 
 
-def _account(caller: Caller, path: str) -> Reply:
+def _account(caller: Caller, path: str) -> Response:
     balance = caller.workspace.balance
     if path == "/v1/open/balance":
         return data_reply({"balance": float(balance), "balance_usd_micros": micros(balance)})

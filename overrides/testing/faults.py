@@ -3,27 +3,20 @@
 import json
 import random
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, Literal, Self, TypedDict, Unpack, get_args
 
-from .messages import (
-    JSON,
-    HttpError,
-    Kind,
-    NoReply,
-    Reply,
-    Request,
-    bytes_reply,
-    json_reply,
-    redirect_reply,
-)
+from httpx import ConnectError, ReadTimeout, RemoteProtocolError, Response, TransportError
+
+from .messages import JSON, HttpError, Kind, Request, json_reply
 from .settings import Settings
 
 When = Literal["before", "after"]
+_DROPPED = RemoteProtocolError("Server disconnected without sending a response.")
 
 
 class Target(TypedDict, total=False):
@@ -46,9 +39,9 @@ class Fault:
     """Whether it happens before or after the fake acts on the request."""
     delay: float = 0
     callback: Callable[[Request], object] | None = None
-    replacement: Reply | HttpError | NoReply | None = None
+    replacement: Response | HttpError | TransportError | None = None
     """What the caller gets in place of the real reply."""
-    change_reply: Callable[[Reply], Reply] | None = None
+    change_reply: Callable[[Response], Response] = lambda reply: reply
     provider_failure: HttpError | None = None
     repeats_for_path: bool = False
     """Whether every later request to the same path gets this fault too."""
@@ -57,9 +50,16 @@ class Fault:
 @dataclass(eq=False)
 class _Rule:
     fault: Fault
-    on: str
-    times: int
-    rate: float
+    on: str = "submit"
+    times: int = 1
+    rate: float | None = None
+
+    def __post_init__(self) -> None:
+        # A misspelled fault would never happen, and the test would pass for the wrong reason.
+        if self.fault.when not in get_args(When):
+            raise ValueError(f"when={self.fault.when!r} is neither 'before' nor 'after'.")
+        if "/" not in self.on and self.on not in ("any", *get_args(Kind)):
+            raise ValueError(f"on={self.on!r} is neither a kind of request nor a path.")
 
     def matches(self, request: Request) -> bool:
         if "/" not in self.on:
@@ -79,8 +79,7 @@ class Faults:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        self._queued: list[_Rule] = []
-        self._with_rate: list[_Rule] = []
+        self._rules: list[_Rule] = []
         self._by_path: dict[str, Fault] = {}
         self._random_by_seed = lru_cache(maxsize=1)(random.Random)  # The seed can be set later.
 
@@ -88,12 +87,12 @@ class Faults:
     def pending(self) -> int:
         """How many queued faults have not happened yet."""
         with self._lock:
-            return sum(rule.times for rule in self._queued)
+            return sum(rule.times for rule in self._rules if rule.rate is None)
 
     def clear(self) -> Self:
         """Remove all faults, including those with a `rate`."""
         with self._lock:
-            self._queued, self._with_rate, self._by_path = [], [], {}
+            self._rules, self._by_path = [], {}
         return self
 
     def skip(self, **target: Unpack[Target]) -> Self:
@@ -102,20 +101,22 @@ class Faults:
 
     def drop(self, *, when: When = "after", **target: Unpack[Target]) -> Self:
         """Close the connection with no reply."""
-        return self._add(Fault(when=when, replacement="dropped"), target)
+        return self._add(Fault(when=when, replacement=_DROPPED), target)
 
     def unreachable(self, **target: Unpack[Target]) -> Self:
         """Raise `httpx.ConnectError`. Over a real socket, this closes the connection instead."""
-        return self._add(Fault(when="before", replacement="unreachable"), target)
+        return self._add(
+            Fault(when="before", replacement=ConnectError("Connection refused")), target
+        )
 
     def timeout(self, *, when: When = "after", **target: Unpack[Target]) -> Self:
         """Never answer. In process, `httpx.ReadTimeout` is raised at once."""
-        return self._add(Fault(when=when, replacement="timeout"), target)
+        return self._add(Fault(when=when, replacement=ReadTimeout("timed out")), target)
 
     def html(self, status: int = 502, *, when: When = "after", **target: Unpack[Target]) -> Self:
         """Answer with a proxy's error page."""
         page = f"<!DOCTYPE html><html><title>Error {status}</title><h1>Error {status}</h1></html>"
-        reply = bytes_reply(status, page.encode(), "text/html")
+        reply = Response(status, headers={"content-type": "text/html"}, content=page)
         return self._add(Fault(when=when, replacement=reply), target)
 
     def error(
@@ -144,11 +145,12 @@ class Faults:
         self, url: str, status: int = 307, *, when: When = "before", **target: Unpack[Target]
     ) -> Self:
         """Answer with a redirect to `url`."""
-        return self._add(Fault(when=when, replacement=redirect_reply(status, url)), target)
+        reply = Response(status, headers={"location": url})
+        return self._add(Fault(when=when, replacement=reply), target)
 
     def truncate(self, *, silently: bool = False, **target: Unpack[Target]) -> Self:
         """Send half the body and close. With `silently`, `Content-Length` matches the half."""
-        return self._add(Fault(change_reply=lambda r: _truncated(r, silently=silently)), target)
+        return self._add(Fault(change_reply=partial(_truncated, silently=silently)), target)
 
     def corrupt(self, **target: Unpack[Target]) -> Self:
         """Change one byte of the body."""
@@ -174,78 +176,62 @@ class Faults:
 
     def break_upload(self, *, times: int = 1) -> Self:
         """Drop a PUT, and every later PUT to its URL, so that only a fresh URL works."""
-        fault = Fault(when="before", replacement="dropped", repeats_for_path=True)
+        fault = Fault(when="before", replacement=_DROPPED, repeats_for_path=True)
         return self._add(fault, {"on": "upload", "times": times})
 
     def _add(self, fault: Fault, target: Target) -> Self:
-        # A misspelled fault would never happen, and the test would pass for the wrong reason.
-        if unknown := target.keys() - Target.__optional_keys__:
-            raise TypeError(f"Unexpected arguments: {', '.join(sorted(unknown))}.")
-        if fault.when not in get_args(When):
-            raise ValueError(f"when={fault.when!r} is neither 'before' nor 'after'.")
-        rule = _Rule(
-            fault, target.get("on", "submit"), target.get("times", 1), target.get("rate", 0)
-        )
-        if "/" not in rule.on and rule.on not in ("any", *get_args(Kind)):
-            raise ValueError(f"on={rule.on!r} is neither a kind of request nor a path.")
         with self._lock:
-            if "rate" in target:
-                self._with_rate.append(rule)
-            elif rule.times > 0:
-                self._queued.append(rule)
+            self._rules.append(_Rule(fault, **target))
         return self
 
-    def take_fault(self, request: Request) -> Fault | None:
+    def take_fault(self, request: Request) -> Fault:
         """Remove and return the fault for this request. Only the fake itself calls this."""
         with self._lock:
             fault = self._by_path.get(request.path) or self._take_by_rule(request)
-            if fault is not None and fault.repeats_for_path:
+            if fault.repeats_for_path:
                 self._by_path[request.path] = fault
             return fault
 
-    def _take_by_rule(self, request: Request) -> Fault | None:
-        for rule in self._queued:
-            if rule.matches(request):
+    def _take_by_rule(self, request: Request) -> Fault:
+        matching = [rule for rule in self._rules if rule.times > 0 and rule.matches(request)]
+        for rule in matching:
+            if rule.rate is None:
                 rule.times -= 1
-                if not rule.times:
-                    self._queued.remove(rule)
                 return rule.fault
         chance = self._random_by_seed(self._settings.seed)
-        for rule in self._with_rate:
-            if rule.matches(request) and chance.random() < rule.rate:
-                return rule.fault
-        return None
+        return next((r.fault for r in matching if r.rate and chance.random() < r.rate), Fault())
 
 
-def _truncated(reply: Reply, *, silently: bool) -> Reply:
-    half = reply.length // 2
-    length = half if silently else reply.length
-    return replace(
-        reply, chunks=_first_bytes(half, reply.chunks), length=length, cut_short=not silently
-    )
+def _truncated(reply: Response, *, silently: bool) -> Response:
+    half = int(reply.headers.get("content-length", 0)) // 2
+    if silently:
+        reply.headers["content-length"] = str(half)
+
+    def first_bytes(size: int) -> Iterator[bytes]:
+        chunks = reply.iter_bytes()
+        while size > 0:
+            yield (chunk := next(chunks)[:size])
+            size -= len(chunk)
+        if not silently:
+            raise RemoteProtocolError("peer closed connection without sending complete body")
+
+    return Response(reply.status_code, headers=reply.headers, content=first_bytes(half))
 
 
-def _corrupted(reply: Reply) -> Reply:
-    rest = iter(reply.chunks)
+def _corrupted(reply: Response) -> Response:
+    rest = reply.iter_bytes()
     first = next(rest, b"")
     changed = bytes(byte ^ 0xFF for byte in first[:1]) + first[1:]
-    return replace(reply, chunks=chain([changed], rest))
+    return Response(reply.status_code, headers=reply.headers, content=chain([changed], rest))
 
 
-def _rewritten(reply: Reply, change: Callable[[Any], Any]) -> Reply:
-    content = b"".join(reply.chunks)
-    document = json.loads(content)
+def _rewritten(reply: Response, change: Callable[[Any], Any]) -> Response:
+    document = json.loads(reply.read())
     returned = change(document)
     # If `change` edited the document, ignore what it returned. Otherwise
     # `lambda reply: reply.pop(...)` would send only the field that it removed.
-    if returned is not None and document == json.loads(content):
+    if returned is not None and document == reply.json():
         document = returned
-    return replace(json_reply(reply.status, document), headers=reply.headers)
-
-
-def _first_bytes(size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    for chunk in chunks:
-        if size <= 0:
-            return
-        yield chunk[:size]
-        size -= len(chunk)
+    rewritten = json_reply(reply.status_code, document)
+    rewritten.headers.update({**reply.headers, **rewritten.headers})
+    return rewritten

@@ -12,20 +12,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import quote
 
+from httpx import Response
+
 from ..runtime.public import public
 from .catalog import UploadBody, output_count, read_body
 from .jobs import Job, Jobs
-from .messages import (
-    JSON,
-    HttpError,
-    Reply,
-    Request,
-    bytes_reply,
-    data_reply,
-    invalid,
-    redirect_reply,
-    timestamp,
-)
+from .messages import JSON, HttpError, Request, data_reply, invalid, timestamp
 from .settings import Settings
 
 _MAX_UPLOAD_BYTES = 2 * 1024**3
@@ -58,43 +50,6 @@ class Upload:
     put_before: float = field(repr=False)
 
 
-@dataclass(frozen=True)
-class Artifact:
-    id: str
-    type: str
-    filename: str
-    content_type: str
-    size_bytes: int
-    poster: bool = False
-
-    @property
-    def path(self) -> str:
-        return f"/artifacts/{self.id}/{self.filename}"
-
-    def chunks(self) -> Iterator[bytes]:
-        pattern = hashlib.sha256(self.id.encode()).digest()
-        chunk = pattern * (_CHUNK_BYTES // len(pattern))
-        for start in range(0, self.size_bytes, _CHUNK_BYTES):
-            yield chunk[: self.size_bytes - start]
-
-    def view(self, media_origin: str) -> JSON:
-        return {
-            "id": self.id,
-            "type": self.type,
-            "url": media_origin + self.path,
-            "content_type": self.content_type,
-            "public_artifact_id": self.id,
-            "visibility": "public_by_link",
-            **({"stage": "poster"} if self.poster else {}),
-            "size_bytes": self.size_bytes,
-            "width": None,
-            "height": None,
-            "duration_ms": None,
-            # Sume's recorded poster has no checksum either.
-            "checksum_sha256": None if self.poster else _checksum(self),
-        }
-
-
 class Media:
     def __init__(self, settings: Settings, jobs: Jobs) -> None:
         self._settings = settings
@@ -102,7 +57,7 @@ class Media:
         self._issued: dict[str, Upload] = {}
         self.uploads: list[Upload] = []
 
-    def issue_upload_url(self, request: Request) -> Reply:
+    def issue_upload_url(self, request: Request) -> Response:
         body = read_body(UploadBody, request)
         if body["size_bytes"] > _MAX_UPLOAD_BYTES:
             raise HttpError("asset_too_large", "An upload may be 2 GiB at most.")
@@ -136,12 +91,12 @@ class Media:
                     if upload is None or upload.sha256 is None or upload.expired:
                         raise invalid({name: "could not be read"}, "media_unreadable")
 
-    def handle(self, request: Request) -> Reply:
+    def handle(self, request: Request) -> Response:
         if request.method == "PUT":
             return self._put(request)
         return self._get(request) if request.method == "GET" else _refuse(405, "MethodNotAllowed")
 
-    def _put(self, request: Request) -> Reply:
+    def _put(self, request: Request) -> Response:
         upload, headers = self._issued.get(request.path.removeprefix("/uploads/")), request.headers
         if request.api_key is not None:
             return _refuse(400, "OnlyOneAuthMechanismAllowed")
@@ -159,9 +114,9 @@ class Media:
         if upload.sha256 is None:
             self.uploads.append(upload)
         upload.sha256 = request.sha256
-        return Reply(200, {}, [], 0)
+        return Response(200)
 
-    def _get(self, request: Request) -> Reply:
+    def _get(self, request: Request) -> Response:
         agent = request.headers.get("user-agent", "")
         if not agent or agent.startswith("Python-urllib"):
             return _refuse(403, "AccessDenied")
@@ -170,44 +125,64 @@ class Media:
             return _refuse(404, "NoSuchKey")
         redirected, path = match[1], match[2]
         if self._settings.artifacts_redirect and not redirected:
-            return redirect_reply(302, f"{request.origin}/cdn{path}")
-        for artifact in artifacts_of(job):
-            if artifact.path == path:
-                headers = {"content-type": artifact.content_type}
-                return Reply(200, headers, artifact.chunks(), artifact.size_bytes)
+            return Response(302, headers={"location": f"{request.origin}/cdn{path}"})
+        for artifact in artifact_views(job, media_origin=""):
+            if artifact["url"] == path:
+                size = artifact["size_bytes"]
+                headers = {"content-type": artifact["content_type"], "content-length": str(size)}
+                return Response(200, headers=headers, content=_content(artifact["id"], size))
         return _refuse(404, "NoSuchKey")
 
 
-def _refuse(status: int, code: str) -> Reply:
+def _refuse(status: int, code: str) -> Response:
     # An object store answers errors in XML, not in Sume's JSON format.
-    return bytes_reply(status, f"<Error><Code>{code}</Code></Error>".encode(), "application/xml")
-
-
-def artifacts_of(job: Job) -> list[Artifact]:
-    if job.status != "completed":
-        return []
-    stem, size = f"artf_{job.id}", job.artifact_bytes
-    if job.route.output == "image":
-        suffix = job.charge.body.get("output_format", "png")
-        content_type = _IMAGE_TYPES.get(suffix, f"image/{suffix}")
-        return [
-            Artifact(f"{stem}_{n}", "image", f"image-{n:02}.{suffix}", content_type, size)
-            for n in range(output_count(job.charge.body))
-        ]
-    main = Artifact(f"{stem}_0", job.route.output, *_FILES[job.route.output], size)
-    if job.route.output != "video":
-        return [main]
-    poster = Artifact(f"{stem}_1", "image", "poster-00.jpg", "image/jpeg", _POSTER_BYTES, True)
-    return [main, poster]
+    content = f"<Error><Code>{code}</Code></Error>"
+    return Response(status, headers={"content-type": "application/xml"}, content=content)
 
 
 def artifact_views(job: Job, media_origin: str) -> list[JSON]:
-    return [artifact.view(media_origin) for artifact in artifacts_of(job)]
+    def view(number: int, kind: str, name: str, content_type: str, *, poster: bool = False) -> JSON:
+        artifact_id = f"artf_{job.id}_{number}"
+        size = _POSTER_BYTES if poster else job.artifact_bytes
+        return {
+            "id": artifact_id,
+            "type": kind,
+            "url": f"{media_origin}/artifacts/{artifact_id}/{name}",
+            "content_type": content_type,
+            "public_artifact_id": artifact_id,
+            "visibility": "public_by_link",
+            **({"stage": "poster"} if poster else {}),
+            "size_bytes": size,
+            "width": None,
+            "height": None,
+            "duration_ms": None,
+            # Sume's recorded poster has no checksum either.
+            "checksum_sha256": None if poster else _checksum(artifact_id, size),
+        }
+
+    if job.status != "completed":
+        return []
+    if job.route.output == "image":
+        suffix = job.charge.body.get("output_format", "png")
+        content_type = _IMAGE_TYPES.get(suffix, f"image/{suffix}")
+        numbers = range(output_count(job.charge.body))
+        return [view(n, "image", f"image-{n:02}.{suffix}", content_type) for n in numbers]
+    main = view(0, job.route.output, *_FILES[job.route.output])
+    if job.route.output != "video":
+        return [main]
+    return [main, view(1, "image", "poster-00.jpg", "image/jpeg", poster=True)]
+
+
+def _content(artifact_id: str, size: int) -> Iterator[bytes]:
+    pattern = hashlib.sha256(artifact_id.encode()).digest()
+    chunk = pattern * (_CHUNK_BYTES // len(pattern))
+    for start in range(0, size, _CHUNK_BYTES):
+        yield chunk[: size - start]
 
 
 @lru_cache(maxsize=4096)  # Every view of a job has its checksums, and a file can be large.
-def _checksum(artifact: Artifact) -> str:
+def _checksum(artifact_id: str, size: int) -> str:
     digest = hashlib.sha256()
-    for chunk in artifact.chunks():
+    for chunk in _content(artifact_id, size):
         digest.update(chunk)
     return digest.hexdigest()

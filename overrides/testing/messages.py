@@ -2,19 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 from urllib.parse import parse_qsl
 
+from httpx import Response
+
 from ..runtime.public import public
 
 JSON = dict[str, Any]
 Kind = Literal["submit", "poll", "upload", "download", "other"]
-
-# No reply at all: the connection is refused, closed, or left silent.
-NoReply = Literal["unreachable", "dropped", "timeout"]
+_JSON_TYPE = "application/json; charset=utf-8"
 
 
 @public("sume_client.testing")
@@ -89,31 +88,14 @@ class Request:
         return self.origin == self.media_origin
 
 
-@dataclass(slots=True)
-class Reply:
-    status: int
-    headers: dict[str, str]
-    chunks: Iterable[bytes]
-    length: int
-    cut_short: bool = False
-    """Whether `chunks` is shorter than `length`, and the connection closes after it."""
+def json_reply(status: int, document: object) -> Response:
+    # httpx's own `json=` refuses text that is not valid Unicode, which a test may send.
+    content = json.dumps(document, separators=(",", ":"))
+    return Response(status, headers={"content-type": _JSON_TYPE}, content=content)
 
 
-def bytes_reply(status: int, content: bytes, content_type: str) -> Reply:
-    return Reply(status, {"content-type": content_type}, [content], len(content))
-
-
-def json_reply(status: int, document: object) -> Reply:
-    content = json.dumps(document, separators=(",", ":")).encode()
-    return bytes_reply(status, content, "application/json; charset=utf-8")
-
-
-def data_reply(data: JSON, status: int = 200) -> Reply:
+def data_reply(data: JSON, status: int = 200) -> Response:
     return json_reply(status, {"data": data})
-
-
-def redirect_reply(status: int, location: str) -> Reply:
-    return Reply(status, {"location": location}, [], 0)
 
 
 def timestamp(moment: float | None) -> str | None:
@@ -209,7 +191,7 @@ class HttpError(Exception):
             error["details"] = self.details
         return error
 
-    def reply(self, request_id: str, retry_after: float) -> Reply:
+    def reply(self, request_id: str, retry_after: float) -> Response:
         error = self.fields(request_id, retry_after)
         reply = json_reply(self.status_code, {"error": error})
         if error["retryable"]:

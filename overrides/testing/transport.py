@@ -6,92 +6,125 @@ import socket
 import socketserver
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 
 import httpx
 
 from .api import Api, StillInFlight
 from .faults import Fault, When
-from .messages import HttpError, NoReply, Reply, Request
+from .messages import HttpError, Request
 
-_NO_FAULT = Fault()
 _IN_FLIGHT_PAUSE = 0.005
 _CHUNK_BYTES = 64 * 1024
-_ERRORS: dict[NoReply, tuple[type[httpx.TransportError], str]] = {
-    "unreachable": (httpx.ConnectError, "Connection refused"),
-    "dropped": (httpx.RemoteProtocolError, "Server disconnected without sending a response."),
-    "timeout": (httpx.ReadTimeout, "timed out"),
-}
 
-# The events of httpcore's `trace` extension from which a caller learns what was really sent.
-_CONNECTING = "connection.connect_tcp.started"
-_SENDING = "http11.send_request_headers.started"
-_ANSWERED = "http11.receive_response_headers.complete"
+Step = float | tuple[str, dict[str, object]]
+"""Seconds to sleep, or an event of httpcore's `trace` extension, which shows what was sent."""
 
 
-class Exchange:
+@dataclass(eq=False)
+class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
+    """Answers as the media host at `media_origin`, and as the API at every other origin."""
+
+    _api: Api
+    _media_origin: str
+    _sleep: Callable[[float], object] | None = None
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        assert isinstance(request.stream, httpx.SyncByteStream)
+        exchange = _Exchange(self._api, request, self._media_origin)
+        for chunk in request.stream:
+            exchange.request._receive(chunk)
+        with closing(exchange.run()) as steps:
+            for step in steps:
+                if isinstance(step, tuple):
+                    request.extensions["trace"](*step)
+                elif step:
+                    (self._sleep or time.sleep)(step)
+        return exchange.response
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        assert isinstance(request.stream, httpx.AsyncByteStream)
+        exchange = _Exchange(self._api, request, self._media_origin)
+        async for chunk in request.stream:
+            exchange.request._receive(chunk)
+        with closing(exchange.run()) as steps:
+            for step in steps:
+                if isinstance(step, tuple):
+                    await request.extensions["trace"](*step)
+                else:
+                    await asyncio.sleep(step)
+        return exchange.response
+
+
+class _Exchange:
     """
     Handles one request from arrival to reply, and applies its fault if it has one.
 
-    `run` is a generator that yields a number of seconds whenever it must pause. The caller does the
-    sleeping, so the same code serves threads and asyncio. No lock is held during a pause.
+    `run` is a generator that yields a `Step` whenever it must sleep or call the caller. The
+    transport does that, so the same code serves threads and asyncio. No lock is held meanwhile.
     """
 
-    def __init__(self, api: Api, request: Request, timeout: float | None) -> None:
-        request.kind = api.kind_of(request)
+    def __init__(self, api: Api, sent: httpx.Request, media_origin: str) -> None:
         self._api = api
-        self._request = request
-        self._fault = api.faults.take_fault(request) or _NO_FAULT
-        self._time_left = math.inf if timeout is None else timeout
-        self.outcome: Reply | NoReply = "unreachable"
+        self._sent = sent
+        timeout = sent.extensions.get("timeout", {}).get("read")
+        self._time_left: float = math.inf if timeout is None else timeout
+        self.request = Request(
+            method=sent.method,
+            origin=f"{sent.url.scheme}://{sent.url.netloc.decode()}",
+            target=sent.url.raw_path.decode(),
+            headers=dict(sent.headers.items()),
+            media_origin=media_origin,
+        )
 
-    @property
-    def connects(self) -> bool:
-        return self._fault.replacement != "unreachable"
-
-    def run(self) -> Generator[float, None, None]:
-        if not self.connects:
-            return
-        self._api.requests.append(self._request)
+    def run(self) -> Generator[Step, None, None]:
+        """Set `response`, or raise the error of httpx that says why there is none."""
+        yield from self._trace("connection.connect_tcp.started")
+        yield 0  # A real request lets other tasks run. Do the same, so that tests can find races.
+        self.request.kind = self._api.kind_of(self.request)
+        fault = self._api.faults.take_fault(self.request)
+        if isinstance(fault.replacement, httpx.ConnectError):
+            self._replacement(fault)  # It raises, and the request has never arrived.
+        yield from self._trace("http11.send_request_headers.started")
+        self._api.requests.append(self.request)
         try:
-            outcome = yield from self._answer()
+            reply = yield from self._answer(fault)
         finally:
-            self._request.in_flight = False
-        self.outcome = "timeout" if self._time_left < 0 else outcome
-        if isinstance(self.outcome, Reply):
-            self._request.status = self.outcome.status
+            self.request.in_flight = False
+        self._check_time_left()
+        self.request.status = status = reply.status_code
+        headers = {"content-length": "0", **reply.headers}
+        self.response = httpx.Response(status, headers=headers, stream=_Body(reply.iter_bytes()))
+        status_line = b"HTTP/1.1", status, b"", ()
+        yield from self._trace("http11.receive_response_headers.complete", return_value=status_line)
 
-    def run_blocking(self, sleep: Callable[[float], object]) -> Reply | NoReply:
-        with closing(self.run()) as pauses:
-            for seconds in pauses:
-                sleep(seconds)
-        return self.outcome
-
-    def _answer(self) -> Generator[float, None, Reply | NoReply]:
-        fault = self._fault
-        yield from self._callback_and_delay("before")
-        if fault.when == "before" and (replacement := self._replacement()):
+    def _answer(self, fault: Fault) -> Generator[Step, None, httpx.Response]:
+        yield from self._callback_and_delay(fault, "before")
+        if fault.when == "before" and (replacement := self._replacement(fault)):
             return replacement
-        rate_headers, over_limit = self._api.count_request(self._request)
+        rate_headers, over_limit = self._api.count_request(self.request)
         while True:
             try:
-                reply = self._api.handle(self._request, over_limit, fault.provider_failure)
+                reply = self._api.handle(self.request, over_limit, fault.provider_failure)
                 break
             except StillInFlight:
-                if self._time_left < 0:
-                    return "timeout"
+                self._check_time_left()
             yield self._pause(_IN_FLIGHT_PAUSE)
         reply.headers.update(rate_headers)
-        yield from self._callback_and_delay("after")
-        return self._replacement() or (fault.change_reply(reply) if fault.change_reply else reply)
+        yield from self._callback_and_delay(fault, "after")
+        return self._replacement(fault) or fault.change_reply(reply)
 
-    def _callback_and_delay(self, when: When) -> Iterator[float]:
-        fault = self._fault
+    def _trace(self, event: str, **info: object) -> Iterator[Step]:
+        if "trace" in self._sent.extensions:
+            yield event, info
+
+    def _callback_and_delay(self, fault: Fault, when: When) -> Iterator[Step]:
         if fault.when == when and (fault.callback or fault.delay):
             if fault.callback:
-                fault.callback(self._request)
+                fault.callback(self.request)
             # Pause even for zero seconds, so that a task that the callback cancelled stops here.
             yield self._pause(fault.delay)
 
@@ -101,91 +134,29 @@ class Exchange:
         self._time_left -= seconds
         return sleep_for
 
-    def _replacement(self) -> Reply | NoReply | None:
-        replacement = self._fault.replacement
-        if isinstance(replacement, HttpError):
-            return self._api.handle(self._request, replacement)
-        return replacement
+    def _check_time_left(self) -> None:
+        if self._time_left < 0:
+            raise httpx.ReadTimeout("timed out", request=self._sent) from None
+
+    def _replacement(self, fault: Fault) -> httpx.Response | None:
+        if isinstance(fault.replacement, httpx.TransportError):
+            # A new one, because many requests can get the same fault.
+            raise type(fault.replacement)(str(fault.replacement), request=self._sent)
+        if isinstance(fault.replacement, HttpError):
+            return self._api.handle(self.request, fault.replacement)
+        return fault.replacement
 
 
-class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
-    """Answers as the media host at `media_origin`, and as the API at every other origin."""
-
-    def __init__(self, api: Api, media_origin: str) -> None:
-        self._api = api
-        self._media_origin = media_origin
-
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        assert isinstance(request.stream, httpx.SyncByteStream)
-        received = self._without_body(request)
-        for chunk in request.stream:
-            received._receive(chunk)
-        trace = request.extensions.get("trace", lambda event, info: None)
-        trace(_CONNECTING, {})
-        exchange = Exchange(self._api, received, request.extensions.get("timeout", {}).get("read"))
-        if exchange.connects:
-            trace(_SENDING, {})
-        response = _response(request, exchange.run_blocking(time.sleep))
-        trace(_ANSWERED, _status_line(response))
-        return response
-
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        assert isinstance(request.stream, httpx.AsyncByteStream)
-        received = self._without_body(request)
-        async for chunk in request.stream:
-            received._receive(chunk)
-        trace = request.extensions.get("trace", _ignore_event)
-        await trace(_CONNECTING, {})
-        # A real request lets other tasks run. Do the same, so that tests can find races.
-        await asyncio.sleep(0)
-        exchange = Exchange(self._api, received, request.extensions.get("timeout", {}).get("read"))
-        if exchange.connects:
-            await trace(_SENDING, {})
-        with closing(exchange.run()) as pauses:
-            for seconds in pauses:
-                await asyncio.sleep(seconds)
-        response = _response(request, exchange.outcome)
-        await trace(_ANSWERED, _status_line(response))
-        return response
-
-    def _without_body(self, request: httpx.Request) -> Request:
-        return Request(
-            method=request.method,
-            origin=f"{request.url.scheme}://{request.url.netloc.decode()}",
-            target=request.url.raw_path.decode(),
-            headers=dict(request.headers.items()),
-            media_origin=self._media_origin,
-        )
-
-
+@dataclass
 class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
-    def __init__(self, reply: Reply) -> None:
-        self._reply = reply
+    chunks: Iterable[bytes]
 
     def __iter__(self) -> Iterator[bytes]:
-        yield from self._reply.chunks
-        if self._reply.cut_short:
-            raise httpx.RemoteProtocolError("peer closed connection without sending complete body")
+        yield from self.chunks
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        for chunk in self:
+        for chunk in self.chunks:
             yield chunk
-
-
-async def _ignore_event(event: str, info: object) -> None:
-    pass
-
-
-def _status_line(response: httpx.Response) -> dict[str, object]:
-    return {"return_value": (b"HTTP/1.1", response.status_code, b"", [])}
-
-
-def _response(request: httpx.Request, outcome: Reply | NoReply) -> httpx.Response:
-    if not isinstance(outcome, Reply):
-        error, message = _ERRORS[outcome]
-        raise error(message, request=request)
-    headers = {**outcome.headers, "content-length": str(outcome.length)}
-    return httpx.Response(outcome.status, headers=headers, stream=_Body(outcome))
 
 
 @contextmanager
@@ -217,81 +188,73 @@ class _Server(socketserver.ThreadingTCPServer):
 
     def __init__(self, api: Api, media_origin: str | None) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.api = api
         self.origin = f"http://127.0.0.1:{self.server_address[1]}"
-        self.media_origin = media_origin or self.origin
+        self.is_media_host = media_origin is None
+        self.transport = FakeTransport(api, media_origin or self.origin, self._sleep)
         self.stopping = threading.Event()
         self.connections: set[socket.socket] = set()
 
+    def _sleep(self, seconds: float) -> None:
+        if self.stopping.wait(seconds):
+            raise ConnectionAbortedError
+
 
 class _Handler(BaseHTTPRequestHandler):
+    """Passes each request to the transport. An error of httpx from it closes the connection."""
+
     server: _Server
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
         self.server.connections.add(self.connection)
-        try:
-            with suppress(OSError):  # Tests kill and cancel callers on purpose.
-                if not self.server.stopping.is_set():
-                    super().handle()
-        finally:
-            self.server.connections.discard(self.connection)
+        # Tests kill and cancel callers on purpose.
+        with suppress(OSError, httpx.TransportError):
+            if not self.server.stopping.is_set():
+                super().handle()
+        self.server.connections.discard(self.connection)
 
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
         """Close the connection quietly. A malformed request means that its sender was killed."""
         self.close_connection = True
 
     def _answer(self) -> None:
+        # `self.path` has leading slashes merged, which would hide a client's badly joined URL.
+        url = self._origin() + self.requestline.split()[1]
+        headers = httpx.Headers(self.headers.items(), encoding="latin-1")
+        request = httpx.Request(self.command, url, headers=headers, stream=_Body(self._read_body()))
         try:
-            request = self._read_request()
-        except ValueError:
-            return self.send_error(400)
-        exchange = Exchange(self.server.api, request, timeout=None)
-        outcome = exchange.run_blocking(self._sleep)
-        if isinstance(outcome, Reply):
-            self._write_reply(outcome)
-        elif outcome == "timeout":
+            response = self.server.transport.handle_request(request)
+        except httpx.ReadTimeout:
             self.rfile.read(1)  # Returns when the caller closes the connection.
-        if not isinstance(outcome, Reply) or outcome.cut_short:
-            self.close_connection = True
+            raise
+        self.send_response_only(response.status_code)
+        for name, value in response.headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.writelines(response.iter_raw())
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _answer
-
-    def _sleep(self, seconds: float) -> None:
-        if self.server.stopping.wait(seconds):
-            raise ConnectionAbortedError
-
-    def _read_request(self) -> Request:
-        headers = {name.lower(): ", ".join(self.headers.get_all(name, [])) for name in self.headers}
-        request = Request(
-            method=self.command,
-            origin=self._origin(),
-            # `self.path` has leading slashes merged, which would hide a client's badly joined URL.
-            target=self.requestline.split()[1],
-            headers=headers,
-            media_origin=self.server.media_origin,
-        )
-        for chunk in self._read_body():
-            request._receive(chunk)
-        return request
 
     def _origin(self) -> str:
         # Reply with the host name that the caller used, such as `localhost`. A client does not
         # send its API key to a `status_url` on another origin.
-        if self.server.origin == self.server.media_origin or "host" not in self.headers:
+        if self.server.is_media_host or "host" not in self.headers:
             return self.server.origin
         return f"http://{self.headers['host']}"
 
     def _read_body(self) -> Iterator[bytes]:
         """`http.server` leaves the body to us, in both of its encodings."""
-        if self.headers.get("transfer-encoding", "").lower() != "chunked":
+        try:
             yield from self._read_exactly(int(self.headers.get("content-length", 0)))
-            return
-        while size := int(self.rfile.readline(), 16):
-            yield from self._read_exactly(size)
-            self.rfile.readline()
-        self.rfile.readline()
+            if self.headers.get("transfer-encoding", "").lower() == "chunked":
+                while size := int(self.rfile.readline(), 16):
+                    yield from self._read_exactly(size)
+                    self.rfile.readline()
+                self.rfile.readline()
+        except ValueError:
+            raise ConnectionAbortedError from None
 
     def _read_exactly(self, size: int) -> Iterator[bytes]:
         while size > 0:
@@ -300,11 +263,3 @@ class _Handler(BaseHTTPRequestHandler):
                 raise ConnectionAbortedError
             size -= len(chunk)
             yield chunk
-
-    def _write_reply(self, reply: Reply) -> None:
-        self.send_response_only(reply.status)
-        for name, value in {**reply.headers, "content-length": str(reply.length)}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.writelines(reply.chunks)
