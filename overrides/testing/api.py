@@ -23,7 +23,6 @@ from .settings import Settings, dollars, micros, rounded_up
 _POLL = re.compile(r"/v1/(?:jobs|runs|agent/runs|agent/completions)/([^/]+)(?:/\w+)?")
 _CANCEL = re.compile(r"/v1/jobs/([^/]+)/cancel")
 _VALID_KEY = re.compile(r"[\x20-\x7e]{1,255}")
-_NO_RESULT = {"failed": "job_failed", "expired": "job_failed", "canceled": "job_canceled"}
 
 ScopedKey = tuple[str, ...]
 """The workspace, the scope (see `key_scope`) and the key."""
@@ -168,22 +167,17 @@ class Api:
         return data_reply(self.catalog.estimate(body["model"], fields))
 
     def _authenticate(self, request: Request) -> Caller:
-        authorization = request.headers.get("authorization")
-        api_key = request.headers.get("x-api-key")
-        if authorization is None and api_key is None:
+        sent = request.headers.keys() & {"authorization", "x-api-key"}
+        if not sent:
             raise HttpError(
                 "unauthorized", "Missing API key. Send x-api-key or Authorization: Bearer."
             )
-        if authorization is not None:
-            if api_key is not None:
-                raise HttpError(
-                    "unauthorized", "Send x-api-key or Authorization: Bearer, not both."
-                )
-            scheme, _, token = authorization.partition(" ")
-            api_key = token if scheme.lower() == "bearer" else None
-        if api_key is None or api_key not in self.callers:
+        if len(sent) > 1:
+            raise HttpError("unauthorized", "Send x-api-key or Authorization: Bearer, not both.")
+        is_bearer = request.headers.get("authorization", "bearer ").lower().startswith("bearer ")
+        if not is_bearer or request.api_key not in self.callers:
             raise HttpError("unauthorized", "Invalid API key.")
-        return self.callers[api_key]
+        return self.callers[request.api_key]
 
     # Submits. Every charge is created here.
 
@@ -214,7 +208,8 @@ class Api:
         if not limits["queue_capacity_remaining"]:
             raise HttpError("queue_full", "The queue is full.", {"generation_limits": limits})
 
-        self.jobs.add(job)
+        self.jobs.by_id[job.id] = job
+        caller.pay(job.reserved)
         if provider_failure is not None:  # The job is listed as failed, and nothing is charged.
             job.error = provider_failure
             self.jobs.end(job, "failed", job.created_at)
@@ -251,26 +246,13 @@ class Api:
             reserved=charge.usd,
             cost=rounded_up(cost),
             created_at=self.jobs.now(),
+            listed=not route.is_run or self._settings.runs_in_job_list,
         )
 
     def _receipt(self, job: Job, request: Request, *, hit: bool) -> Response:
-        if job.route.is_run:
-            receipt = views.run_receipt(job, request, self._settings, hit=hit)
-            return json_reply(200 if hit else 202, receipt)
-
-        # Sume holds a `sync` request for a while. The fake answers at once with the current state.
-        waits = job.charge.body.get("mode") == "sync"
-        if waits:
+        if job.charge.body.get("mode") == "sync":
             self.jobs.run_due_steps()
-        never_ran = job.status == "failed" and job.started_at is None
-        current = waits or never_ran or (hit and self._settings.replay_shows_progress)
-        accepted = replace(job, status="queued", started_at=None, ended_at=None, settled=False)
-        data = views.receipt_view(job if current else accepted, request, self._settings)
-        data["idempotency_hit"] = hit
-        data["generation_limits"] = self.jobs.limits(job.workspace)
-        if mode := job.route.remix_mode:
-            data["remix"] = {"product": "Sume Remix", "mode": mode, "model": job.model}
-        return data_reply(data, 200 if hit or (waits and job.terminal) else 202)
+        return views.receipt(job, request, self._settings, self.jobs.limits(job.workspace), hit=hit)
 
     # Idempotency keys
 
@@ -327,11 +309,9 @@ class Api:
     # Jobs and runs
 
     def _poll(self, caller: Caller, request: Request, job_id: str) -> Response:
-        """Answer a GET about one job or run."""
-        as_job = request.path.startswith("/v1/jobs/")
-        job = self._find(caller, job_id, as_job=as_job)
+        job = self._find(caller, request, job_id)
         try:
-            reply = self._read(job, request) if as_job else self._read_run(job, request)
+            reply = views.poll(job, request, self._settings)
         finally:
             self.jobs.count_poll(job)  # An early `/result` request also counts as a poll.
         if not job.terminal:
@@ -339,30 +319,29 @@ class Api:
         return reply
 
     def _cancel(self, caller: Caller, request: Request, job_id: str) -> Response:
-        job = self._find(caller, job_id)
+        job = self._find(caller, request, job_id)
         repeated = job.status == "canceled"
         if job.status == "queued":
-            self.jobs.cancel(job)
+            self.jobs.end(job, "canceled", self.jobs.now())
         elif job.status == "processing":
             raise HttpError("job_generation_already_started", "The job has started and is billed.")
         elif not repeated:
             raise HttpError("job_not_cancelable", f"The job is {job.status}.")
-        outcome = {"canceled": True, "idempotency_hit": repeated}
-        return data_reply({**_summary(job), **outcome, "job": views.job_view(job, request)})
+        outcome = {"status": job.status, "canceled": True, "idempotency_hit": repeated}
+        return data_reply({"job_id": job.id, **outcome, "job": views.job_view(job, request)})
 
     def _list_jobs(self, caller: Caller, request: Request) -> Response:
-        query, limit = request.query, _limit(request)
+        query, limit = request.query, views.limit(request)
         if query.get("status", "queued") not in get_args(Status):
             raise invalid({"status": f"must be one of {', '.join(get_args(Status))}"})
-        listed = caller.workspace.listed
-        if "starting_after" in query:
-            last = self.jobs.by_id.get(query["starting_after"])
-            if last is None or not last.listed or last.workspace is not caller.workspace:
-                raise invalid({"starting_after": "is not a cursor of this list"})
-            listed = listed[: listed.index(last)]
+        jobs = reversed(self.jobs.by_id.values())
+        listed = (job for job in jobs if job.listed and job.workspace is caller.workspace)
+        # Looking for the cursor uses up the jobs before it.
+        if "starting_after" in query and query["starting_after"] not in (job.id for job in listed):
+            raise invalid({"starting_after": "is not a cursor of this list"})
         matches = (
             job
-            for job in reversed(listed)
+            for job in listed
             if self._can_see(caller, job)
             and query.get("status", job.status) == job.status
             and query.get("type", job.type) == job.type
@@ -381,43 +360,23 @@ class Api:
             self._settled_views[key] = view
         return view
 
-    def _read_run(self, run: Job, request: Request) -> Response:
-        status_url = views.status_url(run, request, self._settings)
-        if not run.route.is_run or request.origin + request.path != status_url:
-            raise _not_found()
-        return json_reply(200, views.run_status(run, request, self._settings))
-
-    def _read(self, job: Job, request: Request) -> Response:
-        match request.path.removeprefix(f"/v1/jobs/{job.id}"):
-            case "":
-                return data_reply({"job": views.job_view(job, request)})
-            case "/status":
-                return data_reply(views.status_view(job, request, self._settings))
-            case "/events":
-                events = views.events_view(job)[: _limit(request)]
-                return data_reply({"job_id": job.id, "events": events})
-            case "/result" if job.status == "completed":
-                optional = views.optional_job(job, request, self._settings)
-                result = views.result_view(job, request)
-                return data_reply({**_summary(job), "result": result, **optional})
-            case "/result":
-                code = _NO_RESULT.get(job.status, "job_not_completed")
-                raise HttpError(code, f"The job is {job.status}.", _summary(job))
-        raise _not_found()
-
     def _can_see(self, caller: Caller, job: Job) -> bool:
         if job.forgotten or job.workspace is not caller.workspace:
             return False
         return job.caller is caller or self._settings.jobs_visible_to == "workspace"
 
-    def _find(self, caller: Caller, job_id: str, *, as_job: bool = True) -> Job:
+    def _find(self, caller: Caller, request: Request, job_id: str) -> Job:
         job = self.jobs.by_id.get(job_id)
-        if job is None or not self._can_see(caller, job):
-            raise _not_found()
-        # The job routes know a run only with `runs_in_job_list` or `run_shape="job"`.
-        if as_job and not job.listed and self._settings.run_shape != "job":
-            raise _not_found()
+        if job is None or not self._can_see(caller, job) or not self._is_served(job, request):
+            raise HttpError("not_found", "No such job.")
         return job
+
+    def _is_served(self, job: Job, request: Request) -> bool:
+        if request.path.startswith("/v1/jobs/"):
+            # The job routes know a run only with `runs_in_job_list` or `run_shape="job"`.
+            return job.listed or self._settings.run_shape == "job"
+        status_url = views.status_url(job, request, self._settings)
+        return job.route.is_run and request.origin + request.path == status_url
 
 
 def _account(caller: Caller, path: str) -> Response:
@@ -429,18 +388,3 @@ def _account(caller: Caller, path: str) -> Response:
     if path == "/v1/balance":
         return data_reply({"balance": {"available_usd": float(balance)}})
     return data_reply({"account": {"workspace_id": caller.workspace.name}})
-
-
-def _summary(job: Job) -> JSON:
-    return {"job_id": job.id, "status": job.status}
-
-
-def _limit(request: Request) -> int:
-    text = request.query.get("limit", "20")
-    if not (text.isdecimal() and 1 <= int(text) <= 100):
-        raise invalid({"limit": "must be a whole number from 1 to 100"})
-    return int(text)
-
-
-def _not_found() -> HttpError:
-    return HttpError("not_found", "No such job.")

@@ -270,12 +270,13 @@ class Catalog:
 
     def price(self, route: PaidRoute, name: str, body: JSON) -> Decimal:
         """What a submit for the model `name` costs, before any cap or rounding."""
+        models = self._at_current_prices()
         if route.usd is not None:  # The routers take only ids. An added route takes slugs too.
-            listed = self._listed()
-            name = {f"{row.company}/{id_}": id_ for id_, row in listed.items()}.get(name, name)
-            if name not in listed:
+            slugs = {f"{row.company}/{id_}": id_ for id_, row in models.items()}
+            name = slugs.get(name, name)
+            if name not in models or models[name].usd is None:
                 return route.usd
-        model = self._find(name)
+        model = models.get(name)
         if model is None:
             raise _model_not_found(name)
         usd = dollars(_UNLISTED_USD if model.usd is None else model.usd) * output_count(body)
@@ -283,7 +284,7 @@ class Catalog:
         return usd * max(dollars(body["duration"]) / seconds, Decimal(1)) if seconds else usd
 
     def estimate(self, name: str, body: JSON) -> JSON:
-        model = self._find(name)
+        model = self._at_current_prices().get(name)
         if model is None or model.usd is None:
             raise _model_not_found(name)
         billing: JSON = {"unit": "output", "quantity": output_count(body)}
@@ -295,20 +296,17 @@ class Catalog:
         return {"model": name, "currency": "USD", **amount, "billing": billing}
 
     def rows(self) -> list[JSON]:
-        return [_row(name, model) for name, model in self._listed().items()]
+        models = self._at_current_prices()
+        return [_row(name, model) for name, model in models.items() if model.usd is not None]
 
-    def _find(self, name: str) -> Model | None:
-        """The model, at the price that the test has set for it."""
-        prices, model = self._settings.prices, self.models.get(name)
-        if name in prices:
-            return replace(model or Model(None), usd=prices[name])
-        if model and any(name == route.catalog_id for route in _REMIX_ROUTES.values()):
-            return replace(model, usd=prices.get(REMIX_MODEL, model.usd))
-        return model
-
-    def _listed(self) -> dict[str, Model]:
-        found = {name: self._find(name) for name in [*self.models, *self._settings.prices]}
-        return {name: model for name, model in found.items() if model and model.usd is not None}
+    def _at_current_prices(self) -> dict[str, Model]:
+        prices, models = dict(self._settings.prices), dict(self.models)
+        if REMIX_MODEL in prices:
+            for route in _REMIX_ROUTES.values():
+                prices.setdefault(str(route.catalog_id), prices[REMIX_MODEL])
+        for name, usd in prices.items():
+            models[name] = replace(models.get(name, Model(None)), usd=usd)
+        return models
 
     def _estimated_seconds(self, model: Model, body: JSON) -> int | None:
         seconds, limits = body.get("duration"), model.capabilities.get("duration_seconds")

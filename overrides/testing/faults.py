@@ -135,7 +135,9 @@ class Faults:
 
         `provider_submission_failed` also creates an unpaid failed job, and puts it in `details`.
         """
-        refusal = HttpError(code, f"Simulated {code}.", details, status, retryable, retry_after)
+        refusal = HttpError(
+            code, f"Simulated {code}.", details, status or 0, retryable, retry_after
+        )
         on_submits = target.get("on", "submit") == "submit" or target["on"].startswith("POST ")
         if code == "provider_submission_failed" and when == "before" and on_submits and not details:
             return self._add(Fault(provider_failure=refusal), target)

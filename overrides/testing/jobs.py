@@ -6,10 +6,12 @@ changes any state, `Jobs.run_due_steps` applies the steps that are due, in order
 """
 
 import heapq
+import math
 import time
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import islice
 from typing import Any, Literal
 
 from ..runtime.public import public
@@ -41,55 +43,42 @@ class Charge:
 class Workspace:
     name: str
     balance: Decimal
-    listed: list["Job"] = field(default_factory=list)
-    waiting: OrderedDict[str, "Job"] = field(default_factory=OrderedDict)
+    queue: OrderedDict[str, "Job"] = field(default_factory=OrderedDict)
     running: int = 0
-    held_back: int = 0
-    """Jobs held by `hold("queued")`. They fill the queue, but other jobs can pass them."""
 
 
-@dataclass
-class SpendLimit:
-    usd: Decimal
-    period: float
-    resets_at: float
+@dataclass(eq=False)
+class Caller:
+    """One API key. It may spend `limit_usd` in each period."""
+
+    api_key: str = field(repr=False)
+    workspace: Workspace
+    dashboard: bool
+    limit_usd: Decimal | None = None
+    period: float = math.inf
+    resets_at: float = math.inf
     spent: Decimal = Decimal(0)
 
-    def check(self, usd: Decimal, now: float) -> None:
+    def check_funds(self, usd: Decimal, now: float) -> None:
+        if usd > self.workspace.balance:
+            amounts = {"required_usd": float(usd), "available_usd": float(self.workspace.balance)}
+            raise HttpError(
+                "insufficient_funds", "The balance is too low for this request.", amounts
+            )
         if now >= self.resets_at:
             self.spent, self.resets_at = Decimal(0), now + self.period
-        if self.spent + usd > self.usd:
+        if self.limit_usd is not None and self.spent + usd > self.limit_usd:
             details = {
-                "limit_usd": float(self.usd),
+                "limit_usd": float(self.limit_usd),
                 "spend_usd": float(self.spent),
                 "resets_at": timestamp(self.resets_at),
             }
             raise HttpError("api_key_spend_limit_exceeded", "The spend limit is reached.", details)
 
-
-@dataclass(eq=False)
-class Caller:
-    """One API key, with its workspace and its spend limit."""
-
-    api_key: str = field(repr=False)
-    workspace: Workspace
-    dashboard: bool
-    limit: SpendLimit | None = None
-
-    def check_funds(self, usd: Decimal, now: float) -> None:
-        if usd > self.workspace.balance:
-            details = {"required_usd": float(usd), "available_usd": float(self.workspace.balance)}
-            raise HttpError(
-                "insufficient_funds", "The balance is too low for this request.", details
-            )
-        if self.limit is not None:
-            self.limit.check(usd, now)
-
     def pay(self, usd: Decimal) -> None:
         """Take money from the workspace. A negative amount is a refund."""
         self.workspace.balance -= usd
-        if self.limit is not None:
-            self.limit.spent = max(self.limit.spent + usd, Decimal(0))
+        self.spent = max(self.spent + usd, Decimal(0))
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -107,6 +96,7 @@ class Job:
     reserved: Decimal
     cost: Decimal
     created_at: float
+    listed: bool
     outcome: Status = "completed"
     """How the job will end, unless it is cancelled."""
     error: HttpError | None = None
@@ -116,7 +106,6 @@ class Job:
     started_at: float | None = None
     ended_at: float | None = None
     settled: bool = False
-    listed: bool = False
 
     held_at: Stage | None = None
     polls_left: int = 0
@@ -141,7 +130,6 @@ class Jobs:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._timeline: list[tuple[float, str]] = []
-        self._held: dict[str, Job] = {}
         self.by_id: dict[str, Job] = {}
         self.unannounced: deque[tuple[Job, float]] = deque()  # Ended jobs, for the webhooks.
         self.clock_offset = time.time() - time.monotonic()
@@ -155,7 +143,7 @@ class Jobs:
         return time.monotonic() + self.clock_offset
 
     def limits(self, workspace: Workspace) -> JSON:
-        queued = len(workspace.waiting) + workspace.held_back
+        queued = len(workspace.queue)
         capacity = self._settings.concurrency_limit + self._settings.queued_jobs_limit
         accepted = workspace.running + queued
         remaining = max(capacity - accepted, 0)
@@ -173,30 +161,17 @@ class Jobs:
             "wave_size_hint": remaining,
         }
 
-    def add(self, job: Job) -> None:
-        self.by_id[job.id] = job
-        if not job.route.is_run or self._settings.runs_in_job_list:
-            job.listed = True
-            job.workspace.listed.append(job)
-        job.caller.pay(job.reserved)
-
     def enqueue(self, job: Job) -> None:
         if self.next_failures:
             job.outcome, job.error = self.next_failures.popleft()
         if self.next_costs:
             job.cost = self.next_costs.popleft()
-        if self.hold_at is not None:
-            job.held_at = self.hold_at
-            self._held[job.id] = job
-        self._join_queue(job, job.created_at)
-
-    def cancel(self, job: Job) -> None:
-        if job.workspace.waiting.pop(job.id, None) is None:
-            job.workspace.held_back -= 1
-        self._held.pop(job.id, None)
-        self.end(job, "canceled", self.now())
+        job.held_at = self.hold_at
+        job.workspace.queue[job.id] = job
+        self._start_queued(job.workspace, job.created_at)
 
     def end(self, job: Job, status: Status, now: float) -> None:
+        job.workspace.queue.pop(job.id, None)
         job.status, job.ended_at = status, now
         self.unannounced.append((job, now))
         if status == "completed":
@@ -210,14 +185,11 @@ class Jobs:
         if job_id is None:
             self.hold_at = None
         now = self.now()
-        for held_id in list(self._held) if job_id is None else [job_id]:
-            job = self._held.pop(held_id)
-            stage, job.held_at = job.held_at, None
-            if stage == "queued":
-                job.workspace.held_back -= 1
-                self._join_queue(job, now)
-            elif job.status == "processing":
+        for job in self.by_id.values() if job_id is None else [self.by_id[job_id]]:
+            if job.held_at == job.status == "processing":
                 self._schedule(job, now)
+            job.held_at = None
+        self.run_due_steps()
 
     def count_poll(self, job: Job) -> None:
         if job.polls_left and job.held_at is None:
@@ -227,7 +199,7 @@ class Jobs:
     def run_due_steps(self) -> None:
         now = self.now()
         for workspace in self.workspaces.values():  # A test may have raised the concurrency limit.
-            self._start_waiting(workspace, now)
+            self._start_queued(workspace, now)
         while self._timeline and self._timeline[0][0] <= now:
             due, job_id = heapq.heappop(self._timeline)
             job = self.by_id[job_id]
@@ -240,18 +212,14 @@ class Jobs:
             else:
                 self.end(job, job.outcome, due)
                 job.workspace.running -= 1
-                self._start_waiting(job.workspace, due)
+                self._start_queued(job.workspace, due)
 
-    def _join_queue(self, job: Job, now: float) -> None:
-        if job.held_at == "queued":
-            job.workspace.held_back += 1
-        else:
-            job.workspace.waiting[job.id] = job
-            self._start_waiting(job.workspace, now)
-
-    def _start_waiting(self, workspace: Workspace, now: float) -> None:
-        while workspace.waiting and workspace.running < self._settings.concurrency_limit:
-            _, job = workspace.waiting.popitem(last=False)
+    def _start_queued(self, workspace: Workspace, now: float) -> None:
+        # A job that is held in the queue fills it, but other jobs can pass it.
+        ready = (job for job in workspace.queue.values() if job.held_at != "queued")
+        room = max(self._settings.concurrency_limit - workspace.running, 0)
+        for job in list(islice(ready, room)):
+            del workspace.queue[job.id]
             workspace.running += 1
             job.status, job.started_at = "processing", now
             job.polls_left = self._settings.job_polls

@@ -156,32 +156,30 @@ class HttpError(Exception):
     code: str
     message: str
     details: JSON | None = None
-    status: int | None = None
+    status: int = 0
     retryable: bool | None = None
     retry_after: float | None = None
 
     def __post_init__(self) -> None:
-        if self.status is None and self.code not in _STATUS:
+        if not self.status and self.code not in _STATUS:
             raise ValueError(f"{self.code!r} is not a known Sume error code. Pass status= too.")
-
-    @property
-    def status_code(self) -> int:
-        return self.status or _STATUS[self.code]
+        self.status = self.status or _STATUS[self.code]
+        if self.retryable is None:
+            self.retryable = self.code in _RETRYABLE
 
     def fields(self, request_id: str, retry_after: float = 0) -> JSON:
-        retryable = self.code in _RETRYABLE if self.retryable is None else self.retryable
         if self.retry_after is not None:
             retry_after = self.retry_after
-        default = ("request", "fix_request") if self.status_code < 500 else ("service", "retry")
-        category, next_action = _ADVICE.get(self.status_code, default)
+        default = ("request", "fix_request") if self.status < 500 else ("service", "retry")
+        category, next_action = _ADVICE.get(self.status, default)
         error: JSON = {
             "code": self.code,
             "message": self.message,
             "request_id": request_id,
             "category": category,
             "stage": category,
-            "retryable": retryable,
-            "retry_after_seconds": retry_after if retryable else None,
+            "retryable": self.retryable,
+            "retry_after_seconds": retry_after if self.retryable else None,
             "public_reason": "authentication_required"
             if self.code == "unauthorized"
             else self.code,
@@ -193,8 +191,8 @@ class HttpError(Exception):
 
     def reply(self, request_id: str, retry_after: float) -> Response:
         error = self.fields(request_id, retry_after)
-        reply = json_reply(self.status_code, {"error": error})
-        if error["retryable"]:
+        reply = json_reply(self.status, {"error": error})
+        if self.retryable:
             reply.headers["retry-after"] = f"{error['retry_after_seconds']:.12g}"
         return reply
 

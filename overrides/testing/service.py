@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..runtime.public import public
 from .api import Api
 from .catalog import AnyBody, CappedBody, Model, Output, PaidRoute
-from .jobs import Caller, Charge, SpendLimit, Stage, Status, Workspace
+from .jobs import Caller, Charge, Stage, Status, Workspace
 from .media import Upload
 from .messages import HttpError, Request
 from .settings import Money, Settings, dollars, rounded_up
@@ -139,9 +139,9 @@ class FakeSume(Settings):
     ) -> None:
         """Let a key spend `usd` every `resets_in` seconds from now. `None` removes the limit."""
         with self._api.locked():
-            resets_at = self._api.jobs.now() + resets_in
-            limit = None if usd is None else SpendLimit(dollars(usd), resets_in, resets_at)
-            self._api.callers[api_key or self.api_key].limit = limit
+            caller = self._api.callers[api_key or self.api_key]
+            caller.limit_usd, caller.spent = None if usd is None else dollars(usd), Decimal(0)
+            caller.period, caller.resets_at = resets_in, self._api.jobs.now() + resets_in
 
     # Jobs
 

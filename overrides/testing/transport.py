@@ -30,7 +30,7 @@ class FakeTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     _api: Api
     _media_origin: str
-    _sleep: Callable[[float], object] | None = None
+    _sleep: Callable[[float], object] | None = None  # Or `time.sleep`, which a test may patch.
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         assert isinstance(request.stream, httpx.SyncByteStream)
@@ -162,22 +162,8 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
 @contextmanager
 def serve(api: Api) -> Iterator[str]:
     """Listen on one port for the API, and on another for uploads and artifacts."""
-    with _listening(api, None) as media, _listening(api, media) as base_url:
-        yield base_url
-
-
-@contextmanager
-def _listening(api: Api, media_origin: str | None) -> Iterator[str]:
-    with _Server(api, media_origin) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield server.origin
-        finally:
-            server.shutdown()
-            server.stopping.set()
-            for connection in server.connections.copy():
-                with suppress(OSError):
-                    connection.shutdown(socket.SHUT_RDWR)
+    with _Server(api, None) as media, _Server(api, media.origin) as server:
+        yield server.origin
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -193,6 +179,15 @@ class _Server(socketserver.ThreadingTCPServer):
         self.transport = FakeTransport(api, media_origin or self.origin, self._sleep)
         self.stopping = threading.Event()
         self.connections: set[socket.socket] = set()
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *error: object) -> None:
+        self.shutdown()
+        self.stopping.set()
+        for connection in self.connections.copy():
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        self.server_close()
 
     def _sleep(self, seconds: float) -> None:
         if self.stopping.wait(seconds):

@@ -5,9 +5,13 @@ Of a run's real replies, only `data.id`, `data.status_url` and `idempotency_hit`
 paths and bodies here are invented. There are several, so that a client cannot depend on one.
 """
 
+from dataclasses import replace
+
+from httpx import Response
+
 from .jobs import Job
 from .media import artifact_views
-from .messages import JSON, Request, timestamp
+from .messages import JSON, HttpError, Request, data_reply, invalid, json_reply, timestamp
 from .settings import RunShape, Settings, cents
 
 STATUS_PATHS: dict[RunShape, str] = {
@@ -19,6 +23,7 @@ STATUS_PATHS: dict[RunShape, str] = {
 _NESTED_STATUS = {"queued": "PENDING", "processing": "RUNNING", "completed": "SUCCEEDED"}
 _BARE_STATUS = {"processing": "in_progress", "completed": "done", "failed": "error"}
 _QUEUE_STATUS = {"queued": "IN_QUEUE", "processing": "IN_PROGRESS", "expired": "FAILED"}
+_NO_RESULT = {"failed": "job_failed", "expired": "job_failed", "canceled": "job_canceled"}
 
 
 def job_view(job: Job, request: Request) -> JSON:
@@ -82,31 +87,71 @@ def links(job: Job, request: Request) -> JSON:
     return {f"{name}_url": f"{base}/{name}" for name in ("status", "result", "events", "cancel")}
 
 
-def receipt_view(job: Job, request: Request, settings: Settings) -> JSON:
-    shown = job_view(job, request)
-    if job.status == "queued":
-        shown["usage_summary"] = None  # As recorded: a fresh receipt has only `usage`.
+def receipt(job: Job, request: Request, settings: Settings, limits: JSON, *, hit: bool) -> Response:
+    """The reply to a submit."""
+    if job.route.is_run:
+        data: JSON = {"id": job.id, "status_url": status_url(job, request, settings)}
+        flag = {"idempotency_hit": True} if hit else {}
+        document = {"data": data, **flag} if settings.hit_beside_data else {"data": data | flag}
+        return json_reply(200 if hit else 202, document)
+
+    # Sume holds a `sync` request for a while. The fake answers at once with the current state.
+    waits = job.charge.body.get("mode") == "sync"
+    never_ran = job.status == "failed" and job.started_at is None
+    if not (waits or never_ran or (hit and settings.replay_shows_progress)):
+        job = replace(job, status="queued", started_at=None, ended_at=None, settled=False)
     held = cents(job.reserved)
-    return {
+    data = {
         "request_id": job.id,
-        "job": shown,
-        **links(job, request),
-        **_progress(job, settings),
+        "job": job_view(job, request),
+        **_progress(job, request, settings),
         "usage": {"credits": _credits(held), "usd": f"{held // 100}.{held % 100:02}"},
         "sync": None,
+        "idempotency_hit": hit,
+        "generation_limits": limits,
     }
+    if job.status == "queued":
+        data["job"]["usage_summary"] = None  # As recorded: a fresh receipt has only `usage`.
+    if mode := job.route.remix_mode:
+        data["remix"] = {"product": "Sume Remix", "mode": mode, "model": job.model}
+    return data_reply(data, 200 if hit or (waits and job.terminal) else 202)
 
 
-def status_view(job: Job, request: Request, settings: Settings) -> JSON:
+def poll(job: Job, request: Request, settings: Settings) -> Response:
+    """The reply to a GET about one job or run."""
+    if not request.path.startswith("/v1/jobs/"):
+        return json_reply(200, _run_view(job, request, settings))
+    optional = {"job": job_view(job, request)} if settings.job_in_replies else {}
+    summary = {"job_id": job.id, "status": job.status}
+    match request.path.removeprefix(f"/v1/jobs/{job.id}"):
+        case "":
+            return data_reply({"job": job_view(job, request)})
+        case "/status":
+            return data_reply(_status_view(job) | _progress(job, request, settings) | optional)
+        case "/events":
+            return data_reply({"job_id": job.id, "events": _events_view(job)[: limit(request)]})
+        case "/result" if job.status == "completed":
+            return data_reply({**summary, "result": result_view(job, request), **optional})
+        case "/result":
+            code = _NO_RESULT.get(job.status, "job_not_completed")
+            raise HttpError(code, f"The job is {job.status}.", summary)
+    raise HttpError("not_found", "No such job.")
+
+
+def limit(request: Request) -> int:
+    text = request.query.get("limit", "20")
+    if not (text.isdecimal() and 1 <= int(text) <= 100):
+        raise invalid({"limit": "must be a whole number from 1 to 100"})
+    return int(text)
+
+
+def _status_view(job: Job) -> JSON:
     return {
         "request_id": job.id,
         "job_id": job.id,
         "status": _QUEUE_STATUS.get(job.status, job.status.upper()),
         "sume_status": job.status,
         "queue_position": None,
-        **links(job, request),
-        **_progress(job, settings),
-        **optional_job(job, request, settings),
     }
 
 
@@ -118,11 +163,7 @@ def conflict_view(first: Job, request: Request, settings: Settings) -> JSON:
     return details | {name: links(first, request)[name] for name in ("status_url", "result_url")}
 
 
-def optional_job(job: Job, request: Request, settings: Settings) -> JSON:
-    return {"job": job_view(job, request)} if settings.job_in_replies else {}
-
-
-def events_view(job: Job) -> list[JSON]:
+def _events_view(job: Job) -> list[JSON]:
     steps = [("queued", job.created_at), ("processing", job.started_at), (job.status, job.ended_at)]
     return [
         {
@@ -139,9 +180,10 @@ def events_view(job: Job) -> list[JSON]:
     ]
 
 
-def _progress(job: Job, settings: Settings) -> JSON:
+def _progress(job: Job, request: Request, settings: Settings) -> JSON:
     ready = job.status == "completed"
     return {
+        **links(job, request),
         "cancelable": job.status == "queued",
         "next_action": "get_result" if ready else "none" if job.terminal else "poll_status",
         "next_poll_after_seconds": None if job.terminal else settings.poll_after_seconds,
@@ -165,13 +207,7 @@ def status_url(run: Job, request: Request, settings: Settings) -> str:
     return request.origin + STATUS_PATHS[settings.run_shape].format(id=run.id)
 
 
-def run_receipt(run: Job, request: Request, settings: Settings, *, hit: bool) -> JSON:
-    data = {"id": run.id, "status_url": status_url(run, request, settings)}
-    flag = {"idempotency_hit": True} if hit else {}
-    return {"data": data, **flag} if settings.hit_beside_data else {"data": data | flag}
-
-
-def run_status(run: Job, request: Request, settings: Settings) -> JSON:
+def _run_view(run: Job, request: Request, settings: Settings) -> JSON:
     artifacts = artifact_views(run, request.media_origin)
     common = {"id": run.id, "error": error_view(run)}
     if settings.run_shape == "bare":
