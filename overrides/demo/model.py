@@ -24,15 +24,16 @@ class Rewording:
 
     def __init__(self, seed: int = 0) -> None:
         self._random = random.Random(seed)
-        self._written: set[str] = set()
+        #: Its keys are the prompts so far, oldest first.
+        self.written: dict[str, None] = {}
 
     def __call__(self, subject: str) -> str:
         phrases = [*subject.split(", "), self._random.choice(_LIGHTS), self._random.choice(_LOOKS)]
         self._random.shuffle(phrases)
         prompt = ", ".join(phrases)
-        while prompt in self._written:
+        while prompt in self.written:
             prompt += f", {self._random.choice(_LOOKS)}"
-        self._written.add(prompt)
+        self.written[prompt] = None
         return prompt
 
 

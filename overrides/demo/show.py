@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import hashlib
 import json
 import os
-import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from decimal import Decimal
+from subprocess import PIPE, Popen
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
@@ -34,44 +33,11 @@ TEASER = "a teaser for the spring line"
 _GREEN, _RED, _PLAIN = "\x1b[32m", "\x1b[31m", "\x1b[0m"
 
 
-class Connection(NamedTuple):
-    """Everything that a process needs to build the agent."""
-
-    base_url: str
-    api_key: str
-    #: The URL of this package's ledger. With `None`, the agent uses the key recipe.
-    ledger: str | None
-
-
 class Agent:
     """A checkpointed agent. Its thread id is the order id."""
 
-    def __init__(self, seed: int, **paid_tools: Any) -> None:
-        #: Every prompt that the model has written, oldest first.
-        self.prompts: list[str] = []
-        self._reword = Rewording(seed)
-        model = ScriptedModel(script=self._reply)
-        self.graph = create_agent(model, checkpointer=InMemorySaver(), **paid_tools)
-        self._subagent = create_agent(model, **paid_tools)
-
-    def with_a_manager(self) -> Agent:
-        """Return an agent that buys nothing itself, and gives each request to this one."""
-
-        @tool
-        def task(brief: str) -> str:
-            """Give a brief to the subagent."""
-            return str(self._subagent.invoke({"messages": [brief]})["messages"][-1].text)
-
-        def delegate(messages: list[BaseMessage]) -> AIMessage:
-            if isinstance(messages[-1], ToolMessage):
-                return AIMessage(messages[-1].text)
-            return AIMessage("", tool_calls=[tool_call("task", brief=TEASER)])
-
-        manager = copy.copy(self)
-        manager.graph = create_agent(
-            ScriptedModel(script=delegate), [task], checkpointer=InMemorySaver()
-        )
-        return manager
+    def __init__(self, model: ScriptedModel, **tools: Any) -> None:
+        self.graph = create_agent(model, checkpointer=InMemorySaver(), **tools)
 
     def ask(self, order: str, text: str) -> None:
         """Deliver a request. Every delivery of it has the same message id."""
@@ -93,28 +59,27 @@ class Agent:
     def _first_checkpoint_before(self, node: str, order: str) -> StateSnapshot:
         return [s for s in self.graph.get_state_history(_thread(order)) if node in s.next][-1]
 
-    def _reply(self, messages: list[BaseMessage]) -> AIMessage:
+
+def _model(name: str, argument: str, write: Callable[[str], str]) -> ScriptedModel:
+    """A model that calls one tool for each request, with what `write` makes of the first one."""
+
+    def reply(messages: list[BaseMessage]) -> AIMessage:
         if isinstance(messages[-1], ToolMessage):
             return AIMessage("Your teaser is ready.")
-        prompt = self._reword(messages[0].text)
-        self.prompts.append(prompt)
-        return AIMessage("", tool_calls=[tool_call("sume_agent_completion", instruction=prompt)])
+        return AIMessage("", tool_calls=[tool_call(name, **{argument: write(messages[0].text)})])
+
+    return ScriptedModel(script=reply)
 
 
-@contextmanager
-def open_agent(connection: Connection, *, seed: int = 0) -> Iterator[Agent]:
-    """Yield an agent. `seed` decides how its model words the prompts."""
-    base_url, api_key, ledger = connection
-    with ExitStack() as stack:
-        stack.enter_context(langsmith.tracing_context(enabled=False))
-        if ledger:
-            sume = stack.enter_context(Sume(api_key=api_key, base_url=base_url, ledger=ledger))
-            middleware = SumeMiddleware(sume, generation_spend_cap_usd=PRICE_USD)
-            yield Agent(seed, middleware=[middleware])
-        else:
-            headers = {"Authorization": f"Bearer {api_key}"}
-            http = httpx.Client(base_url=base_url, headers=headers, trust_env=False)
-            yield Agent(seed, tools=[_recipe_tool(stack.enter_context(http))])
+def _paid_tools(stack: ExitStack, base_url: str, api_key: str, ledger: str) -> dict[str, Any]:
+    """Arguments for `create_agent`: this package's tools, or with no ledger the key recipe."""
+    stack.enter_context(langsmith.tracing_context(enabled=False))
+    if ledger:
+        sume = stack.enter_context(Sume(api_key=api_key, base_url=base_url, ledger=ledger))
+        return {"middleware": [SumeMiddleware(sume, generation_spend_cap_usd=PRICE_USD)]}
+    headers = {"Authorization": f"Bearer {api_key}"}
+    http = httpx.Client(base_url=base_url, headers=headers, trust_env=False)
+    return {"tools": [_recipe_tool(stack.enter_context(http))]}
 
 
 def _recipe_tool(http: httpx.Client) -> BaseTool:
@@ -134,40 +99,35 @@ def _thread(order: str) -> RunnableConfig:
     return {"configurable": {"thread_id": order}}
 
 
-@contextmanager
-def start_worker() -> Iterator[subprocess.Popen[str]]:
-    """Start a worker. It does its slow imports, and then waits for `send_order`."""
-    command = [sys.executable, "-c", f"from {__name__} import take_order; take_order()"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as worker:
-        try:
-            yield worker
-        finally:
-            worker.kill()
-
-
-def send_order(
-    worker: subprocess.Popen[str], connection: Connection, order: str, text: str
-) -> None:
-    """Give the worker its order, and wait until the process has ended."""
-    worker.communicate(json.dumps([connection, order, text]))
-
-
 def take_order() -> None:
-    connection, order, text = json.load(sys.stdin)
-    with open_agent(Connection(*connection), seed=1) as agent:
-        agent.ask(order, text)
+    """The worker process. It has done its slow imports by the time its order comes."""
+    order = input()
+    with ExitStack() as stack:
+        model = _model("sume_agent_completion", "instruction", Rewording(seed=1))
+        Agent(model, **_paid_tools(stack, *sys.argv[1:])).ask(order, TEASER)
 
 
 class Shop:
-    """An agent, a worker process, and a simulated Sume that only they use."""
+    """An agent, a manager of a subagent, a worker, and a simulated Sume that only they use."""
 
-    def __init__(self, stack: ExitStack, ledger: str | None) -> None:
-        self._worker = stack.enter_context(start_worker())
+    def __init__(self, stack: ExitStack, ledger: str) -> None:
         self._fake = FakeSume()
-        base_url = stack.enter_context(self._fake.serve())
-        self._connection = Connection(base_url, self._fake.api_key, ledger)
-        self.agent = stack.enter_context(open_agent(self._connection))
-        self.manager = self.agent.with_a_manager()
+        settings = stack.enter_context(self._fake.serve()), self._fake.api_key, ledger
+        program = f"from {__name__} import take_order; take_order()"
+        self._worker = Popen([sys.executable, "-c", program, *settings], stdin=PIPE)
+        stack.callback(stack.enter_context(self._worker).kill)
+
+        self.reword = Rewording()
+        model = _model("sume_agent_completion", "instruction", self.reword)
+        paid_tools = _paid_tools(stack, *settings)
+        self.agent, subagent = Agent(model, **paid_tools), create_agent(model, **paid_tools)
+
+        @tool
+        def task(brief: str) -> str:
+            """Give a brief to the subagent."""
+            return str(subagent.invoke({"messages": [brief]})["messages"][-1].text)
+
+        self.manager = Agent(_model("task", "brief", lambda request: TEASER), tools=[task])
 
     def cost_of(self, step: Step) -> Decimal:
         already = len(self._fake.charges)
@@ -177,7 +137,7 @@ class Shop:
     def crash(self, order: str) -> None:
         """Kill the worker when Sume has charged it, before any checkpoint is saved. Then retry."""
         self._fake.faults.call(lambda request: self._worker.kill())
-        send_order(self._worker, self._connection, order, TEASER)
+        self._worker.communicate(order.encode())
         if self._fake.faults.pending:
             raise ChildProcessError("The demo's worker ended early. Its error is printed above.")
         self.agent.ask(order, TEASER)
@@ -213,10 +173,10 @@ def main() -> int:
     print("Sume is simulated and the model is scripted: no key, no network, no money.\n")
     with ExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory(prefix="sume-demo-"))
-        ours, recipe = Shop(stack, f"sqlite:///{folder}/ledger.db"), Shop(stack, None)
+        ours, recipe = Shop(stack, f"sqlite:///{folder}/ledger.db"), Shop(stack, ledger="")
         costs = [(ours.cost_of(step), recipe.cost_of(step)) for step in STEPS]
 
-    first, replayed = ours.agent.prompts[:2]
+    first, replayed, *_ = ours.reword.written
     print("Like a real model, it words its prompt differently each time:")
     print(f'  first run  "{first}"\n  replay     "{replayed}"\n')
     print(f"{'What happens':<35}{'Should cost':>13}{'This client':>13}{'Key recipe':>13}")
