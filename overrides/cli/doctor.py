@@ -5,13 +5,12 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import closing
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 from sume_client import _snapshot
 
 from ..errors import AuthenticationError, SumeError
 from ..ledger.store import VERSION
-from ..runtime.call import dig
 from ..transport.settings import read_api_key
 from . import target
 from .output import Report, count, explain, table
@@ -23,22 +22,24 @@ Finding: TypeAlias = tuple[Status, str]
 _WITH_MEMORY_LEDGER = {"ledger": "memory://", "namespace": None, "max_retries": 1}
 
 
-class _Check(NamedTuple):
-    run: Callable[[Namespace], Finding]
-    #: The checks that must be `ok`, or this one is skipped.
-    needs: tuple[str, ...] = ()
-
-
 def doctor(arguments: Namespace) -> Report:
     found: dict[str, Finding] = {}
-    for name, (run, needs) in _CHECKS.items():
-        if unmet := [other for other in needs if found[other][0] != "ok"]:
-            found[name] = "skipped", f"See {' and '.join(unmet)}."
-            continue
+
+    def check(name: str, run: Callable[[Namespace], Finding], needs: tuple[str, ...] = ()) -> None:
+        """Run a check, or skip it if one that it `needs` is not `ok`."""
+        unmet = [other for other in needs if found[other][0] != "ok"]
         try:
-            found[name] = run(arguments)
+            found[name] = ("skipped", f"See {' and '.join(unmet)}.") if unmet else run(arguments)
         except SumeError as error:
             found[name] = "failed", explain(error)
+
+    check("base_url", _base_url)
+    check("api_key", _api_key)
+    check("access", _access, needs=("base_url", "api_key"))
+    check("ledger", _ledger)
+    check("durability", _durability, needs=("ledger",))
+    check("open_claims", _open_claims, needs=("ledger",))
+    check("snapshot", _document)
     ok = all(status != "failed" for status, _ in found.values())
     checks = [{"name": name, "status": status, "detail": d} for name, (status, d) in found.items()]
     snapshot = {
@@ -71,11 +72,10 @@ def _api_key(arguments: Namespace) -> Finding:
 
 
 def _access(arguments: Namespace) -> Finding:
-    with target.connect(
-        arguments, target.api_key("this check sends it"), **_WITH_MEMORY_LEDGER
-    ) as sume:
-        jobs = dig(target.list_one_job(sume), "data", "jobs")
-    if not isinstance(jobs, list):
+    key = target.api_key("this check sends it")
+    with target.connect(arguments, key, **_WITH_MEMORY_LEDGER) as sume:
+        jobs = target.list_jobs(sume)
+    if jobs is None:
         return "failed", "GET /v1/jobs gave no list of jobs. Check the base URL and any proxy."
     return "ok", "Sume accepts the key."
 
@@ -130,14 +130,3 @@ def _document(arguments: Namespace) -> Finding:
             f"{name}. It is not Sume's own document. `nox -s regenerate` fetches that.",
         )
     return "ok", f"{name}, from {_snapshot.SOURCE}."
-
-
-_CHECKS = {
-    "base_url": _Check(_base_url),
-    "api_key": _Check(_api_key),
-    "access": _Check(_access, needs=("base_url", "api_key")),
-    "ledger": _Check(_ledger),
-    "durability": _Check(_durability, needs=("ledger",)),
-    "open_claims": _Check(_open_claims, needs=("ledger",)),
-    "snapshot": _Check(_document),
-}

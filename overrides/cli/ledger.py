@@ -145,7 +145,7 @@ def prune(arguments: Namespace) -> Report:
 def reconcile(arguments: Namespace) -> Report:
     keys, reason = {name: Spool() for name in _RECONCILED}, ""
     with _open(arguments, "change", sends=True, key_retention=arguments.older_than) as sume:
-        target.list_one_job(sume)  # a bad API key fails the command, and not each claim
+        target.list_jobs(sume)  # a bad API key fails the command, and not each claim
         session, ledger = sume._session, sume._session.ledger
         pages = operations.claims(session, business_id=arguments.business_id, only_unsettled=True)
         now = ledger.now()
@@ -229,9 +229,7 @@ def _table(columns: dict[str, str], records: Iterable[dict[str, Any]]) -> Iterat
 
 
 def _claim(claim: Claim) -> dict[str, Any]:
-    fields = _summary(claim)
-    money = {name: fields.pop(name) for name in ("reserved_usd", "cost_usd")}
-    return fields | {"status_url": from_claim(claim).status_url} | money
+    return _summary(claim) | {"status_url": from_claim(claim).status_url}
 
 
 def _summary(claim: Claim) -> dict[str, Any]:

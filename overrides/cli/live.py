@@ -10,6 +10,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -67,19 +68,19 @@ def live(arguments: Namespace) -> Report:
     if arguments.ledger is not None or arguments.namespace is not None:
         raise errors.InputError("live opens no ledger, so it takes no --ledger or --namespace.")
     key = target.api_key("this command asks Sume")
-    connect = partial(target.connect, arguments, ledger="memory://", timeout=60)
+    connect = partial(target.connect, arguments, key=key, ledger="memory://", timeout=60)
     findings, purchase = Findings(), None
-    with connect(key) as sume:
+    with connect() as sume:
         images = _check_free(sume, findings)
         if arguments.max_usd is None:
             findings.skip(PAID, "It needs --max-usd.")
         elif image := _affordable(images, limit := read_budget(arguments.max_usd), findings):
-            checks = _PaidChecks(sume, partial(connect, key), image, limit, findings)
+            checks = _PaidChecks(sume, connect, image, limit, findings, image.worst_micros)
             purchase = checks.run(arguments.wait.total_seconds())
         second_key = setting(None, "api_key", "SUME_SECOND_API_KEY")
         if second_key not in (None, key) and findings.held("job_list"):
-            with findings.testing("second_key"), connect(second_key) as second:
-                for job in _list(dig(target.list_one_job(sume), "data", "jobs")):
+            with findings.testing("second_key"), connect(key=second_key) as second:
+                for job in target.list_jobs(sume) or ():
                     second.request("GET", f"/v1/jobs/{dig(job, 'id')}")
                     findings.record("second_key", True, "")
     findings.skip(OPTIONAL, "It needs another key in SUME_SECOND_API_KEY, and a job in the list.")
@@ -144,7 +145,7 @@ class _Image(NamedTuple):
 def _check_free(sume: Sume, findings: Findings) -> list[_Image]:
     """Return the images that Sume has estimated, cheapest first."""
     with findings.testing("job_list"):
-        is_list = isinstance(dig(target.list_one_job(sume), "data", "jobs"), list)
+        is_list = target.list_jobs(sume) is not None
         findings.record("job_list", is_list, "" if is_list else "The reply has no such list.")
     if not findings.held("job_list"):
         findings.skip(FREE, "See job_list.")
@@ -230,29 +231,22 @@ def _affordable(images: list[_Image], limit_micros: int, findings: Findings) -> 
     return None
 
 
+@dataclass(repr=False)
 class _PaidChecks:
     """Buys one image, repeats the request, then uses its key again for another prompt."""
 
-    def __init__(
-        self,
-        sume: Sume,
-        connect: Callable[..., Sume],
-        image: _Image,
-        limit: int,
-        findings: Findings,
-    ) -> None:
-        self._sume = sume
-        self._connect = connect
-        self._image = image
-        self._limit_micros = limit
-        self._findings = findings
-        #: Random, because a key from an earlier run would make the first submit a repeat.
-        self._key = f"first-contact-{uuid.uuid4().hex}"
-        self._job_ids: list[str] = []
-        self._submits = 0
-        #: The highest price seen so far.
-        self._price_micros = image.worst_micros
-        self._cost_micros: int | None = None
+    _sume: Sume
+    _connect: Callable[..., Sume]
+    _image: _Image
+    _limit_micros: int
+    _findings: Findings
+    #: The highest price seen so far.
+    _price_micros: int
+    #: Random, because a key from an earlier run would make the first submit a repeat.
+    _key: str = field(default_factory=lambda: f"first-contact-{uuid.uuid4().hex}")
+    _job_ids: list[str] = field(default_factory=list)
+    _submits: int = 0
+    _cost_micros: int | None = None
 
     def run(self, wait: float) -> dict[str, Any]:
         # Print the key first, so that a user who interrupts the wait can still find the job.
@@ -355,8 +349,7 @@ class _PaidChecks:
 
     def _listed_job_ids(self) -> list[str]:
         """Return the ids of the jobs with our key, from the first page of the job list."""
-        page = self._sume.request("GET", "/v1/jobs", params={"limit": 100})
-        jobs = _list(dig(page, "data", "jobs"))
+        jobs = target.list_jobs(self._sume, limit=100) or ()
         return [str(dig(job, "id")) for job in jobs if dig(job, "idempotency_key") == self._key]
 
 

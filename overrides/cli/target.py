@@ -11,6 +11,7 @@ from ..errors import InputError, LedgerError
 from ..ledger.sqlite import SqliteStore
 from ..ledger.store import VERSION, Store
 from ..ledger.urls import open_store
+from ..runtime.call import dig
 from ..transport.settings import setting
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ def needs_upgrade(store: Store, version: int) -> str:
     )
 
 
-def list_one_job(sume: Sume) -> Any:
-    """Every kind of key may make this request, so it shows whether a key works."""
-    return sume.request("GET", "/v1/jobs", params={"limit": 1})
+def list_jobs(sume: Sume, limit: int = 1) -> list[Any] | None:
+    """The newest jobs, if the reply has a list. Any kind of key may ask, so this tests a key."""
+    jobs = dig(sume.request("GET", "/v1/jobs", params={"limit": limit}), "data", "jobs")
+    return jobs if isinstance(jobs, list) else None
