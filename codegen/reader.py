@@ -25,7 +25,7 @@ from codegen.layout import extended, present
 from codegen.overlay import Overlay, Rule, key_of
 from codegen.routes import Api, Note, Route, apply_rule, infer_payment, paging
 from codegen.schemas import Reader
-from codegen.shapes import ANY, FILE, NULL, STRING, kind, kinds, union, variants
+from codegen.shapes import ANY, FILE, NULL, STRING, kinds, union, variants
 
 _STATUS = re.compile(r"[1-5](\d\d|XX)|default", re.IGNORECASE | re.ASCII)
 
@@ -83,8 +83,7 @@ def _read(reader: Reader, method: str, path: str, operation: Json) -> Route:
         },
     }
     route = Route(method, path, normalized, signs=[])
-    keyed, has_cap = ("header", "idempotency-key") in declared, f"body:{CAP_FIELD}" in route.slots
-    infer_payment(route, reader.models, responses, keyed=keyed, has_cap=has_cap)
+    infer_payment(route, reader.models, responses, keyed=("header", "idempotency-key") in declared)
     return route
 
 
@@ -104,10 +103,11 @@ def _ignore_common_signs(routes: list[Route], overlay: Overlay, added: list[str]
 
 
 def _apply_rule(api: Api, route: Route, rule: Rule) -> None:
-    ruled, plain = (
-        apply_rule(route.metadata | {"pages": paging(route, api.models, each)}, route.method, each)
-        for each in (rule, Rule())
-    )
+    def under(rule: Rule) -> Json:
+        pages = paging(route, api.models, rule)
+        return apply_rule(route.metadata | {"pages": pages}, route.method, rule)
+
+    ruled, plain = under(rule), under(Rule())
     route.metadata.update(ruled)
     # A rule is still needed if only our own reconstruction agrees with it.
     if rule != Rule() and ruled == plain and not api.reconstruction:
@@ -235,7 +235,8 @@ def _read_body(reader: Reader, value: Any, place: str) -> Json | None:
         return about | {"required": True} | _content(media_type, shape) | whole
 
     required = {"required": declared.get("required") is True}
-    schema, models = reader.models.object(shape), list(map(kind, variants(shape))).count("model")
+    schema = reader.models.object(shape)
+    models = sum("$ref" in each for each in variants(shape))
     has_cap = CAP_FIELD in schema["properties"]
     is_object = kinds(shape) <= {"model", "object", "null"} or media_type in FORMS or has_cap
     if not is_object or not models:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from codegen import layout
-from codegen.document import Json, route_key
+from codegen.document import CAP_FIELD, Json, route_key
 from codegen.layout import Value
 from codegen.overlay import Pages, Rule
 from codegen.shapes import ANY, Models, kinds, renamed, union, variants
@@ -81,14 +81,13 @@ _CREATING = frozenset({"jobs", "runs", "generate", "generations", "completions"}
 _NOT_CREATING = frozenset({"cancel", "status"})
 
 
-def infer_payment(
-    route: Route, models: Models, statuses: Collection[str], *, keyed: bool, has_cap: bool
-) -> None:
+def infer_payment(route: Route, models: Models, statuses: Collection[str], *, keyed: bool) -> None:
     """Decide from the document whether a route is paid. One sign of payment is enough."""
     makes_job = not {"job", "status_url"}.isdisjoint(_reply_fields(route, models))
     route.metadata["makes_job"] = makes_job
     if route.method in _READS:
         return
+    has_cap = f"body:{CAP_FIELD}" in route.arguments
     last = route.path.rstrip("/").rpartition("/")[2].lower()
     creates = last in _CREATING or "202" in statuses or names_a_job(route, models)
     signs = {

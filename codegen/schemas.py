@@ -60,6 +60,7 @@ class Reader:
         return target or {}
 
     def shape(self, schema: Any, place: str, use: Literal["input", "multipart", "reply"]) -> Json:
+        """Read a schema. An object that has two of these uses gets two models."""
         self._use, self._is_input = use, use != "reply"
         shape = self._read_within_limits([schema], place)
         # Models are filled from a queue, so that no chain of references can exhaust the stack.

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from codegen import layout
 from codegen.document import Json, dump_table
 from codegen.layout import Value
-from codegen.shapes import allows_null
+from codegen.shapes import allows_null, kind
 
 #: Each object is copied to where it is used, because some model providers do not follow `$ref`.
 #: These limit the number and depth of the copies.
@@ -99,10 +99,8 @@ class _Writer:
     def _union(self, variants: list[Json], parents: tuple[str, ...]) -> Json:
         # An enum beside its plain type lists values without restricting them. They go in
         # `x-known-values`, so that a chat model can see them and a newer one is still accepted.
-        plain = {
-            each.get("type") for each in variants if each.keys().isdisjoint({"enum", "format"})
-        }
-        known = [each for each in variants if "enum" in each and each["type"] in plain]
+        types = set(map(kind, variants))
+        known = [each for each in variants if "enum" in each and each["type"] in types]
         options = [self._schema(each, parents) for each in variants if each not in known]
         schema = options[0] if len(options) == 1 else {"anyOf": options}
         values = [value for each in known for value in each["enum"]]
