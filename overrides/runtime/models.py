@@ -8,7 +8,6 @@ describe something that is already paid for. So an unknown field is kept, a miss
 
 from __future__ import annotations
 
-import functools
 import re
 from types import UnionType
 from typing import (
@@ -143,8 +142,12 @@ class _Field(NamedTuple):
     is_tag: bool
 
 
-@functools.cache
+_FIELDS: dict[type[Model], dict[str, _Field]] = {}
+
+
 def _fields(cls: type[Model]) -> dict[str, _Field]:
+    if cls in _FIELDS:
+        return _FIELDS[cls]
     # Hints are read on first use, because reading them imports the models that they name.
     hints = get_type_hints(cls)
     fields = {}
@@ -158,7 +161,7 @@ def _fields(cls: type[Model]) -> dict[str, _Field]:
             required=attribute.default is not UNSET,
             is_tag=len(options) == 1 and get_origin(options[0]) is Literal,
         )
-    return fields
+    return _FIELDS.setdefault(cls, fields)
 
 
 def _is_model(option: Any) -> bool:
