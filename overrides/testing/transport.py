@@ -204,7 +204,7 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self) -> None:
         self.server.connections.add(self.connection)
         # Tests kill and cancel callers on purpose.
-        with suppress(OSError, httpx.TransportError):
+        with suppress(OSError, httpx.TransportError, httpx.InvalidURL):
             if not self.server.stopping.is_set():
                 super().handle()
         self.server.connections.discard(self.connection)

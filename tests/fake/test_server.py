@@ -34,6 +34,7 @@ def test_urls_match_the_way_in(fake, caller_by):
         b"POST /v1/agent/comp",
         b"POST /v1/agent/completions HTTP/1.1\r\ncontent-length: 99\r\n\r\n{",
         b"POST /v1/agent/completions HTTP/1.1\r\ncontent-length: many\r\n\r\n",
+        b"GET /v1/health HTTP/1.1\r\nhost: localhost:port\r\n\r\n",
         b"hello\r\n",
     ],
 )
