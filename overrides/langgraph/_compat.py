@@ -128,6 +128,8 @@ class Place:
         given, is_sent = self.task.input, send_index(config) is not None
         is_call = "tool_call" in given if isinstance(given, dict) else isinstance(given, list)
         self.is_sent_call, self.is_sent_state = is_sent and is_call, is_sent and not is_call
+        #: Whether other tasks may be working on the same request.
+        self.has_neighbours = bool(self.callers) or self.is_sent_state
         self.parents = [run.passed_down for run in lineage[: tasks[-1]] if run.passed_down]
         self.outermost = self.callers[0][0] if self.callers else config
         checkpoints = config.get("configurable", {}).get("checkpoint_map") or {}
@@ -269,7 +271,7 @@ class WrappedToolNode(ToolNode):
 
     def _around(
         self, state: Any, config: RunnableConfig, calls: list[ToolCall], messages_key: str
-    ) -> AbstractContextManager[tuple[Session | None, Flow[None]]]:
+    ) -> AbstractContextManager[tuple[Session | None, Flow[object]]]:
         raise NotImplementedError
 
     def _func(self, input: Any, config: RunnableConfig, runtime: Runtime) -> Any:

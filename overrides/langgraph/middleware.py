@@ -22,14 +22,15 @@ from langgraph.runtime import Runtime
 from ..ledger.budgets import Budget
 from ..runtime.call import Usd
 from ..runtime.public import public
-from ..tools.approval import ask
-from ..tools.paid_tool import Cap, read_waiting
+from ..tools.paid_tool import Cap
 from ..tools.records import Generation
 from ..transport.flow import Flow, T
-from .interrupts import InterruptApprover
+from .approval import ANSWERS_CHANNEL, Approver
+from .context import GraphContext
+from .execute import SumeTool, paid_tools
 from .model import InputRecorder, mark, with_labels, with_metadata
-from .state import GENERATIONS, GraphContext, SumeInputs, highest, latest, sume_start_turn
-from .tools import ANSWERS_CHANNEL, approval_session, paid_tools, pass_down, sume_tools
+from .state import GENERATIONS, SumeInputs, highest, latest, sume_start_turn
+from .tools import approval_session, pass_down, sume_tools
 from .wait import Parking
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class SumeAgentState(AgentState[Any], SumeInputs):
 
     # No input can write these, so a chat page cannot forge a record, a turn or an approval.
     sume_generations: NotRequired[Annotated[list[Generation], OmitFromInput, GENERATIONS]]
-    sume_turn: NotRequired[Annotated[str | dict[str, Any] | None, PrivateStateAttr, latest]]
+    sume_turn: NotRequired[Annotated[str | list[Any] | None, PrivateStateAttr, latest]]
     sume_turn_start: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr, latest]]
     sume_next_take: NotRequired[Annotated[int | None, OmitFromInput, highest]]
     #: The approvals for the step that is about to run.
@@ -106,9 +107,7 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
             fixed=fixed,
         )
         self.tools = list({tool.name: tool for tool in (*standard, *extra_tools)}.values())
-        self._paid_tools = paid_tools(self.tools)
-        waits = [read_waiting(wait, wait_timeout), *(t.waiting for t in self._paid_tools.values())]
-        if any(waiting.mode == "interrupt" for waiting in waits):
+        if any(tool.options.parks for tool in self.tools if isinstance(tool, SumeTool)):
             self._park_with(sume._session)
 
     def before_agent(self, state: SumeAgentState, runtime: Runtime[Any]) -> dict[str, Any]:
@@ -178,9 +177,8 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
 
     def _ask(self, state: SumeAgentState) -> Flow[dict[str, Any] | None]:
         """Ask once for the whole step. Later, each call is a task with its own interrupt."""
-        context = GraphContext.of(state, get_config(), key="messages")
-        approver = InterruptApprover(context.config)
-        answers = yield from ask(context, approver, self._paid_tools, context.unanswered)
+        context = GraphContext.of(state, get_config(), paid_tools(self.tools), key="messages")
+        answers = yield from Approver(context, get_config()).ask_first(context.unanswered)
         return {ANSWERS_CHANNEL: answers} if answers or state.get(ANSWERS_CHANNEL) else None
 
 

@@ -11,7 +11,6 @@ import re
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 from typing import Any, Self
 from uuid import UUID
 
@@ -35,13 +34,13 @@ from ..runtime.public import public
 from ..tools.attachments import by_message, labelled, unlabelled
 from ..tools.records import digest, read_record
 from ._compat import Place
+from .format_1 import input_digests
 from .request import (
     MARK,
     MARK_VERSION,
     Conversation,
     as_messages,
     is_summary,
-    read_mark,
     since_turn_start,
     state_fields,
 )
@@ -201,7 +200,7 @@ def mark(
         "message": conversation.name,
         "input": _input_digest(model_input, conversation),
     }
-    found["context"], prompt = _format_1_digests(model_input, conversation)
+    found["context"], prompt = input_digests(model_input, conversation)
     if request := conversation.request_id:
         found |= {"request": request, "prompt": prompt}
     conversation.place.root.memory[tuple(found["calls"])] = "written in this run"
@@ -246,35 +245,3 @@ def _input_digest(model_input: Sequence[BaseMessage], conversation: Conversation
         return digest(text, conversation.digest(message.model_copy(update={"content": media})))
 
     return digest(sorted({without_clocks(m) for m in (*rules, *added, *data) if not is_summary(m)}))
-
-
-def _format_1_digests(
-    model_input: Sequence[BaseMessage], conversation: Conversation
-) -> tuple[list[str], str]:
-    """
-    Return the digests that name this input in purchase lists of format 1, and in their records.
-
-    They cover every message that was unmarked or edited. Some graphs marked all tool results and
-    some only ours, so there can be two names.
-    """
-    content = partial(conversation.digest, is_exact=True)
-    messages = [message for message in model_input if not is_summary(message)]
-    last = max((i for i, m in enumerate(messages) if m.type == "human" and m.id), default=0)
-    attempts = {conversation.messages[position].id for position in conversation.attempts[1:]}
-    first = next((i for i, m in enumerate(messages) if m.id in attempts), last)
-
-    def is_counted(position: int, message: BaseMessage, counts_results: bool) -> bool:
-        if old := read_mark(message):
-            return "content" in old and old["content"] != content(message)
-        if isinstance(message, ToolMessage) and position > first:
-            is_ours = message.artifact or (message.name or "").startswith("sume_")
-            return counts_results and position > last and not is_ours
-        return True
-
-    contexts = []
-    for counts_results in (True, False):
-        counted = [(i, m) for i, m in enumerate(messages) if is_counted(i, m, counts_results)]
-        now = [m for i, m in counted if i >= last or not m.id or isinstance(m, SystemMessage)]
-        prompt = digest(list(dict.fromkeys(map(content, now))))
-        contexts.append(digest(list(dict.fromkeys(content(m) for _, m in counted)), prompt))
-    return list(dict.fromkeys(contexts)), prompt

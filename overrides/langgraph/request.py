@@ -8,7 +8,7 @@ text are a model's words.
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice, pairwise
@@ -30,13 +30,25 @@ from ..errors import InputError
 from ..paid.prepare import unsigned
 from ..tools.attachments import Attachment, by_message
 from ..tools.decision import STEPS_BETWEEN_RUNS
-from ..tools.records import PENDING, Request, digest, read_record
+from ..tools.records import PENDING, Generation, Request, digest, read_record
 from ..transport.settings import read_name
 from ._compat import Place, earlier_checkpoints, has_next_task, read_channel, was_queued_before
 
 #: The key in a reply's `response_metadata` under which `model.mark` stores its digests.
 MARK = "sume"
 MARK_VERSION = 2
+TURN_VERSION = 2
+#: What follows the version in a stored turn. `Conversation.facts` explains them.
+_TURN_FIELDS = (
+    "name",
+    "customer",
+    "request",
+    "business_id",
+    "retries",
+    "first_take",
+    "message",
+    "scheduled",
+)
 #: The settings and state fields that name a customer. Agent Server sets the last.
 _CUSTOMER_FIELDS = ("user_id", "tenant_id", "langgraph_auth_user_id")
 #: A message's name is this many digits for its id, and then as many for its content.
@@ -72,10 +84,10 @@ class Conversation:
             self.messages = self._opening  # The request has been summarised since the run began.
         self._starts = [i for i, message in enumerate(self.messages) if starts_turn(message)]
         #: What `facts` returned when the turn began, in the graph around this one and in this one.
-        self._outer_facts = _stored_facts(self.inherited("sume_turn"), None)
-        turn = read_channel(config, "sume_turn")
-        own_facts = _stored_facts(turn, read_channel(config, "sume_turn_start"))
-        self.noted = own_facts if turn else self._outer_facts
+        self._outer_facts = read_turn(self.inherited("sume_turn"))
+        own_facts = read_turn(read_channel(config, "sume_turn"))
+        format_1 = read_channel(config, "sume_turn_start") or {}
+        self.noted = {**format_1, **own_facts} if own_facts else self._outer_facts
 
     def facts(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """
@@ -95,7 +107,11 @@ class Conversation:
             "customer": self.customer(fields),
         }
         if not self.place.is_new_input:
-            found |= {name: value for name, value in self.noted.items() if name != "first_take"}
+            found |= {
+                name: value
+                for name, value in self.noted.items()
+                if name not in ("name", "first_take")
+            }
         elif self._starts and self.position != self._starts[-1]:
             found["message"] = [self._name(self._starts[-1]), self.name, self._is_redelivery]
         elif self._is_scheduled():
@@ -360,6 +376,26 @@ def read_mark(message: BaseMessage) -> Mapping[str, Any]:
     return mark if isinstance(mark, dict) else {}
 
 
+def stored_turn(name: str, facts: Mapping[str, Any]) -> str | list[Any]:
+    """Every checkpoint copies the turn, so it is kept short: a list, or its name if that is all."""
+    values = [{**facts, "name": name}.get(field) for field in _TURN_FIELDS]
+    while values[-1] is None:
+        values.pop()
+    return [TURN_VERSION, *values] if facts else name
+
+
+def read_turn(turn: str | list[Any] | None) -> dict[str, Any]:
+    version, *values = turn if isinstance(turn, list) and turn else [TURN_VERSION, turn or None]
+    if version != TURN_VERSION:
+        raise InputError("A newer release began this turn. Upgrade sume-typed-client.")
+    return {k: v for k, v in zip(_TURN_FIELDS, values, strict=False) if v is not None}
+
+
+def records_in(messages: Iterable[BaseMessage]) -> list[Generation]:
+    found = (read_record(m.artifact) for m in messages if isinstance(m, ToolMessage))
+    return list(filter(None, found))
+
+
 def is_summary(message: BaseMessage) -> bool:
     return message.additional_kwargs.get("lc_source") == "summarization"
 
@@ -389,10 +425,6 @@ def _is_cut_short(turn: Sequence[BaseMessage], *, default: bool = False) -> bool
     records = (results.get(c["id"] or "", {"status": PENDING}) for c in replies[-1].tool_calls)
     is_waiting = any(record and record["status"] == PENDING for record in records)
     return is_waiting or "loops" in read_mark(replies[-1])
-
-
-def _stored_facts(turn: object, format_1: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    return turn if isinstance(turn, Mapping) else format_1 or {}
 
 
 def _id_of(message: BaseMessage) -> str:

@@ -36,7 +36,7 @@ from ..tools.waiting import (
     find_waits,
     list_unfinished,
     list_waits,
-    remove_wait,
+    store_wait,
 )
 from ..transport.api import logger
 from ..transport.flow import Await, Flow, block, gather
@@ -242,7 +242,7 @@ class SumeResumer:
                 wait.thread_id,
                 ", ".join(wait.jobs),
             )
-        yield from self._session.use_ledger(lambda ledger: remove_wait(ledger, wait))
+        yield from self._session.use_ledger(lambda ledger: store_wait(ledger, wait, is_over=True))
 
     def _report(self, graph: _LocalGraph, thread_id: str, error: Exception) -> Flow[None]:
         if self._on_error:

@@ -4,6 +4,7 @@ The node that parks (pauses) a graph until the jobs of its `wait="interrupt"` to
 `sume_wait` is the node for a hand-built graph, and `Parking` gives it to an agent.
 """
 
+import time
 from collections import Counter
 from collections.abc import Mapping
 from contextvars import copy_context
@@ -19,16 +20,18 @@ from langgraph.errors import GraphInterrupt
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import interrupt
 
-from ..errors import InputError
+from ..errors import InputError, SumeError
 from ..runtime.public import public
 from ..session import Session
-from ..tools.messages import AWAITED, AWAITED_VERSION, ToolReply
-from ..tools.records import PENDING, Generation, read_record
-from ..tools.waiting import Wait, collect, remove_wait, save_wait
+from ..tools.messages import ToolReply, describe
+from ..tools.records import PENDING, Generation, read_record, to_handle
+from ..tools.waiting import Wait, store_wait
 from ..transport.flow import Flow, gather
+from .context import GraphContext
+from .execute import AWAITED, AWAITED_VERSION, follow, paid_tools
 from .request import state_fields
-from .state import GraphContext, record_update
-from .tools import paid_tools, session_of
+from .state import record_update
+from .tools import session_of
 
 if TYPE_CHECKING:
     from sume_client import AsyncSume, Sume
@@ -75,14 +78,30 @@ def wait_for_jobs(session: Session, state: object, key: str) -> Flow[dict[str, A
     # The polls run on other threads, and the stream writer works only in the node's context.
     context, write = copy_context(), get_runtime().stream_writer
 
-    def announce(job: _Job, kind: str, event: Mapping[str, Any]) -> None:
+    def collect(job: _Job) -> Flow[ToolReply | None]:
+        """Give the reply that replaces the tool's first one, or `None` to park."""
         call_id = job.message.tool_call_id if job.message else job.note["call"]
-        context.copy().run(write, {"type": kind, "tool_call_id": call_id, **event})
 
-    replies = yield from gather(
-        [collect(session, j.record, j.note, partial(announce, j), can_park=can_park) for j in jobs]
-    )
-    pairs = list(zip(jobs, replies, strict=True))
+        def announce(kind: str, event: Mapping[str, Any]) -> None:
+            context.copy().run(write, {"type": kind, "tool_call_id": call_id, **event})
+
+        seconds_left = max(job.note["deadline"] - time.time(), 0)
+        timeout = 0 if can_park else seconds_left
+        try:
+            reply = yield from follow(session, to_handle(job.record), timeout, announce, job.note)
+        except SumeError:
+            if seconds_left:
+                raise
+            # After the deadline, ignore the error. Otherwise a job that cannot be polled would make
+            # every later turn of the thread fail.
+            reply = describe(job.record, job.note)
+        assert reply.record
+        record: Generation = {**job.record, **reply.record}
+        record.pop("wait", None)
+        must_park = record["status"] == PENDING and can_park and seconds_left
+        return None if must_park else reply._replace(record=record)
+
+    pairs = list(zip(jobs, (yield from gather([*map(collect, jobs)])), strict=True))
     if can_park:
         running = dict.fromkeys(job.record["id"] for job, reply in pairs if reply is None)
         yield from _park_if_running(session, jobs, list(running))
@@ -90,7 +109,7 @@ def wait_for_jobs(session: Session, state: object, key: str) -> Flow[dict[str, A
 
 
 def _find_jobs(fields: Mapping[str, Any], key: str) -> list[_Job]:
-    """Look in each place where `note_wait` leaves a note, since a wrapper may drop the others."""
+    """Look in each place where a tool leaves a note, since a wrapper may drop the others."""
     if key not in fields:
         raise InputError(f"The state has no {key!r}. Pass its name to sume_wait as messages_key=.")
     results = [message for message in fields[key] if isinstance(message, ToolMessage)]
@@ -133,7 +152,7 @@ def _park_if_running(session: Session, jobs: list[_Job], running: list[str]) -> 
         had_context=get_runtime().context is not None,
     )
     if running:
-        yield from session.use_ledger(lambda ledger: save_wait(ledger, wait))
+        yield from session.use_ledger(lambda ledger: store_wait(ledger, wait, is_over=False))
     # `interrupt` returns each value that the node has been resumed with, and then raises. Use them
     # up even if nothing runs: in a subgraph, the next interrupt would receive one.
     try:
@@ -142,7 +161,7 @@ def _park_if_running(session: Session, jobs: list[_Job], running: list[str]) -> 
     except GraphInterrupt:
         if running:
             raise
-    yield from session.try_record(lambda ledger: remove_wait(ledger, wait), "the end of a wait")
+    yield from session.try_record(partial(store_wait, wait=wait, is_over=True), "the end of a wait")
 
 
 def _state_update(
@@ -150,11 +169,14 @@ def _state_update(
 ) -> dict[str, Any]:
     # Find the turn of the model's next message. It is a new turn if the user wrote during the wait.
     upcoming = {**fields, key: [*fields[key], AIMessage("")]}
-    context = GraphContext(upcoming, get_config(), (), key)
+    context = GraphContext(upcoming, get_config(), {}, key)
+    attempts, messages = context.conversation.attempts, context.conversation.messages
+    of_this_request = {message.id for message in messages[min(attempts, default=0) :]}
     records = [reply.record for _, reply in results if reply.record]
     for (message, _), record in zip(results, records, strict=True):
-        if "turn" in record:
-            record["turn"] = context.turn_receiving(message) or record["turn"]
+        # If the request has come again, the old turn keeps it, as the model may ask for it again.
+        if "turn" in record and not (message.id in of_this_request if message else attempts[1:]):
+            record["turn"] = context.branch.turn
     update = {key: [_replacement(message, reply) for message, reply in results if message]}
     if "sume_generations" not in fields:
         return update
@@ -186,10 +208,10 @@ class Parking(AgentMiddleware[Any, Any]):
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         extra = paid_tools(options.get("extra_tools", ())).values()
-        modes = [options.get("wait", True), *(tool.waiting.mode for tool in extra)]
+        may_park = not isinstance(options.get("wait", True), bool)
+        may_park |= any(tool.options.parks for tool in extra)
         # A subclass with an `__init__` of its own may pass on other options than these.
-        has_own_init = sum("__init__" in vars(base) for base in cls.__mro__[:-1]) > 1
-        may_park = has_own_init or not all(isinstance(mode, bool) for mode in modes)
+        may_park |= sum("__init__" in vars(base) for base in cls.__mro__[:-1]) > 1
         kind: type = cls
         return super().__new__(_with_wait_hooks(kind) if may_park else cls)
 

@@ -1,13 +1,10 @@
 """
-Paid methods as tools for a chat model. Nothing here imports LangChain or LangGraph.
+The parts of the agent tools that need neither LangChain nor LangGraph.
 
-`execute.generate` runs one tool call, in these steps:
-
-    paid_tool   check the arguments (schema, validation, attachments)
-    replays     look in the ledger for an earlier purchase that answers it (decision)
-    approval    check the price, and ask a person if it is high
-    execute     buy, and wait
-    messages    tell the model, and keep a record (records)
-
-`list_models` helps the chat model to choose a Sume model. `waiting` supports `wait="interrupt"`.
+    paid_tool     a paid method, its options and its arguments (schema, validation, attachments)
+    decision      the rule for replays
+    messages      what the model is told
+    records       what is stored about a generation and a call
+    list_models   helps the chat model to choose a Sume model
+    waiting       what the ledger holds for parked (paused) threads
 """

@@ -2,7 +2,7 @@
 Decides what each call of a model's message gets: an earlier purchase, a question or a new take.
 
 Nothing is bought while an earlier purchase that this branch has not received might answer the
-call. `relate` finds the purchase's row in `TABLE`, and `compare` the call's column. No I/O.
+call. `_Pair` finds the purchase's row in `TABLE`, and `compare` the call's column. No I/O.
 """
 
 from __future__ import annotations
@@ -183,68 +183,89 @@ def decide(wishes: Mapping[int, Wish], known: Known, branch: Branch) -> Plan:
     return Plan(outcomes, bought | {key for key in used if key in branch.records}, relations)
 
 
-def relate(theirs: Entry, mine: Entry, claim: Claim | None, branch: Branch) -> Relation:
-    """Say what an earlier entry is to the call that would write `mine`."""
-    old, new, record = theirs["request"], mine["request"], branch.records.get(theirs["key"])
-    if (
-        is_another_payer(old["payer"], new["payer"])
-        or _is_refunded(claim)
-        or _is_neighbour(theirs, mine)
-    ):
-        return Relation.TAKEN
-    has_ended = bool(claim and (claim.job_status or (claim.job_id and not theirs["waits"])))
+class _Pair:
+    """An earlier entry and a call. `relation` asks whom the purchase was for, nearest first."""
 
-    if record and record.get("turn") == branch.turn:
-        return Relation.RUNNING if record["status"] in (PENDING, SUBMITTED) else Relation.TAKEN
-    if theirs["holder"] in branch.holders or branch.answered.intersection(theirs["callers"]):
-        return Relation.TAKEN if has_ended or record else Relation.RUNNING
+    def __init__(self, theirs: Entry, mine: Entry, claim: Claim | None, branch: Branch) -> None:
+        self.theirs, self.mine, self.claim, self.branch = theirs, mine, claim, branch
+        self.old, self.new = old, new = theirs["request"], mine["request"]
+        self.record = branch.records.get(theirs["key"])
+        self.has_ended = bool(
+            claim and (claim.job_status or (claim.job_id and not theirs["waits"]))
+        )
+        self.is_same_thread = new["thread"] is not None and old["thread"] == new["thread"]
+        is_earlier_run = old["step"] + STEPS_BETWEEN_RUNS <= branch.first_step
+        self.is_past = bool(self.record) or (self.is_same_thread and is_earlier_run)
+        # A replay from a checkpoint often has no request id, so a call without one fits any.
+        self.fits_id = new["id"] in (None, old["id"])
 
-    is_same_thread = new["thread"] is not None and old["thread"] == new["thread"]
-    is_past = record or (is_same_thread and old["step"] + STEPS_BETWEEN_RUNS <= branch.first_step)
-    # A replay from a checkpoint often has no request id, so a call without one fits any.
-    fits_id = new["id"] in (None, old["id"])
-    has_same_text = len({old["text"], new["text"]} - {None}) < 2
-    # Other text under one request id may be a time stamp. In a fork, it is a person's edit.
-    has_same_id = new["id"] is not None and fits_id and (has_same_text or branch.is_new_input)
-    is_proven = has_same_id or not {*old["names"], *old["aliases"]}.isdisjoint(new["names"])
-    if not (is_proven or is_past) and ids_of(old["payer"]) != ids_of(new["payer"]):
-        return Relation.UNRELATED
+    def relation(self) -> Relation:
+        is_anothers = is_another_payer(self.old["payer"], self.new["payer"])
+        if is_anothers or _is_neighbour(self.theirs, self.mine) or _is_refunded(self.claim):
+            return Relation.TAKEN
+        return (
+            self._this_turn() or self._this_request() or self._earlier_turn() or self._elsewhere()
+        )
 
-    # Was it made for this request?
-    if fits_id and (is_proven or (old["words"] == new["words"] and not is_past)):
-        # A request that is sent again as a new message always has a longer history.
-        has_same_history = old["history"] == new["history"] or old["names"][0] != new["names"][0]
-        is_unchanged = theirs["input"] == mine["input"] and has_same_history
-        is_unchanged &= has_same_text or not has_same_id
-        if theirs["input"] is None:
+    def _this_turn(self) -> Relation | None:
+        """This turn has its record, or another call in this turn has got it."""
+        theirs, record, branch = self.theirs, self.record, self.branch
+        if record and record.get("turn") == branch.turn:
+            return Relation.RUNNING if record["status"] in (PENDING, SUBMITTED) else Relation.TAKEN
+        if theirs["holder"] in branch.holders or branch.answered.intersection(theirs["callers"]):
+            return Relation.TAKEN if self.has_ended or record else Relation.RUNNING
+        return None
+
+    def _this_request(self) -> Relation | None:
+        """An id proves that it is the same request, or else the words are the same."""
+        old, new = self.old, self.new
+        has_same_id = new["id"] is not None and self.fits_id
+        has_other_text = len({old["text"], new["text"]} - {None}) == 2
+        # Other text under one request id may be a time stamp. In a fork, it is a person's edit.
+        is_edited = has_other_text and not self.branch.is_new_input
+        has_same_message = not {*old["names"], *old["aliases"]}.isdisjoint(new["names"])
+        is_proven = has_same_message or (has_same_id and not is_edited)
+        if not (is_proven or self.is_past) and ids_of(old["payer"]) != ids_of(new["payer"]):
+            return Relation.UNRELATED  # Only one of the two names its customer.
+        has_same_words = old["words"] == new["words"] and not self.is_past
+        if not (self.fits_id and (is_proven or has_same_words)):
+            return None
+        if self.theirs["input"] is None:
             return Relation.UNPROVEN
-        if is_proven or is_same_thread:
-            return Relation.SAME if is_unchanged else Relation.CHANGED
-        return Relation.ELSEWHERE if is_unchanged else Relation.UNPROVEN
+        is_changed = (
+            self.theirs["input"] != self.mine["input"]
+            or (has_same_id and has_other_text and not is_edited)
+            # A request that is sent again as a new message always has a longer history.
+            or (old["history"] != new["history"] and old["names"][0] == new["names"][0])
+        )
+        if is_proven or self.is_same_thread:
+            return Relation.CHANGED if is_changed else Relation.SAME
+        return Relation.UNPROVEN if is_changed else Relation.ELSEWHERE
 
-    # Or for an earlier turn of this branch? A retry shares its words with its first attempt.
-    names = {old["names"][0], *old["aliases"], *([] if old["names"][1:] else [old["words"]])}
-    if is_past or names & branch.earlier:
-        # If the turn was cut short, the user never saw even a result that the model received.
-        was_cut_short = bool(names & branch.unfinished)
-        if record and record["status"] == SUBMITTED and not (claim and claim.job_status):
-            is_lost = was_cut_short or old["text"] == new["text"]  # It is an impatient resend.
-        elif record:
-            is_lost = record["status"] == PENDING or (
-                was_cut_short and record["status"] != "failed"
-            )
+    def _earlier_turn(self) -> Relation | None:
+        """An earlier turn of this branch paid for it. It is lost unless the user has seen it."""
+        old, record, branch = self.old, self.record, self.branch
+        # A retry shares its words with its first attempt, so they cannot name it.
+        names = {old["names"][0], *old["aliases"], *([] if old["names"][1:] else [old["words"]])}
+        if not (self.is_past or names & branch.earlier):
+            return None
+        if names & branch.unfinished and not (record and record["status"] == "failed"):
+            is_lost = True  # The user never saw even a result that the model received.
+        elif record is None:
+            is_lost = not self.has_ended or bool(branch.unanswered & {*self.theirs["callers"]})
+        elif record["status"] == SUBMITTED and not (self.claim and self.claim.job_status):
+            is_lost = old["text"] == self.new["text"]  # It is an impatient resend.
         else:
-            is_lost = (
-                was_cut_short or not has_ended or bool(branch.unanswered & {*theirs["callers"]})
-            )
+            is_lost = record["status"] == PENDING
         return Relation.LOST if is_lost else Relation.DELIVERED
 
-    # It is from another branch or thread, or its turn has been rolled back.
-    if has_ended:  # A Regenerate must not get what its own turn has recovered before.
-        return Relation.DELIVERED if theirs["reused"] else Relation.UNRELATED
-    if not fits_id:
-        return Relation.UNRELATED
-    return Relation.LOST if is_same_thread else Relation.UNPROVEN
+    def _elsewhere(self) -> Relation:
+        """It is from another branch or thread, or its turn has been rolled back."""
+        if self.has_ended:  # A Regenerate must not get what its own turn has recovered before.
+            return Relation.DELIVERED if self.theirs["reused"] else Relation.UNRELATED
+        if not self.fits_id:
+            return Relation.UNRELATED
+        return Relation.LOST if self.is_same_thread else Relation.UNPROVEN
 
 
 def compare(mine: Entry, theirs: Entry, text: str) -> tuple[int, float]:
@@ -291,7 +312,7 @@ def _relations(
         key = entry["key"]
         if entry["holder"] in ours:  # A call of this very message is no neighbour.
             entry = entry | {"path": mine["path"]}
-        relation = relate(entry, mine, claims.get(key), branch)
+        relation = _Pair(entry, mine, claims.get(key), branch).relation()
         if relation == Relation.LOST and key in declined:
             relation = Relation.DELIVERED
         elif relation == Relation.DELIVERED and _is_shown(key, claims, branch):

@@ -17,7 +17,7 @@ from ..runtime.call import dig
 from ..runtime.encoding import plain
 from ..session import Session
 from ..transport.flow import Flow
-from .messages import Refusal
+from .messages import Refusal, ToolReply
 from .schema import object_schema
 from .validation import Validator
 
@@ -34,17 +34,18 @@ _MAX_OTHER_MODELS = 2
 
 
 def list_models(
-    session: Session, arguments: Mapping[str, Any], *, models: Collection[str] | None
-) -> Flow[str]:
+    session: Session, arguments: Mapping[str, Any], models: Collection[str] | None
+) -> Flow[ToolReply]:
     """Give one line for each allowed model, cheapest first. `arguments` fit `SCHEMA`."""
     try:
         rows = _choices((yield from read_catalog(session)), models)
     except (APIError, APIConnectionError):
-        return "Sume's list of models cannot be read now. Use a model that a tool's schema names."
+        return ToolReply("Sume's list of models cannot be read now. Use one from a tool's schema.")
     kind = arguments.get("kind", "").casefold()
     lines = [_describe(row) for row in rows if kind in ("", str(row.get("kind")).casefold())]
     kinds = join(sorted({str(row.get("kind")) for row in rows})) or "none"
-    return "\n".join(lines) or f"Sume lists no such model that you may use. Kinds it has: {kinds}."
+    no_model = f"Sume lists no such model that you may use. Kinds it has: {kinds}."
+    return ToolReply("\n".join(lines) or no_model)
 
 
 def describe_price_refusal(

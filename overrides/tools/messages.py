@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import textwrap
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -21,13 +20,10 @@ from ..errors import (
 )
 from ..jobs.result import Result
 from ..transport.api import logger
-from .records import Generation
+from .records import PENDING, Generation
 
 #: Error codes which mean that this model will not take the request, though another model might.
 _PROVIDER_REFUSALS = ("provider_submission_failed", "provider_not_configured")
-
-#: The name and the version under which a host stores `ToolReply.awaited`.
-AWAITED, AWAITED_VERSION = "sume_wait", 1
 
 _MAX_QUESTIONS = 2
 
@@ -35,6 +31,8 @@ NO_PRICE = "Sume gives no price to check against the spend cap. Try another mode
 GET_RESULT = "sume_get_result"
 TAKEN = "That one was made for another task. Call the paid tool again."
 _REPEAT = "You already have this result. For a new version, set another_take."
+_RUNNING = "It is running and paid for, so do not submit it again. Use sume_get_result with its id."
+_FAILED = "Change the request, or set another_take to pay for another try."
 _REUSED = (
     "This was already made for the same request, from the arguments in made_from, and was not "
     "bought again. If you need something different, call again."
@@ -45,8 +43,6 @@ class ToolReply(NamedTuple):
     content: str
     record: Generation | None = None
     is_error: bool = False
-    #: Set by `awaited()` if the host must wait for the job. The host stores it with the reply.
-    awaited: dict[str, Any] | None = None
 
 
 class Refusal(Exception):
@@ -77,10 +73,6 @@ def read_question(text: str) -> list[dict[str, Any]]:
         shown = found["already_bought"]
         return [p for p in shown if isinstance(p["id"], str) and {"tool", "arguments"} <= p.keys()]
     return []
-
-
-def refused(refusal: Refusal) -> ToolReply:
-    return ToolReply(f"Nothing was bought. {refusal}", is_error=True)
 
 
 @contextmanager
@@ -121,46 +113,28 @@ def short_message(error: object) -> str:
     return textwrap.shorten(str(error), 400, placeholder=" …")
 
 
-def finished(record: Generation, result: Result, *, is_repeat: bool) -> ToolReply:
-    files = [
-        {"type": "poster" if file.is_poster else file.type, "url": file.url}
-        for file in result.artifacts
-    ]
-    note = {"note": _REPEAT} if is_repeat else {}
-    return ToolReply(_json(record, artifacts=files, **note), record)
-
-
-def unfinished(record: Generation, *, is_repeat: bool) -> ToolReply:
-    note = "It is running and paid for, so do not submit it again. Use sume_get_result with its id."
-    return ToolReply(_json(record, note=f"{note} {_REPEAT}" if is_repeat else note), record)
-
-
-def failed(record: Generation, error: JobFailedError) -> ToolReply:
-    note = "Change the request, or set another_take to pay for another try."
-    return ToolReply(_json(record, reason=error.reason, note=note), record, is_error=True)
-
-
-def with_origin(reply: ToolReply, made_from: Mapping[str, Any] | None) -> ToolReply:
-    """Tell the model that a result was reused, and which arguments it was made from."""
-    if made_from is None:
-        return reply
-    fields = json.loads(reply.content)
-    note = f"{_REUSED} {fields.pop('note', '')}".strip()
-    fields |= {"made_from": made_from, "note": note}
-    return reply._replace(content=json.dumps(fields, ensure_ascii=False))
-
-
-def awaited(
-    reply: ToolReply,
-    seconds: float,
-    is_repeat: bool = False,
-    made_from: Mapping[str, Any] | None = None,
+def describe(
+    record: Generation, history: Mapping[str, Any], outcome: Result | JobFailedError | None = None
 ) -> ToolReply:
-    """Ask the host to wait for the job, and store what is needed to write the final reply."""
-    deadline = time.time() + seconds
-    notes = {"deadline": deadline, "is_repeat": is_repeat, "made_from": made_from}
-    return reply._replace(awaited={"version": AWAITED_VERSION, **notes})
+    """
+    Tell the model about a job, which has no `outcome` while it runs.
 
-
-def _json(record: Generation, **more: object) -> str:
-    return json.dumps({"id": record["id"], "status": record["status"], **more}, ensure_ascii=False)
+    `history` has `is_repeat` if the turn has received the job before, and `made_from` if the call
+    got an earlier purchase. A parked graph stores it.
+    """
+    fields: dict[str, Any] = {"id": record["id"], "status": record["status"]}
+    notes = [_REPEAT] if history.get("is_repeat") and record["status"] != PENDING else []
+    if outcome is None:
+        notes.insert(0, _RUNNING)
+    elif isinstance(outcome, JobFailedError):
+        fields["reason"], notes = outcome.reason, [_FAILED]
+    else:
+        fields["artifacts"] = [
+            {"type": "poster" if file.is_poster else file.type, "url": file.url}
+            for file in outcome.artifacts
+        ]
+    if history.get("made_from") is not None:
+        fields["made_from"], notes = history["made_from"], [_REUSED, *notes]
+    if notes:
+        fields["note"] = " ".join(notes)
+    return ToolReply(json.dumps(fields, ensure_ascii=False), record, "reason" in fields)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from ..client.checks import method_fields
 from ..client.paid_method import PaidMethod
 from ..errors import InputError, SpendCapError
 from ..ledger.budgets import Budget, read_budgets, read_tags
@@ -16,35 +17,13 @@ from ..session import Session
 from ..transport.settings import read_name, read_seconds
 from .messages import Refusal, short_message
 from .records import BUDGET, digest
-from .schema import ANOTHER_TAKE, field_names, is_application_only_field, read_models, tool_schema
+from .schema import ANOTHER_TAKE, is_application_only_field, read_models, tool_schema
 from .validation import Validator
 
 #: The tag in which a claim keeps `Scope.customer`.
 CUSTOMER_TAG = "sume_customer"
 #: The most that one call may cost: dollars, or a function of the state that returns dollars.
 Cap: TypeAlias = Usd | Callable[[Any], Usd]
-
-
-class Waiting(NamedTuple):
-    """The `wait` and `wait_timeout` options."""
-
-    mode: bool | Literal["interrupt"]
-    #: How long the tool itself polls, or `None` if it returns at once.
-    timeout: float | None
-    #: With "interrupt", how long the host waits after the tool has returned.
-    host_timeout: float | None = None
-
-
-def read_waiting(wait: object, wait_timeout: float) -> Waiting:
-    if wait is True:
-        return Waiting(True, read_seconds(wait_timeout, "wait_timeout", zero=True))
-    if wait is False:
-        return Waiting(False, None)
-    if isinstance(wait, str) and wait.strip().lower() == "interrupt":
-        return Waiting("interrupt", None, read_seconds(wait_timeout, "wait_timeout", zero=True))
-    raise InputError(
-        f'wait must be True, False or "interrupt", not {wait!r}. Seconds go in wait_timeout.'
-    )
 
 
 def read_choice(given: object, name: str, choices: Collection[str]) -> str:
@@ -61,38 +40,59 @@ def read_fixed(fixed: object) -> dict[str, Any]:
 
 
 def fixable_fields(method: str) -> set[str]:
-    return {*field_names(method), "extra_body"}
+    return {*method_fields(method), "extra_body"}
 
 
-class Policy:
-    """The options that say whose money it is. They hold for the subagents that an agent calls."""
+class Options:
+    """What the tools of one `sume_tools` share. The public `sume_tool` describes each argument."""
 
     def __init__(
         self,
         session: Session,
+        cap: Cap,
+        wait: bool | Literal["interrupt"],
+        wait_timeout: float,
         approve_above_usd: Usd | None,
+        on_reword: str,
+        models: Iterable[str] | None,
         budgets: Iterable[Budget] | Callable[[Any], Iterable[Budget]] | None,
         tags: Mapping[str, str] | Callable[[Any], Mapping[str, str]] | None,
     ) -> None:
-        self.session = session
+        self.session, self.cap = session, cap
+        if not callable(cap):
+            read_cap(cap)
+        self.waits, self.parks = wait is not False, str(wait).strip().lower() == "interrupt"
+        if not (self.parks or isinstance(wait, bool)):
+            raise InputError(
+                f'wait must be True, False or "interrupt", not {wait!r}. Give seconds as '
+                "wait_timeout."
+            )
+        self.timeout = read_seconds(wait_timeout, "wait_timeout", zero=True) if self.waits else 0
         self.approve_above_micros = to_micros(approve_above_usd)
         if approve_above_usd is not None and self.approve_above_micros is None:
             raise InputError(
                 f"approve_above_usd must be 0 or more dollars, or None, not {approve_above_usd!r}."
             )
+        self.reuses = read_choice(on_reword, "on_reword", ("reuse", "buy")) == "reuse"
+        self.models = read_models(models)
         self.budgets = budgets if callable(budgets) else read_budgets(budgets)
         self.tags = tags if callable(tags) else read_tags(tags)
 
     def session_for(self, scope: Scope) -> Session:
         """Add up the budgets and tags, from the outermost graph's to these."""
         session = self.session
-        for policy, state in (*scope.parents, (self, scope.state)):
-            budgets = policy.budgets(state) if callable(policy.budgets) else policy.budgets
-            tags = policy.tags(state) if callable(policy.tags) else policy.tags
-            session = session.with_options(budgets=policy.session.budgets, tags=policy.session.tags)
+        for each, state in (*scope.parents, (self, scope.state)):
+            budgets = each.budgets(state) if callable(each.budgets) else each.budgets
+            tags = each.tags(state) if callable(each.tags) else each.tags
+            session = session.with_options(budgets=each.session.budgets, tags=each.session.tags)
             session = session.with_options(budgets=budgets, tags=tags)
         customer = {CUSTOMER_TAG: " ".join(scope.customer)} if scope.customer else None
         return session.with_options(tags=customer)
+
+    def approval_threshold(self, parents: Iterable[tuple[Options, Any]]) -> int | None:
+        """A subagent is held to the lowest threshold of the graphs around it."""
+        thresholds = (each.approve_above_micros for each, _ in (*parents, (self, None)))
+        return min((micros for micros in thresholds if micros is not None), default=None)
 
 
 class Scope(NamedTuple):
@@ -100,8 +100,8 @@ class Scope(NamedTuple):
 
     #: Passed to options that are functions. `None` outside an agent.
     state: Any
-    #: The policy and the state of each graph around this one that has Sume's tools.
-    parents: Sequence[tuple[Policy, Any]]
+    #: The options and the state of each graph around this one that has Sume's tools.
+    parents: Sequence[tuple[Options, Any]]
     #: Digests of the user's and the tenant's ids.
     customer: Sequence[str]
     #: With a new label, the same request is bought again.
@@ -117,34 +117,15 @@ def payer_of(budget_names: Iterable[str], tags: Mapping[str, str]) -> list[str]:
 
 class PaidTool:
     def __init__(
-        self,
-        method: PaidMethod,
-        name: str,
-        *,
-        cap: Cap,
-        waiting: Waiting,
-        policy: Policy,
-        allow_unpriced: bool,
-        on_reword: str,
-        fixed: Mapping[str, Any] | None,
-        models: Iterable[str] | None,
+        self, method: PaidMethod, name: str, options: Options, fixed: object, allow_unpriced: bool
     ) -> None:
-        if not callable(cap):
-            read_cap(cap)
+        self.method, self.name, self.options = method, name, options
+        self.fixed, self.allow_unpriced = read_fixed(fixed), allow_unpriced
         if not isinstance(allow_unpriced, bool):
             raise InputError(f"allow_unpriced must be True or False, not {allow_unpriced!r}.")
-        self.fixed = read_fixed(fixed)
         if unknown := sorted(map(str, self.fixed.keys() - fixable_fields(method.name))):
             raise InputError(f"{method.name} has no field {', '.join(unknown)}. Correct fixed=.")
-        self.name = name
-        self.method = method
-        self.session = method.session
-        self.validator = Validator(tool_schema(method.name, self.fixed, read_models(models)))
-        self.cap = cap
-        self.waiting = waiting
-        self.allow_unpriced = allow_unpriced
-        self.reuses = read_choice(on_reword, "on_reword", ("reuse", "buy")) == "reuse"
-        self.policy = policy
+        self.validator = Validator(tool_schema(method.name, self.fixed, options.models))
 
     def read(self, given: object) -> tuple[dict[str, Any], bool]:
         """Return a call's cleaned arguments, and its `another_take`. Raises `Refusal`."""
@@ -158,17 +139,11 @@ class PaidTool:
         return arguments, wants_another
 
     def terms(self, scope: Scope, business_id: str) -> Terms:
-        cap = self.cap(scope.state) if callable(self.cap) else self.cap
+        options = self.options
+        cap = options.cap(scope.state) if callable(options.cap) else options.cap
         read_cap(cap)
-        options = {
-            "business_id": business_id,
-            CAP_FIELD: cap,
-            "allow_unpriced": self.allow_unpriced,
-        }
-        policies = (self.policy, *(policy for policy, _ in scope.parents))
-        thresholds = {policy.approve_above_micros for policy in policies}
-        lowest = min((each for each in thresholds if each is not None), default=None)
-        return Terms(self, self.policy.session_for(scope), lowest, options, scope.label)
+        session, lowest = options.session_for(scope), options.approval_threshold(scope.parents)
+        return Terms(self, session, lowest, cap, business_id, scope.label)
 
 
 class Terms(NamedTuple):
@@ -177,12 +152,15 @@ class Terms(NamedTuple):
     tool: PaidTool
     session: Session
     approve_above_micros: int | None
-    options: dict[str, Any]
+    cap: Usd
+    business_id: str
     label: str | None
 
     def intent(self, arguments: dict[str, Any], take: int) -> Intent:
         """Raises `Refusal` for the model's mistake, and a `SumeError` for the application's."""
-        call, options = self.tool.method.build({**arguments, **self.tool.fixed, **self.options})
+        tool, ours = self.tool, {CAP_FIELD: self.cap, "business_id": self.business_id}
+        ours["allow_unpriced"] = tool.allow_unpriced
+        call, options = tool.method.build(arguments | tool.fixed | ours)
         # The name is hashed into the key, so it is a stored format.
         name = read_name(take if self.label is None else f"{self.label}#{take}", "sume_take")
         try:

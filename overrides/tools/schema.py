@@ -37,10 +37,6 @@ def method_description(method: str) -> str:
     return shorten(method_schemas()[method]["description"])
 
 
-def field_names(method: str) -> list[str]:
-    return list(method_fields(method))
-
-
 def object_schema(properties: dict[str, Schema], required: list[str]) -> Schema:
     return {"type": "object", "properties": properties, "required": required}
 

@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
-from ..errors import JobFailedError, LedgerError, SumeError
+from ..errors import JobFailedError, LedgerError
 from ..jobs.polling import JobPoller
 from ..jobs.result import from_saved
 from ..ledger.documents import DocumentUpdate, check_version
@@ -25,10 +25,6 @@ from ..ledger.state_machine import LedgerStateMachine
 from ..session import Session
 from ..transport.api import logger
 from ..transport.flow import Flow
-from . import messages
-from .execute import Announce, follow
-from .messages import AWAITED, ToolReply
-from .records import PENDING, Generation, to_handle
 
 KIND, LEASE_KIND = "waiting", "lease"
 VERSION = 1
@@ -52,14 +48,22 @@ class Wait:
     parked_at: float = 0
 
 
-def save_wait(ledger: LedgerStateMachine, wait: Wait) -> None:
-    """Record the wait, in place of the thread's earlier waits for the same jobs."""
-    _update(ledger, wait, lambda now: {wait.id: asdict(replace(wait, parked_at=now))})
+def store_wait(ledger: LedgerStateMachine, wait: Wait, *, is_over: bool) -> None:
+    """Save the wait, or remove it if it `is_over`. The thread's earlier waits for its jobs go."""
 
+    def is_replaced(other: Wait) -> bool:
+        is_earlier = other.thread_id == wait.thread_id and other.checkpoint_id < wait.checkpoint_id
+        return is_earlier or other.id == wait.id
 
-def remove_wait(ledger: LedgerStateMachine, wait: Wait) -> None:
-    """Remove the wait, and the thread's earlier waits for the same jobs."""
-    _update(ledger, wait, lambda now: {})
+    def change(update: DocumentUpdate) -> None:
+        added = [] if is_over else [replace(wait, parked_at=update.now)]
+        for job_id in wait.jobs:
+            before = _read_waits([update.found[job_id]] if job_id in update.found else [])
+            kept = [other for other in before if not is_replaced(other)]
+            after = {each.id: asdict(each) for each in (*kept, *added)}
+            update.written[job_id] = {"version": VERSION, "waits": after} if after else None
+
+    ledger.update_documents(KIND, wait.jobs, change)
 
 
 def find_waits(ledger: LedgerStateMachine, job_ids: Iterable[str]) -> list[Wait]:
@@ -68,24 +72,6 @@ def find_waits(ledger: LedgerStateMachine, job_ids: Iterable[str]) -> list[Wait]
 
 def list_waits(ledger: LedgerStateMachine) -> list[Wait]:
     return _read_waits(document for _, document in ledger.iter_documents(KIND))
-
-
-def _update(
-    ledger: LedgerStateMachine, wait: Wait, added: Callable[[float], dict[str, Any]]
-) -> None:
-    def is_replaced(other: Wait) -> bool:
-        is_earlier = other.thread_id == wait.thread_id and other.checkpoint_id < wait.checkpoint_id
-        return is_earlier or other.id == wait.id
-
-    def change(update: DocumentUpdate) -> None:
-        for job_id in wait.jobs:
-            before = _read_waits([update.found[job_id]] if job_id in update.found else [])
-            after = {other.id: asdict(other) for other in before if not is_replaced(other)}
-            after |= added(update.now)
-            if before or after:
-                update.written[job_id] = {"version": VERSION, "waits": after} if after else None
-
-    ledger.update_documents(KIND, wait.jobs, change)
 
 
 def _read_waits(documents: Iterable[Mapping[str, Any]]) -> list[Wait]:
@@ -99,48 +85,6 @@ def _read_waits(documents: Iterable[Mapping[str, Any]]) -> list[Wait]:
 def _read(kind: type[Any], stored: Mapping[str, Any]) -> Any:
     """Make a dataclass from its stored fields. A later release may have added others."""
     return kind(**{field.name: stored[field.name] for field in fields(kind)})
-
-
-def note_wait(reply: ToolReply, call_id: str | None) -> dict[str, Any]:
-    """
-    If the host must wait for the reply's job, note that in its record and return message metadata.
-
-    Either is enough to wait, because a wrapper may drop a message's metadata or its record.
-    """
-    if not (reply.awaited and reply.record):
-        return {}
-    metadata = {AWAITED: {**reply.awaited, "record": dict(reply.record)}}
-    reply.record["wait"] = {**reply.awaited, "call": call_id}
-    return metadata
-
-
-def collect(
-    session: Session,
-    pending: Generation,
-    awaited: Mapping[str, Any],
-    announce: Announce,
-    *,
-    can_park: bool,
-) -> Flow[ToolReply | None]:
-    """Give the reply that replaces the tool's first one, or `None` to park and ask again later."""
-    seconds_left = max(awaited["deadline"] - time.time(), 0)
-    handle, timeout = to_handle(pending), 0 if can_park else seconds_left
-    try:
-        reply = yield from follow(
-            session, handle, timeout, announce, is_repeat=awaited["is_repeat"]
-        )
-    except SumeError:
-        if seconds_left:
-            raise
-        # After the deadline, ignore the error. Otherwise a job that cannot be polled would make
-        # every later turn of the thread fail.
-        reply = messages.unfinished(pending, is_repeat=False)
-    assert reply.record
-    if reply.record["status"] == PENDING and can_park and seconds_left:
-        return None
-    record: Generation = {**pending, **reply.record}
-    record.pop("wait", None)
-    return messages.with_origin(reply._replace(record=record), awaited["made_from"])
 
 
 def all_jobs_ended(session: Session, wait: Wait) -> Flow[bool]:

@@ -183,3 +183,4 @@ def test_state_stays_small():
     """A video and its poster add this much to what the checkpointer stores."""
     assert 500 < bytes_a_generation(20) < 2000
     assert bytes_a_generation(20, sume_business_id="order-42", user_id="ann") < 2500
+    assert bytes_a_generation(20, {"business_id": "order-42"}, user_id="ann") < 2500

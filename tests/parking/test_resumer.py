@@ -18,7 +18,7 @@ from langgraph.types import Command, interrupt
 from sume_client import InputError, LedgerError, WebhookEvent
 from sume_client.langgraph import SumeMiddleware, SumeResumer, SumeState
 from sume_client.overrides.demo.model import tool_call
-from sume_client.overrides.tools.waiting import list_waits, save_wait
+from sume_client.overrides.tools.waiting import list_waits, store_wait
 from tests.parking.studio import ASK, SHAPES, build, hand_built, leftovers, thread, video
 
 BOTH = ["completed completed"]
@@ -401,7 +401,7 @@ def test_h12_a_sweep_stays_under_the_read_limit(make_studio, fake, flavour):
     ledger = studio.sume._session.ledger
     [wait] = list_waits(ledger)
     for number in range(60):
-        save_wait(ledger, replace(wait, id=str(number), thread_id=str(number)))
+        store_wait(ledger, replace(wait, id=str(number), thread_id=str(number)), is_over=False)
     fake.read_limit, fake.rate_window_seconds = 50, 2
     before = len(fake.requests)
     assert (studio.sweep(), fake.rate_limited, len(fake.requests) - before) == ([], [], 61)

@@ -3,7 +3,7 @@ import hashlib
 import pytest
 from langchain_core.messages import HumanMessage
 
-from sume_client.overrides.tools import replays
+from sume_client.overrides.langgraph import step
 from tests.benchmarks.state_size import added_round_trips, mark_bytes
 from tests.scenarios.graph.contenders import IMAGE_TOOL
 from tests.scenarios.graph.harness import staged
@@ -31,8 +31,8 @@ def test_matching_adds_few_round_trips(server, approve_above_usd, way, request):
 )
 def test_a_hundred_calls_in_one_message_are_planned_once(way, flavour, tmp_path, monkeypatch):
     """H11: they do not compete for the purchase lists, so no call has to try again."""
-    plans, decide = [], replays.decide
-    monkeypatch.setattr(replays, "decide", lambda *given: plans.append(given) or decide(*given))
+    plans, decide = [], step.decide
+    monkeypatch.setattr(step, "decide", lambda *given: plans.append(given) or decide(*given))
     with staged(tmp_path, way=way, is_async=flavour == "async", rewords=True) as (stage, fake):
         stage.script.plan = [[Wish(f"picture {number:03}", IMAGE_TOOL) for number in range(100)]]
         stage.ask("A hundred pictures")

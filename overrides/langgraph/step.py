@@ -14,21 +14,23 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from ..ledger.documents import DocumentUpdate, check_version
 from ..ledger.state_machine import LedgerStateMachine
 from ..paid.prepare import Intent, unsigned
+from ..tools.attachments import NotUploaded, with_urls
+from ..tools.decision import PROMPTS, TABLE, Known, Plan, Relation, Wish, decide, public_id
+from ..tools.messages import GET_RESULT, TAKEN, Question, Refusal
+from ..tools.paid_tool import PaidTool, Terms, payer_of
+from ..tools.records import Entry, Request, digest
+from ..tools.schema import ANOTHER_TAKE
 from ..transport.flow import Flow
-from .attachments import Attachment, NotUploaded, with_urls
-from .decision import PROMPTS, TABLE, Branch, Known, Plan, Relation, Wish, decide, public_id
-from .messages import GET_RESULT, TAKEN, Question, Refusal
-from .paid_tool import PaidTool, Scope, Terms, payer_of
-from .records import Entry, Request, digest
-from .schema import ANOTHER_TAKE
+from . import format_1
+from .context import GraphContext, StepCall
 
 KIND = "purchases"
 VERSION = 2
@@ -37,57 +39,6 @@ VERSION = 2
 _MAX_HOLDERS = 8
 #: How many entries of other requests a shared list keeps.
 _MAX_OTHERS = 8
-
-
-class StepCall(NamedTuple):
-    """One call in the model's last message, as it will run."""
-
-    name: str
-    arguments: Any
-    #: These three are as in `Entry`.
-    input: str | None
-    holder: str
-    callers: list[str]
-
-
-class Context(Protocol):
-    """What the agent framework knows, at the step where the model has asked for some calls."""
-
-    #: By position, because ids can repeat. A call changes if a wrapper or a reviewer edits it.
-    calls: list[StepCall]
-    steps: dict[object, Step]
-    #: As in `Entry`.
-    path: list[str]
-    #: Whether other tasks may be working on the same request.
-    has_neighbours: bool
-
-    def business_id(self, default: str | None) -> str: ...
-
-    def older_scope(self) -> tuple[str | None, str | None]:
-        """Return the business id and the label of format 1, which a subagent did not inherit."""
-
-    @property
-    def is_new_brief(self) -> bool:
-        """Whether this is a subagent in a new run. Format 1 took its brief for the request."""
-
-    def older_lists(self, tool: str) -> list[str]:
-        """Return the names of the lists of format 1 that may hold this request's purchases."""
-
-    @property
-    def scope(self) -> Scope: ...
-
-    @property
-    def request(self) -> Request: ...
-
-    @property
-    def branch(self) -> Branch: ...
-
-    @property
-    def attachments(self) -> list[Attachment]: ...
-
-    @property
-    def questions(self) -> int:
-        """How many questions in a row the model has just been asked."""
 
 
 class Take(NamedTuple):
@@ -106,34 +57,33 @@ class Take(NamedTuple):
         return self.entry["key"]
 
 
-def step_of(context: Context, tool: PaidTool, tools: Mapping[str, PaidTool]) -> Step:
+def step_of(context: GraphContext, tool: PaidTool) -> Step:
     """Return the step that `tool` shares with the tools of the same ledger and business id."""
 
     def account(tool: PaidTool) -> tuple[int, str]:
-        return id(tool.session.ledger), context.business_id(tool.session.business_id)
+        session = tool.options.session
+        return id(session.ledger), context.business_id(session.business_id)
 
     if (ours := account(tool)) not in context.steps:
-        paid = {name: t for name, t in {**tools, tool.name: tool}.items() if account(t) == ours}
-        terms = {name: each.terms(context.scope, ours[1]) for name, each in paid.items()}
+        tools = [each for each in (*context.tools.values(), tool) if account(each) == ours]
+        terms = {each.name: each.terms(context.scope, ours[1]) for each in tools}
         context.steps.setdefault(ours, Step(context, terms, ours[1]))
-    return context.steps[ours]
+    step: Step = context.steps[ours]
+    return step
 
 
 class Step:
     """The paid calls of one message. The first to run plans for all, so the work is linear."""
 
-    def __init__(self, context: Context, terms: Mapping[str, Terms], business_id: str) -> None:
-        self._context, self.terms = context, terms
-        self._business_id, self.branch = business_id, context.branch
+    def __init__(self, context: GraphContext, terms: Mapping[str, Terms], business_id: str) -> None:
+        self._context, self.terms, self._business_id = context, terms, business_id
         sessions = [each.session for each in terms.values()]
         payer = {name for s in sessions for name in payer_of((b.name for b in s.budgets), s.tags)}
         self._request = context.request | {"payer": sorted(payer)}
         self._session = sessions[0]
-        self._uses_lists = context.scope.state is not None and any(
-            t.tool.reuses for t in terms.values()
-        )
+        reuses = any(each.tool.options.reuses for each in terms.values())
+        self._uses_lists = reuses and context.state is not None
         self._lock = threading.Lock()
-        self._intents: dict[tuple[str, str, int, bool], Intent] = {}
         #: Entries hold no URL's signature. These are the arguments as they are sent, by digest.
         self._signed: dict[str, dict[str, Any]] = {}
         #: The calls that `_outcomes` was made for. It is empty when a new plan is needed.
@@ -148,7 +98,7 @@ class Step:
         """Give what each call would get, by position."""
         if not self._planned:
             # A neighbour must not choose the same key while a person is asked about it.
-            yield from self._plan(None, writes=self._context.has_neighbours)
+            yield from self._plan(None, writes=self._context.place.has_neighbours)
         return self._outcomes
 
     def choose(self, position: int, is_allowed: Callable[[Take], bool]) -> Flow[Take]:
@@ -239,7 +189,7 @@ class Step:
         # Edited calls choose last, because a call in another task may not know about the edit.
         for position, call in sorted(enumerate(calls), key=lambda pair: pair[1].input is None):
             # To take a purchase by its id is to repeat its arguments.
-            if shown := shown_purchase(self.branch, call):
+            if shown := self._context.shown_purchase(call):
                 call = call._replace(name=shown["tool"], arguments=shown["arguments"])
             try:
                 if call.name in self.terms:
@@ -254,7 +204,7 @@ class Step:
         signed = with_urls(arguments, self._context.attachments)
         arguments = {k: v if k in PROMPTS else unsigned(v) for k, v in signed.items()}
         self._signed[digest(arguments)] = signed
-        if wants_another and self._context.scope.state is None:
+        if wants_another and self._context.state is None:
             raise Refusal(f"{ANOTHER_TAKE} needs the graph's state: run the tool in a ToolNode.")
         key_of = cache(partial(self._key, call.name, arguments))
         entry = Entry(
@@ -265,40 +215,32 @@ class Step:
             wording=key_of(0),
             slot=digest(call.holder, key_of(0)),
             request=self._request,
-            input=call.input if tool.reuses else None,
+            input=call.input if tool.options.reuses else None,
             holder=call.holder,
-            path=self._context.path,
+            path=self._context.place.path,
             callers=call.callers,
-            waits=tool.waiting.mode is not False,
+            waits=tool.options.waits,
             reused=False,
             declined=[],
         )
         return Wish(entry, key_of, wants_another)
 
-    def _intent(
-        self, tool: str, arguments: dict[str, Any], take: int, is_older: bool = False
-    ) -> Intent:
-        if (name := (tool, digest(arguments), take, is_older)) not in self._intents:
-            terms = self.terms[tool]
-            if is_older:
-                business_id, label = self._context.older_scope()
-                options = terms.options | {"business_id": business_id or self._business_id}
-                terms = terms._replace(options=options, label=label)
-            self._intents[name] = terms.intent(self._signed.get(name[1], arguments), take)
-        return self._intents[name]
+    def _intents(self, tool: str, arguments: dict[str, Any], take: int) -> Iterator[Intent]:
+        """Yield the call's intent, and then the one that format 1 would have made."""
+        terms, signed = self.terms[tool], self._signed.get(digest(arguments), arguments)
+        yield terms.intent(signed, take)
+        yield format_1.older_terms(self._context, terms).intent(signed, take)
 
     def _key(self, tool: str, arguments: dict[str, Any], take: int) -> str:
         """The branch may have received the take under a key that was made in another way."""
-        intent = self._intent(tool, arguments, take)
-        return next((key for key in intent.keys if key in self.branch.records), intent.key)
+        intent = next(self._intents(tool, arguments, take))
+        return next((key for key in intent.keys if key in self._context.branch.records), intent.key)
 
     def _intent_of(self, entry: Entry) -> Intent | None:
         """`None` if it can no longer be had, because a run's cap or a fixed field has changed."""
         with suppress(Refusal):
             arguments, _ = self.terms[entry["tool"]].tool.read(entry["arguments"])
-            intents = (
-                self._intent(entry["tool"], arguments, entry["take"], o) for o in (False, True)
-            )
+            intents = self._intents(entry["tool"], arguments, entry["take"])
             return next((intent for intent in intents if entry["key"] in intent.keys), None)
         return None
 
@@ -310,7 +252,7 @@ class Step:
         is_allowed: Callable[[Take], bool],
         writes: bool,
     ) -> dict[int, Take | Refusal]:
-        branch, winners = self._context.branch, list(self._winners.values())
+        branch, winners = self._context.branch_now(), list(self._winners.values())
         reserved = {entry["key"] for entry in winners} | self._foreign
         if not self._uses_lists:
             earlier = [take.entry for take in self._outcomes.values() if isinstance(take, Take)]
@@ -320,7 +262,7 @@ class Step:
         lists = _Lists(
             self._business_id, self._context.scope.label, self._request, wishes, self._foreign
         )
-        older = {name for tool in self.terms for name in self._context.older_lists(tool)}
+        older = format_1.list_names(self._context, self.terms)
         slot = [wish.entry["slot"] for each, wish in wishes.items() if each == position]
 
         def change(update: DocumentUpdate) -> tuple[dict[int, Take | Refusal], list[Entry]]:
@@ -347,25 +289,15 @@ class Step:
 
     def _older_entries(
         self, update: DocumentUpdate, names: Collection[str], wishes: Mapping[int, Wish]
-    ) -> Iterable[Entry]:
-        """Read lists of format 1. Each is for one request and input, and does not name its tool."""
+    ) -> Iterator[Entry]:
         mine = max((wish.entry for wish in wishes.values()), key=lambda e: e["input"] is not None)
-        unheld = mine | {"holder": "", "path": [], "callers": []}
-        for name in sorted(update.found.keys() & names):
-            for old in update.found[name]["purchases"]:
-                key, request = old["key"], self._request | {"id": old["request_id"]}
-                if self._context.is_new_brief and not (request["id"] and self._request["id"]):
-                    continue
-                entry = unheld | {"key": key, "take": old["take"], "arguments": old["arguments"]}
-                entry |= {"wording": key, "slot": digest(key), "request": request}
-                yield from (entry | {"tool": tool} for tool in self.terms)
+        lists = {name: update.found[name] for name in update.found.keys() & names}
+        yield from format_1.entries(self._context, lists, self.terms, mine)
         # Before there were lists, only the key found a subagent's purchase.
-        for wish in () if self.branch.is_new_input else wishes.values():
-            tool, arguments = wish.entry["tool"], wish.entry["arguments"]
-            own, older = (self._intent(tool, arguments, 0, each).keys for each in (False, True))
-            for key in update.claims({*older} - {*own}):
-                entry = unheld | {"key": key, "tool": tool, "arguments": arguments, "input": None}
-                yield entry | {"wording": key, "slot": digest(key)}
+        for entry, *_ in () if self._context.place.is_new_input else wishes.values():
+            own, older = self._intents(entry["tool"], entry["arguments"], 0)
+            for key in update.claims({*older.keys} - {*own.keys}):
+                yield format_1.unheld(entry, key) | {"input": None}
 
     def _outcomes_of(self, plan: Plan, known: Known) -> dict[int, Take | Refusal]:
         outcomes: dict[int, Take | Refusal] = {}
@@ -373,7 +305,7 @@ class Step:
             if isinstance(got, list):
                 shown = [
                     {
-                        "id": public_id(e["key"], known.claims, self.branch),
+                        "id": public_id(e["key"], known.claims, self._context.branch),
                         "tool": e["tool"],
                         "arguments": e["arguments"],
                     }
@@ -392,13 +324,6 @@ class Step:
                 is_new = self._uses_lists and not (got["reused"] or got["key"] in plan.bought)
                 outcomes[position] = Take(self.terms[got["tool"]], intent, got, is_bought, is_new)
         return outcomes
-
-
-def shown_purchase(branch: Branch, call: StepCall) -> Mapping[str, Any] | None:
-    """If the call answers a question by an id, return the purchase as the question showed it."""
-    if call.name != GET_RESULT or not isinstance(call.arguments, Mapping):
-        return None
-    return branch.shown.get(str(call.arguments.get("id")).strip().lower())
 
 
 class _Lists:
