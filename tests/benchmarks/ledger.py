@@ -1,6 +1,8 @@
 """What the SQLite ledger costs, when it is small and when it is large, and what it saves."""
 
 import itertools
+import json
+import os
 import re
 import sqlite3
 import tempfile
@@ -45,6 +47,9 @@ def measure():
                 "small": buying(small),
                 "large": buying(large),
                 "around": bare("around", partial(buy, client("memory://"))),
+                "least": seconds_each(
+                    _least_ledger(f"{folder}/least.db", partial(buy, client("memory://"))), CALLS
+                ),
                 "alone": bare("alone", lambda: None),
                 "repeat": seconds_each(lambda: teaser(large, business_id="a"), CALLS),
                 "trip": seconds_each(lambda: http.post("/v1/agent/completions", json=body), CALLS),
@@ -53,7 +58,9 @@ def measure():
         )
         written = _bytes_written(partial(buy, small))
         bare_written = _bytes_written(_bare_claim_and_record(f"{folder}/bytes.db", lambda: None))
-    small, large, around = (wall[name] - wall["memory"] for name in ("small", "large", "around"))
+    small, large, around, least = (
+        wall[name] - wall["memory"] for name in ("small", "large", "around", "least")
+    )
     return [
         (
             "What SQLite adds to a paid call",
@@ -61,6 +68,11 @@ def measure():
             f"({wall['alone'] * 1e3:.2f} ms); {small / around:.2f} times what those two add "
             f"around a send ({around * 1e3:.2f} ms)",
             "2.5 or less, back to back",
+        ),
+        (
+            "What the least possible ledger adds: one record and one total, and no index",
+            f"{least / wall['alone']:.2f} times two bare commits back to back",
+            "None",
         ),
         (
             "What a paid call writes to the SQLite file and its log",
@@ -89,13 +101,40 @@ def _bytes_written(work, times=1000):
     return (so_far() - before) / times
 
 
-def _bare_claim_and_record(path, between):
-    """The least that any ledger must do: two commits that reach the disk."""
+def _connect(path, tables):
     connection = sqlite3.connect(path, isolation_level=None)
     connection.executescript(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-        "CREATE TABLE claims (key TEXT PRIMARY KEY, receipt TEXT)"
+        f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; {tables}"
     )
+    return connection
+
+
+def _least_ledger(path, send):
+    """Look a key up, claim it within a budget, send, and record. It handles no error."""
+    connection = _connect(
+        path,
+        "CREATE TABLE claims (key TEXT PRIMARY KEY, record TEXT);"
+        "CREATE TABLE totals (micros); INSERT INTO totals VALUES (0)",
+    )
+    record = {f"field_{number}": "x" * 15 for number in range(22)}  # the size of a claim
+
+    def work():
+        key = os.urandom(45).hex()
+        connection.execute("BEGIN IMMEDIATE")
+        connection.execute("SELECT record FROM claims WHERE key = ?", [key]).fetchall()
+        connection.execute("UPDATE totals SET micros = micros + 1 WHERE micros < 1e12")
+        connection.execute("INSERT INTO claims VALUES (?, ?)", [key, json.dumps(record)])
+        connection.execute("COMMIT")
+        send()
+        accepted = json.dumps(record | {"reply": "x" * 100})
+        connection.execute("UPDATE claims SET record = ? WHERE key = ?", [accepted, key])
+
+    return work
+
+
+def _bare_claim_and_record(path, between):
+    """Two commits that reach the disk."""
+    connection = _connect(path, "CREATE TABLE claims (key TEXT PRIMARY KEY, receipt TEXT)")
 
     def work():
         key = f"{next(TAKES):064}"

@@ -10,7 +10,7 @@ from tests.scenarios.graph.replays import REPLAYS
 ROWS = REPLAYS | EDITS | AGENTS
 CRASHES = ["R2a", "R2b", "R2c", "R2d", "R2e"]
 ACROSS_PROCESSES = [*CRASHES, "R11a"]
-IN_ONE_PROCESS = [name for name in ROWS if name not in (*ACROSS_PROCESSES, "A23")]
+IN_ONE_PROCESS = [name for name in ROWS if name not in ACROSS_PROCESSES]
 MODELS = ["reads", "ignores"]
 #: In every other row the tools are sure, so even the model that reads nothing gets its results.
 ASKS = """
@@ -44,15 +44,6 @@ def test_each_request_pays_once_and_gets_its_own_results(name, way, flavour, mod
     """The charges are right and each call gets its own result, if `made_from` is read or not."""
     ledger = None if name.startswith("A15") else "memory://"  # Those open a second client.
     check(name, way, flavour, model, tmp_path, ledger=ledger)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("way", "flavour", "model"), [("node", "sync", "reads"), ("agent", "async", "ignores")]
-)
-def test_no_purchase_is_forgotten_among_many(way, flavour, model, tmp_path):
-    """A23 is long, so each way, flavour and model plays it once."""
-    check("A23", way, flavour, model, tmp_path, ledger="memory://")
 
 
 def process_cases():
