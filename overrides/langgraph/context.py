@@ -185,7 +185,7 @@ class GraphContext:
     @property
     def questions(self) -> int:
         """How many questions in a row the model has just been asked."""
-        asked = [bool(shown) for shown in _shown_by_step(since_turn_start(self._earlier))]
+        asked = map(bool, _questions_by_step(since_turn_start(self._earlier)))
         return [*asked, False].index(False)
 
     @cached_property
@@ -200,6 +200,7 @@ class GraphContext:
         turns = [since_turn_start(self._earlier), *(turn for turn, _ in self._outer)]
         before = conversation.messages[: max(conversation.position, 0)]
         earlier, unfinished = conversation.earlier_turns()
+        questions = next(_questions_by_step(self._earlier), [])
         return Branch(
             records={r["key"]: r for r in records if r["key"] not in this_step},
             turn=turn or str(len(starts)),
@@ -210,7 +211,8 @@ class GraphContext:
             unanswered=frozenset(n for n, is_done in _calls_in(before).items() if not is_done),
             earlier=earlier,
             unfinished=unfinished,
-            shown=next(_shown_by_step(self._earlier), {}),
+            shown={purchase["id"].lower(): purchase for each in questions for purchase in each},
+            asked=len(questions),
             text=conversation.text,
         )
 
@@ -290,15 +292,15 @@ def _calls_in(messages: Iterable[BaseMessage]) -> dict[str, bool]:
     return calls
 
 
-def _shown_by_step(messages: Sequence[BaseMessage]) -> Iterator[dict[str, Mapping[str, Any]]]:
-    """Yield the purchases that each step's questions showed, by id. The latest step comes first."""
-    shown: dict[str, Mapping[str, Any]] = {}
+def _questions_by_step(messages: Sequence[BaseMessage]) -> Iterator[list[list[dict[str, Any]]]]:
+    """Yield each step's questions, as the purchases that they show. The latest step comes first."""
+    questions = []
     for message in reversed(messages):
-        if isinstance(message, ToolMessage):
-            shown |= {purchase["id"].lower(): purchase for purchase in read_question(message.text)}
+        if isinstance(message, ToolMessage) and (shown := read_question(message.text)):
+            questions.append(shown)
         elif isinstance(message, AIMessage) and message.tool_calls:
-            yield shown
-            shown = {}
+            yield questions
+            questions = []
 
 
 def _is_approval(answer: object) -> bool:

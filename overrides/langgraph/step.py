@@ -24,7 +24,7 @@ from ..ledger.state_machine import LedgerStateMachine
 from ..paid.prepare import Intent, unsigned
 from ..tools.attachments import NotUploaded, with_urls
 from ..tools.decision import PROMPTS, TABLE, Known, Plan, Relation, Wish, decide, public_id
-from ..tools.messages import GET_RESULT, TAKEN, Question, Refusal
+from ..tools.messages import ANSWERED, GET_RESULT, TAKEN, Question, Refusal
 from ..tools.paid_tool import PaidTool, Terms, payer_of
 from ..tools.records import Entry, Request, digest
 from ..tools.schema import ANOTHER_TAKE
@@ -311,7 +311,7 @@ class Step:
                     }
                     for e in got
                 ]
-                outcomes[position] = Question(*shown)
+                outcomes[position] = Question(*shown) if shown else Refusal(ANSWERED)
             elif self._context.calls[position].name == GET_RESULT and not (
                 got["reused"] or got["key"] in plan.bought
             ):

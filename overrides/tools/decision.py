@@ -98,6 +98,8 @@ class Branch(NamedTuple):
     unfinished: frozenset[str] = frozenset()
     #: By id, the purchases in the question that the model has just been asked.
     shown: Mapping[str, Mapping[str, Any]] = {}
+    #: How many of its calls got a question.
+    asked: int = 0
     #: What the user wrote, and a subagent's brief.
     text: str = ""
 
@@ -117,7 +119,8 @@ class Known(NamedTuple):
 
 
 class Plan(NamedTuple):
-    #: By position, the call's entry, or the purchases that the model must be asked about.
+    #: By position, the call's entry, or the purchases that the model must be asked about. There
+    #: are none for a call that answers a question which another call has answered.
     outcomes: dict[int, Entry | list[Entry]]
     #: The keys that are paid for, or may be.
     bought: set[str]
@@ -167,6 +170,8 @@ def decide(wishes: Mapping[int, Wish], known: Known, branch: Branch) -> Plan:
 
     outcomes: dict[int, Entry | list[Entry]] = {**got}
     used = {entry["key"] for entry in (*known.entries, *got.values())} | real
+    for position in _second_answers(wishes, got, known.claims, branch):
+        doubts[position] = []
     for position, wish in wishes.items():
         if position in doubts:
             outcomes[position] = doubts[position][:_MAX_SHOWN]
@@ -363,10 +368,24 @@ def _action(
     if wish.entry["input"] is None:  # A person wrote the call, so it is not a rewording.
         row = Relation.UNPROVEN
     action = TABLE[row][column]
-    # `another_take` buys only once the model has seen what it would leave unused.
+    # `another_take` buys only once the model has seen what it would leave unused. To repeat the
+    # arguments that it was shown is to take that purchase, whatever else the call says.
     record = branch.records.get(key)
-    has_seen = _is_shown(key, claims, branch) or (record and record.get("turn") == branch.turn)
+    is_declined = column != IDENTICAL and _is_shown(key, claims, branch)
+    has_seen = is_declined or (record and record.get("turn") == branch.turn)
     return BUY if wish.wants_another and (has_seen or (branch.shown and action == ASK)) else action
+
+
+def _second_answers(
+    wishes: Mapping[int, Wish],
+    got: Mapping[int, Entry],
+    claims: Mapping[str, Claim],
+    branch: Branch,
+) -> list[int]:
+    """A weak model says both yes and no to one question, and would pay for what it has taken."""
+    yeses = {position for position, entry in got.items() if _is_shown(entry["key"], claims, branch)}
+    noes = [p for p, wish in wishes.items() if wish.wants_another and p not in yeses]
+    return [p for p in noes[max(branch.asked - len(yeses), 0) :] if p not in got] if yeses else []
 
 
 def _holding(wish: Wish, purchase: Entry, *, reused: bool) -> Entry:

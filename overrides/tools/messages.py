@@ -30,6 +30,7 @@ _MAX_QUESTIONS = 2
 NO_PRICE = "Sume gives no price to check against the spend cap. Try another model."
 GET_RESULT = "sume_get_result"
 TAKEN = "That one was made for another task. Call the paid tool again."
+ANSWERED = "Your other call got the earlier one. Only if the user wants one more, call again."
 _REPEAT = "You already have this result. For a new version, set another_take."
 _RUNNING = "It is running and paid for, so do not submit it again. Use sume_get_result with its id."
 _FAILED = "Change the request, or set another_take to pay for another try."

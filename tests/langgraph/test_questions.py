@@ -61,9 +61,10 @@ def test_the_question_shows_the_purchase_and_is_streamed(after_a_lost_reply, fak
     [
         (lambda id_: get_result(f" {id_.upper()} "), 1),
         (lambda id_: run("A cup"), 1),
+        (lambda id_: run("A cup", another_take=True), 1),
         (lambda id_: run("One mug", another_take=True), 2),
     ],
-    ids=["by id", "by its arguments", "another take"],
+    ids=["by id", "by its arguments", "by its arguments and the flag", "another take"],
 )
 def test_an_answer_settles_it_for_later_turns(after_a_lost_reply, fake, answer, charges):
     chat = after_a_lost_reply()
@@ -72,6 +73,31 @@ def test_an_answer_settles_it_for_later_turns(after_a_lost_reply, fake, answer, 
     for subject in ("A boat", "A fox"):
         assert ids(chat.turn(run(subject))) == [fake.charges[-1].id]
     assert len(fake.charges) == charges + 2
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("by_id", [True, False])
+def test_yes_and_no_to_one_question_takes_the_purchase_and_buys_nothing(
+    make_chat, fake, by_id, order
+):
+    """A small model answers like this. Once it has the result, it can still buy one more."""
+    chat = make_chat(marks=True)
+    [job] = ids(chat.turn(run("A cup")))
+    answers = [get_result(job) if by_id else run("A cup"), run("A mug", another_take=True)]
+    told = chat.replay(run("A mug"), answers[::order])
+    taken, refused = told[1:][::order]
+    assert (ids([taken]), refused.status, len(fake.charges)) == ([job], "error", 1)
+    assert "Nothing was bought" in refused.text
+    told = chat.replay(run("A mug"), answers[::order], run("A mug", another_take=True))
+    assert ids(told[-1:]) == [fake.charges[1].id]
+
+
+def test_two_questions_can_get_a_yes_and_a_no_in_one_message(make_chat, fake):
+    chat = make_chat(marks=True)
+    [job] = ids(chat.turn(run("A cup")))
+    answers = [get_result(job), run("A boat", another_take=True)]
+    told = chat.replay([run("A mug"), run("A boat")], answers)
+    assert ids(told[2:]) == [charge.id for charge in fake.charges]
 
 
 def test_another_take_does_not_buy_before_the_model_has_seen_the_purchase(after_a_lost_reply, fake):
