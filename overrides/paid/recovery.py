@@ -157,7 +157,7 @@ def adopt_purchase(
         data = yield from read_receipt_data(session, job_id, status_url)
         # If this ledger bought it under other arguments, it must be counted there and not twice.
         yield from claim_by_key(session, data.get("job"))
-        if not (claim or dig(data, "job", "idempotency_key")):
+        if claim is None and "job" not in data:
             yield from session.use_ledger(partial(_check_for_lost_reply, intent.claim, job_id))
         try:
             micros = (yield from find_price(session, intent)).micros
@@ -180,11 +180,12 @@ def adopt_purchase(
 
 
 def _check_for_lost_reply(new: Claim, job_id: str, ledger: LedgerStateMachine) -> None:
-    """A run does not show its key, so any open claim of its order may be what bought it."""
+    """A run does not show its key, so any lost reply of its order may have named it."""
     if ledger.find_by_job(job_id):
         return
+    now, order = ledger.now(), (new.route, new.business_id)
     for claim in chain.from_iterable(ledger.pages_of_claims(ClaimFilter("open", new.business_id))):
-        if (claim.route, claim.business_id) == (new.route, new.business_id):
+        if (claim.route, claim.business_id) == order and not is_being_sent(claim, now):
             raise InputError(
                 f"{job_id} was not adopted. An open claim of this order may have bought it, and it "
                 f"would then count twice. First repeat that call, or {how_to_resolve(claim)}",

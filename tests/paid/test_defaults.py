@@ -4,6 +4,7 @@ from datetime import timedelta
 from decimal import Decimal
 from itertools import pairwise
 
+import httpx
 import pytest
 
 from sume_client import (
@@ -18,6 +19,7 @@ from tests.support.orders import teaser, video
 
 ORDER = {"business_id": "order-42"}
 VIDEO = {"model": "kling-4", "prompt": "A cup", "generation_spend_cap_usd": 1, **ORDER}
+OLD = {"prompt": "An old cup"}
 ESTIMATE, NOW = "/v1/open/estimate", timedelta(0)
 
 
@@ -183,6 +185,24 @@ def test_an_open_claim_of_another_route_does_not_stop_an_adoption(fake, connect,
     run = teaser(connect())
     lose(fake, sume, "after")
     assert adopt_lost_run(fake, sume, **ORDER).id == run.id
+
+
+def test_a_call_that_is_being_sent_does_not_stop_an_adoption(fake, sqlite_ledger):
+    """Its worker will record its run, so a migration can go on beside live workers."""
+    with fake.client(ledger=sqlite_ledger) as sume, fake.client() as old:
+        run, adopted = teaser(old, idempotency_key="old-key"), []
+        fake.faults.call(lambda _: adopted.append(adopt_lost_run(fake, sume).id))
+        teaser(sume)
+    assert adopted == [run.id]
+
+
+def test_a_job_that_was_bought_with_no_key_is_adopted_beside_an_open_claim(fake, sume):
+    """Every claim sends a key, so none of them bought it."""
+    with httpx.Client(transport=fake.transport, headers={"x-api-key": fake.api_key}) as old:
+        old.post(f"{fake.base_url}/v1/video-router/generate", json={"model": "kling-4"} | OLD)
+    lose(fake, sume, "after")
+    job_id = fake.charges[0].id
+    assert sume.adopt(sume.video_router.generate, job_id, **VIDEO | OLD).id == job_id
 
 
 def test_d16_a_lost_run_that_another_order_adopts_counts_once_when_its_call_returns(fake, sume):
