@@ -133,7 +133,7 @@ class Session:
                 yield from flow
                 return True
             except SumeError as error:
-                errors.append(error)
+                errors.append(copy.copy(error))  # before this call writes its own key into it
                 raise
             finally:
                 del self._running[place]

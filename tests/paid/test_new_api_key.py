@@ -1,5 +1,6 @@
 """Rotating an API key loses nothing, and two workspaces share nothing."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -133,6 +134,18 @@ def test_nothing_is_bought_until_sume_answers(fake, connect, sqlite_ledger, on):
         teaser(new, **ORDER)
     assert (caught.value.retryable, len(fake.submits)) == (True, 1)
     assert teaser(new, **ORDER).id == first.id
+
+
+async def test_calls_that_wait_for_one_answer_each_fail_with_their_own_key(fake, sqlite_ledger):
+    """An operator who is given another call's key may resolve the wrong claim."""
+    with fake.client(ledger=sqlite_ledger) as old:
+        teaser(old)
+    options = {"api_key": fake.add_key(), "ledger": sqlite_ledger, "max_retries": 0}
+    fake.faults.delay(0.2, on="GET /v1/jobs").error("overloaded", on="poll", times=3)
+    async with fake.async_client(**options) as new:
+        calls = [teaser(new, idempotency_key=key) for key in "abc"]
+        errors = await asyncio.gather(*calls, return_exceptions=True)
+    assert [error.idempotency_key for error in errors] == ["a", "b", "c"]
 
 
 def test_a_mistyped_key_gets_sumes_own_error(fake, connect, sqlite_ledger):
