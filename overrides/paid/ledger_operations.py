@@ -17,7 +17,7 @@ from ..ledger.records import Claim, ClaimState, Spend
 from ..money import read_budget
 from ..runtime.call import Usd, dig
 from ..session import Session
-from ..transport.flow import Flow, Source, T
+from ..transport.flow import Flow, Sleep, Source, T
 from ..transport.settings import read_name, read_seconds
 from .recovery import ReconcileReport, read_receipt_data, reconcile, record_found_job
 
@@ -33,7 +33,8 @@ class LedgerPages(Generic[T]):
         self._pages = pages
 
     def more(self) -> Flow[list[T] | None]:
-        return self._session.use_ledger(lambda _: next(self._pages, None))
+        yield Sleep(0)  # a ledger in memory works on the event loop, so let other tasks run
+        return (yield from self._session.use_ledger(lambda _: next(self._pages, None)))
 
 
 def prune(session: Session, older_than: timedelta, dry_run: bool) -> LedgerPages[Claim]:

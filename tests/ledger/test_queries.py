@@ -1,5 +1,6 @@
 """Finding claims, and the small records that other features keep, on all four stores."""
 
+import asyncio
 import copy
 import json
 import pickle
@@ -81,6 +82,16 @@ async def test_async_iteration_reads_as_it_goes(fake):
         await anext(claims)
         receipt = await teaser(sume)
         assert [claim.job_id async for claim in claims][reader.PAGE_SIZE - 1 :] == [receipt.id]
+
+
+async def test_other_tasks_run_while_a_ledger_in_memory_is_pruned(fake):
+    async with fake.async_client(ledger="memory://") as sume:
+        for n in range(60):
+            sume._session.ledger.accept(wanted(str(n)), "", "{}")
+        pruning = asyncio.create_task(sume.ledger.prune(timedelta(0)))
+        await asyncio.sleep(0)
+        assert not pruning.done()
+        assert len(await pruning) == 60
 
 
 def test_an_adopted_job_counts_once_even_past_the_limit(ledger):
