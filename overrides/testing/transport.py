@@ -97,6 +97,7 @@ class _Exchange:
         self._check_time_left()
         self.request.status = status = reply.status_code
         headers = {"content-length": "0", **reply.headers}
+        headers.pop("transfer-encoding", None)  # httpx adds it to a changed reply that was empty.
         self.response = httpx.Response(status, headers=headers, stream=_Body(reply.iter_bytes()))
         status_line = b"HTTP/1.1", status, b"", ()
         yield from self._trace("http11.receive_response_headers.complete", return_value=status_line)

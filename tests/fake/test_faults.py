@@ -122,6 +122,14 @@ def test_a_download_can_be_short_or_corrupt(fake, api):
     assert hashlib.sha256(corrupt).hexdigest() != artifact["checksum_sha256"]
 
 
+def test_a_reply_with_no_body_stays_whole_when_it_is_corrupted(fake, api):
+    fake.artifacts_redirect = True
+    artifact = api.artifacts(api.buy())[0]
+    fake.faults.corrupt(on="download")
+    reply = api.http.get(artifact["url"], timeout=5)
+    assert (reply.status_code, reply.headers.get("transfer-encoding")) == (302, None)
+
+
 def test_a_rewrite_changes_the_reply_and_not_the_job(fake, api):
     """A function can edit the reply or replace it, and the job itself is untouched."""
     fake.faults.rewrite(lambda reply: reply["data"]["job"].update(status="warming_up"))
