@@ -103,7 +103,7 @@ class SyncClient(BaseClient):
     def adopt(
         self,
         method: Callable[..., Receipt],
-        bought: str | Mapping[str, Any] | None = None,
+        bought: str | Mapping[str, Any] | Receipt | AsyncReceipt | Result | None = None,
         /,
         **request: Any,
     ) -> Receipt:

@@ -106,7 +106,7 @@ class AsyncClient(BaseClient):
     async def adopt(
         self,
         method: Callable[..., Awaitable[AsyncReceipt]],
-        bought: str | Mapping[str, Any] | None = None,
+        bought: str | Mapping[str, Any] | Receipt | AsyncReceipt | Result | None = None,
         /,
         **request: Any,
     ) -> AsyncReceipt:

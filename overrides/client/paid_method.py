@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import InputError, shown
 from ..jobs.handle import JobHandle
-from ..jobs.result import from_saved
+from ..jobs.result import Result, from_saved
 from ..paid.prepare import prepare
 from ..paid.recovery import adopt_purchase
 from ..runtime.call import CAP_FIELD, Call, PaidOptions
@@ -53,7 +53,7 @@ class PaidMethod:
 def adopt(
     caller: Session,
     method: Callable[..., Any],
-    bought: str | Mapping[str, Any] | None,
+    bought: str | Mapping[str, Any] | JobHandle | Result | None,
     request: dict[str, Any],
 ) -> Flow[JobHandle]:
     paid_method, own_id = PaidMethod(method), inspect.signature(method).parameters.get("id")

@@ -29,6 +29,13 @@ def paid(sume: Sume, model_from_a_setting: str) -> None:
     )
 
 
+def adopted(sume: Sume, bought: Receipt) -> None:
+    create = sume.agent.completions.create
+    assert_type(sume.adopt(create, id=bought.id, status_url=bought.status_url), Receipt)
+    assert_type(sume.adopt(create, bought), Receipt)
+    assert_type(sume.adopt(create, bought.wait()), Receipt)
+
+
 def free(sume: Sume) -> None:
     job = sume.jobs.get("job_1").data.job
     assert_type(job, models.Job)
