@@ -137,7 +137,7 @@ def test_an_upload_may_take_longer_than_the_deadline(fake, connect, socket_optio
 
 def test_a_compressed_reply_is_read(serve, reach, transport):
     """It is longer than one step of the decoder."""
-    numbers = list(range(20_000))
+    numbers = list(range(MIB // 4))
     server = serve(reply(gzip.compress(json.dumps(numbers).encode()), content_encoding="gzip"))
     assert reach(server, transport=transport).request("GET", "/v1/numbers") == numbers
 
@@ -155,6 +155,15 @@ def test_a_reply_that_cannot_be_decompressed_is_not_saved(serve, reach, tmp_path
     with pytest.raises(TransferError, match="DecodingError"):
         reach(server).download(server.url, tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_receipt_in_brotli_leaves_its_claim_open_for_a_repeat(serve, reach):
+    server = serve(reply(b"packed", content_encoding="br"), reply(RECEIPT))
+    sume = reach(server, max_retries=0)
+    with pytest.raises(ReplyLostError, match="compressed with") as caught:
+        teaser(sume)
+    assert sume.ledger.find(caught.value.idempotency_key).state == "open"
+    assert teaser(sume).idempotency_key == caught.value.idempotency_key
 
 
 def pages(items_of):
