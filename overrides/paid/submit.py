@@ -43,7 +43,7 @@ from ..session import Session
 from ..transport.api import Retries, logger
 from ..transport.exchange import SendMonitor
 from ..transport.failures import SendFailure, unreadable
-from ..transport.flow import Flow, Queue, Sleep
+from ..transport.flow import Flow, Queue, Sleep, caught
 from .prepare import Intent
 from .pricing import find_price
 from .rules import Action, Decision, Price, ambiguous_repeat_error, decide, outcome_unknown_error
@@ -95,15 +95,8 @@ def preview(session: Session, intent: Intent) -> Flow[Decision]:
     records = yield from recovery.look_up(session, intent)
     decision = decide(intent, records, None)
     if decision.action is Action.PRICE:
-        return decide(intent, records, (yield from _price_or_error(session, intent)))
+        return decide(intent, records, (yield from caught(find_price(session, intent))))
     return decision
-
-
-def _price_or_error(session: Session, intent: Intent) -> Flow[Price | SumeError]:
-    try:
-        return (yield from find_price(session, intent))
-    except SumeError as error:
-        return error
 
 
 class _Purchase:
@@ -179,7 +172,7 @@ class _Purchase:
             asked_at, decision = time.monotonic(), (yield from session.in_thread(self._claim))
             if decision.action is Action.PRICE:
                 # Price. Then claim the key, and reserve the price in every budget.
-                self._price = yield from _price_or_error(self._session, self._intent)
+                self._price = yield from caught(find_price(session, self._intent))
                 asked_at, decision = time.monotonic(), (yield from session.in_thread(self._claim))
             if decision.action not in (Action.BUY, Action.RESEND):
                 return decision
