@@ -198,7 +198,7 @@ class GraphContext:
         starts = [message for message in self._earlier if starts_turn(message)]
         turn = read_turn(self.fields.get("sume_turn")).get("name") or (starts and starts[-1].id)
         turns = [since_turn_start(self._earlier), *(turn for turn, _ in self._outer)]
-        before = conversation.messages[: max(conversation.position, 0)]
+        before = conversation.messages[: conversation.position + 1]
         earlier, unfinished = conversation.earlier_turns()
         questions = next(_questions_by_step(self._earlier), [])
         return Branch(
@@ -279,16 +279,21 @@ def _last_reply(messages: Sequence[BaseMessage]) -> AIMessage:
 def _calls_in(messages: Iterable[BaseMessage]) -> dict[str, bool]:
     """Return whether each tool call got its result, by its name in `Entry.callers`."""
     calls: dict[str, bool] = {}
-    reply, ours = None, set()
+    reply, ours, unnamed = None, set(), list[str]()
     for message in messages:
         if isinstance(message, AIMessage):
-            reply = message.id
+            reply, unnamed = message.id, []
             calls |= {f"{reply}/{call['id']}": False for call in message.tool_calls}
             ours = {call["id"] for call in message.tool_calls if call["name"].startswith("sume_")}
         elif isinstance(message, ToolMessage):
             # An application closes a stopped call with a message of its own, which has no record.
             is_stand_in = message.tool_call_id in ours and not message.artifact
-            calls[f"{reply}/{message.tool_call_id}"] = message.status != "error" and not is_stand_in
+            name = f"{reply}/{message.tool_call_id}"
+            calls[name] = message.status != "error" and not is_stand_in
+            unnamed += [] if message.name else [name]
+        elif starts_turn(message):
+            # A subagent's call never has a record. Its stand-in names no tool, and gets no reply.
+            calls |= dict.fromkeys(unnamed, False)
     return calls
 
 

@@ -27,7 +27,7 @@ from ..tools.records import Generation
 from ..transport.flow import Flow, T
 from .approval import ANSWERS_CHANNEL, Approver
 from .context import GraphContext
-from .execute import SumeTool, paid_tools
+from .execute import paid_tools
 from .model import InputRecorder, mark, with_labels, with_metadata
 from .state import GENERATIONS, SumeInputs, highest, latest, sume_start_turn
 from .tools import approval_session, pass_down, sume_tools
@@ -107,7 +107,8 @@ class SumeMiddleware(Parking, AgentMiddleware[SumeAgentState, Any]):
             fixed=fixed,
         )
         self.tools = list({tool.name: tool for tool in (*standard, *extra_tools)}.values())
-        if any(tool.options.parks for tool in self.tools if isinstance(tool, SumeTool)):
+        has_parking_tool = any(tool.options.parks for tool in paid_tools(self.tools).values())
+        if has_parking_tool or not isinstance(wait, bool):
             self._park_with(sume._session)
 
     def before_agent(self, state: SumeAgentState, runtime: Runtime[Any]) -> dict[str, Any]:

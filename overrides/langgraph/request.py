@@ -7,6 +7,7 @@ text are a model's words.
 
 from __future__ import annotations
 
+import re
 from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -57,6 +58,8 @@ _HALF = 10
 _SAMPLES = 4096
 #: How many checkpoints back to look for the start of a replayed turn.
 _MAX_STEPS = 50
+#: How LangChain's middleware ends a turn that the model has not finished. Only the text shows it.
+_GAVE_UP = re.compile(r"Model call (failed after|limits exceeded)|('.+' t|T)ool call limit reached")
 
 
 class Conversation:
@@ -82,6 +85,11 @@ class Conversation:
         self._opening = as_messages(state_fields(self.place.root.opening).get(self.key))
         if not any(map(starts_turn, self.messages)) and any(map(starts_turn, self._opening)):
             self.messages = self._opening  # The request has been summarised since the run began.
+        #: The model numbers the attachments that it can still see.
+        self._visible = [*self.messages, *own]
+        if any(is_summary(m) and m not in self._opening for m in self.messages):
+            kept = {message.id for message in self.messages}  # Put back what this run summarised.
+            self.messages = [*(m for m in self._opening if m.id not in kept), *self.messages]
         self._starts = [i for i, message in enumerate(self.messages) if starts_turn(message)]
         #: What `facts` returned when the turn began, in the graph around this one and in this one.
         self._outer_facts = read_turn(self.inherited("sume_turn"))
@@ -163,7 +171,7 @@ class Conversation:
 
     @property
     def attachments(self) -> dict[object, list[Attachment]]:
-        return by_message([*self.messages, *self.own])
+        return by_message(self._visible)
 
     @property
     def is_brief(self) -> bool:
@@ -207,7 +215,14 @@ class Conversation:
         def names(positions: Sequence[int]) -> frozenset[str]:
             return frozenset(n for i in positions for n in (self._name(i), self._histories[i][1]))
 
-        return names([i for i in self._starts if i < self.position]), names(self._unfinished)
+        # If a summary has replaced the request of a turn that was cut short, its marks name it.
+        first, marked = min(self._unfinished, default=self.position), set[str]()
+        if self._starts and self.messages[first].type == "human":
+            turn = since_turn_start(self.messages[:first])
+            marks = map(read_mark, turn if _is_cut_short(turn) else ())
+            marked = {mark["message"] for mark in marks if "message" in mark}
+        earlier = [i for i in self._starts if i < self.position]
+        return names(earlier) | marked, names(self._unfinished) | marked
 
     @cached_property
     def attempts(self) -> list[int]:
@@ -418,8 +433,10 @@ def since_turn_start(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
 def _is_cut_short(turn: Sequence[BaseMessage], *, default: bool = False) -> bool:
     """Whether the model was still to run again. `default` is for a turn that made no call."""
     replies = [message for message in turn if isinstance(message, AIMessage)]
-    if not replies or not replies[-1].tool_calls:
+    if not replies:
         return default
+    if not replies[-1].tool_calls:
+        return bool(_GAVE_UP.match(replies[-1].text))
     results = {m.tool_call_id: read_record(m.artifact) for m in turn if isinstance(m, ToolMessage)}
     # A call that has no result counts as pending.
     records = (results.get(c["id"] or "", {"status": PENDING}) for c in replies[-1].tool_calls)

@@ -82,7 +82,9 @@ class Step:
         self._request = context.request | {"payer": sorted(payer)}
         self._session = sessions[0]
         reuses = any(each.tool.options.reuses for each in terms.values())
-        self._uses_lists = reuses and context.state is not None
+        # A subagent, or a run with no checkpointer, has no records of earlier requests' takes.
+        lacks_records = context.place.has_neighbours or self._request["id"] is not None
+        self._uses_lists = (reuses or lacks_records) and context.state is not None
         self._lock = threading.Lock()
         #: Entries hold no URL's signature. These are the arguments as they are sent, by digest.
         self._signed: dict[str, dict[str, Any]] = {}

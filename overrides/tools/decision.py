@@ -382,10 +382,10 @@ def _second_answers(
     claims: Mapping[str, Claim],
     branch: Branch,
 ) -> list[int]:
-    """A weak model says both yes and no to one question, and would pay for what it has taken."""
+    """A weak model answers one question twice, and would pay for what it has just taken."""
     yeses = {position for position, entry in got.items() if _is_shown(entry["key"], claims, branch)}
-    noes = [p for p, wish in wishes.items() if wish.wants_another and p not in yeses]
-    return [p for p in noes[max(branch.asked - len(yeses), 0) :] if p not in got] if yeses else []
+    noes = sorted(wishes.keys() - got.keys(), key=lambda p: (not wishes[p].wants_another, p))
+    return noes[max(branch.asked - len(yeses), 0) :] if yeses else []
 
 
 def _holding(wish: Wish, purchase: Entry, *, reused: bool) -> Entry:

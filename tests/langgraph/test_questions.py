@@ -92,6 +92,15 @@ def test_yes_and_no_to_one_question_takes_the_purchase_and_buys_nothing(
     assert ids(told[-1:]) == [fake.charges[1].id]
 
 
+@pytest.mark.parametrize("also", ["A cup", "A mug"])
+def test_a_yes_by_id_beside_the_paid_call_buys_nothing(make_chat, fake, also):
+    """The model says yes in both ways, or repeats the call that was asked about."""
+    chat = make_chat(marks=True)
+    [job] = ids(chat.turn(run("A cup")))
+    _, taken, refused = chat.replay(run("A mug"), [get_result(job), run(also)])
+    assert (ids([taken]), refused.status, len(fake.charges)) == ([job], "error", 1)
+
+
 def test_two_questions_can_get_a_yes_and_a_no_in_one_message(make_chat, fake):
     chat = make_chat(marks=True)
     [job] = ids(chat.turn(run("A cup")))

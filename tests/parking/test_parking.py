@@ -12,6 +12,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import HumanMessage, ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command
@@ -425,6 +426,20 @@ def test_only_an_agent_that_parks_gets_the_wait_node(make_studio):
     agent = create_agent(studio.model, middleware=[Preset(True)])
     agent.invoke({"messages": [HumanMessage(ASK)], "business_id": "order-1"})
     assert studio.director.answers == BOTH
+
+
+def test_the_middleware_parks_for_tools_that_are_given_to_the_agent(make_studio, fake):
+    studio = make_studio()
+    options = {"generation_spend_cap_usd": 2, "wait": "interrupt"}
+    agent = create_agent(
+        studio.model,
+        sume_tools(studio.sume, **options),
+        middleware=[SumeMiddleware(studio.sume, tools=[], **options)],
+        checkpointer=InMemorySaver(),
+    )
+    fake.hold()
+    state = agent.invoke({"messages": [HumanMessage(ASK)]}, {"configurable": {"thread_id": "7"}})
+    assert len(state["__interrupt__"][0].value["jobs"]) == 2
 
 
 def test_bad_arguments_are_refused_with_the_remedy(make_studio):

@@ -73,6 +73,26 @@ def test_a_label_on_the_parent_reaches_the_subagent(open_stage):
     assert results(*ends) == [charge.id for charge in fake.charges]
 
 
+def test_on_reword_buy_gives_a_subagents_new_request_a_new_result(open_stage):
+    stage, fake = open_stage(on_reword="buy")
+    stage.script.repeats_its_words()
+    ends, _ = managed(stage)
+    stage.ask(ASK)
+    stage.replay("model")
+    stage.ask("One more, please")
+    assert results(*ends) == [fake.charges[n].id for n in (0, 0, 1)]
+
+
+def test_on_reword_buy_keeps_request_ids_apart_with_no_checkpointer(open_stage):
+    stage, fake = open_stage(on_reword="buy")
+    stage.script.repeats_its_words()
+    stage.graph = stage.agent()
+    states = [
+        stage.run(request(ASK), thread(sume_request_id=id_), durability=None) for id_ in "aba"
+    ]
+    assert results(*states) == [fake.charges[n].id for n in (0, 1, 0)]
+
+
 def approve_all(stage, state):
     """Return how many calls were asked about."""
     asked = 0

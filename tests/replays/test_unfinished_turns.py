@@ -1,0 +1,117 @@
+"""A purchase that the user never saw is not bought again, whatever has closed its turn."""
+
+import pytest
+from langchain.agents.middleware import (
+    ModelCallLimitMiddleware,
+    ModelRetryMiddleware,
+    SummarizationMiddleware,
+    ToolCallLimitMiddleware,
+)
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+
+from sume_client.overrides.demo.model import ScriptedModel
+from tests.scenarios.graph.agents import fail_to_answer, results, stop
+from tests.scenarios.graph.harness import staged
+from tests.scenarios.graph.models import BOAT, CUP
+from tests.scenarios.graph.replays import ASK
+from tests.scenarios.graph.stage import request, thread
+from tests.scenarios.graph.teams import BRIEF, managed
+
+
+@pytest.fixture
+def on_stage(tmp_path):
+    with staged(tmp_path, way="agent", rewords=True) as stage_and_fake:
+        yield stage_and_fake
+
+
+def say(stage, text):
+    return stage.run({"messages": [*stage.results_for_open_calls(), HumanMessage(text)]})
+
+
+@pytest.mark.parametrize("words", [ASK, "Try again"])
+@pytest.mark.parametrize(
+    "middleware",
+    [
+        ModelRetryMiddleware(max_retries=0),
+        ModelCallLimitMiddleware(run_limit=1),
+        ToolCallLimitMiddleware(run_limit=1, exit_behavior="end"),
+    ],
+    ids=lambda middleware: middleware.name,
+)
+def test_a_notice_that_middleware_gave_up_is_no_answer(on_stage, middleware, words):
+    stage, fake = on_stage
+    stage.graph = stage.agent(stage.saver, middleware=middleware)
+    stage.script.plan = [[CUP], [BOAT]]
+    if isinstance(middleware, ModelRetryMiddleware):
+        fail_to_answer(stage, fake)
+    else:
+        stage.ask(ASK)
+    stage.graph, stage.script.plan = stage.agent(stage.saver), [[CUP]]
+    assert results(stage.ask(words)) == [charge.id for charge in fake.charges]
+    assert results(stage.ask(words)) == [fake.charges[1].id]
+
+
+def summarise(stage, *, keep):
+    """Summarise once in each turn, before its first call."""
+
+    class Once(SummarizationMiddleware):
+        def before_model(self, state, runtime):
+            is_mid_turn = isinstance(state["messages"][-1], ToolMessage)
+            return None if is_mid_turn else super().before_model(state, runtime)
+
+    writer = ScriptedModel(script=lambda messages: AIMessage("They talked."))
+    middleware = Once(writer, trigger=("messages", 2), keep=("messages", keep))
+    stage.graph = stage.agent(stage.saver, before_model=middleware)
+
+
+@pytest.mark.parametrize("words", [ASK, "Try again"])
+@pytest.mark.parametrize("fail", [stop, fail_to_answer])
+def test_a_summary_does_not_hide_that_the_last_turn_failed(on_stage, fail, words):
+    stage, fake = on_stage
+    summarise(stage, keep=1)
+    fail(stage, fake)
+    assert results(say(stage, words)) == [charge.id for charge in fake.charges]
+    assert results(say(stage, words)) == [fake.charges[1].id]
+
+
+def test_a_request_that_comes_again_and_is_summarised_at_once_is_free(on_stage):
+    stage, fake = on_stage
+    summarise(stage, keep=3)
+    states = [stage.run(request(ASK, id="message-1")) for _ in range(2)]
+    assert results(*states) == [charge.id for charge in fake.charges] * 2
+
+
+@pytest.mark.parametrize("fail", [stop, fail_to_answer])
+def test_a_failed_turn_is_known_after_its_request_was_summarised(on_stage, fail):
+    stage, fake = on_stage
+    fail(stage, fake)
+    first = stage.graph.get_state(thread()).values["messages"][0]
+    summary = HumanMessage("They talked.", id=first.id)
+    summary.additional_kwargs["lc_source"] = "summarization"
+    closing = stage.results_for_open_calls()
+    state = stage.run({"messages": [summary, *closing, HumanMessage("Try again")]})
+    assert results(state) == [charge.id for charge in fake.charges]
+    assert results(stage.ask("One more")) == [fake.charges[1].id]
+
+
+@pytest.mark.parametrize("how", ["parked", "stopped"])
+def test_an_abandoned_subagents_job_is_found_some_turns_later(on_stage, how):
+    """The application has closed the parent's call with a message that looks like a result."""
+    stage, fake = on_stage
+    stage.options = {"wait": "interrupt" if how == "parked" else True}
+    stage.reopen()
+    ends, manager = managed(stage)
+    if how == "parked":
+        fake.hold()
+        assert stage.ask(ASK)["__interrupt__"]
+        fake.release()
+        assert stage.contender.client.ledger.reconcile().settled
+    else:
+        stop(stage, fake)
+    manager.steps = []
+    say(stage, "Any news?")
+    manager.steps = [[BRIEF]]
+    say(stage, "Where is it?")
+    say(stage, "One more")
+    assert results(*ends) == [charge.id for charge in fake.charges]
+    assert len(fake.charges) == 2
