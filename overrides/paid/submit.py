@@ -43,7 +43,7 @@ from ..session import Session
 from ..transport.api import Retries, logger
 from ..transport.exchange import SendMonitor
 from ..transport.failures import SendFailure, unreadable
-from ..transport.flow import Flow, Queue, Sleep, caught
+from ..transport.flow import Flow, Queue, Sleep
 from .prepare import Intent
 from .pricing import find_price
 from .rules import Action, Decision, Price, ambiguous_repeat_error, decide, outcome_unknown_error
@@ -172,7 +172,10 @@ class _Purchase:
             asked_at, decision = time.monotonic(), (yield from session.in_thread(self._claim))
             if decision.action is Action.PRICE:
                 # Price. Then claim the key, and reserve the price in every budget.
-                self._price = yield from caught(find_price(session, self._intent))
+                try:
+                    self._price = yield from find_price(session, self._intent)
+                except SumeError as error:  # a lost send can still be looked for
+                    self._price = error
                 asked_at, decision = time.monotonic(), (yield from session.in_thread(self._claim))
             if decision.action not in (Action.BUY, Action.RESEND):
                 return decision
