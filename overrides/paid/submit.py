@@ -95,8 +95,15 @@ def preview(session: Session, intent: Intent) -> Flow[Decision]:
     records = yield from recovery.look_up(session, intent)
     decision = decide(intent, records, None)
     if decision.action is Action.PRICE:
-        return decide(intent, records, (yield from caught(find_price(session, intent))))
+        return decide(intent, records, (yield from _price_or_error(session, intent)))
     return decision
+
+
+def _price_or_error(session: Session, intent: Intent) -> Flow[Price | SumeError]:
+    try:
+        return (yield from find_price(session, intent))
+    except SumeError as error:
+        return error
 
 
 class _Purchase:
@@ -172,10 +179,7 @@ class _Purchase:
             asked_at, decision = time.monotonic(), (yield from session.in_thread(self._claim))
             if decision.action is Action.PRICE:
                 # Price. Then claim the key, and reserve the price in every budget.
-                try:
-                    self._price = yield from find_price(session, self._intent)
-                except SumeError as error:  # a lost send can still be looked for
-                    self._price = error
+                self._price = yield from _price_or_error(self._session, self._intent)
                 asked_at, decision = time.monotonic(), (yield from session.in_thread(self._claim))
             if decision.action not in (Action.BUY, Action.RESEND):
                 return decision
