@@ -42,14 +42,14 @@ class Validator:
     def read(self, arguments: object) -> dict[str, Any]:
         """Return the cleaned arguments, or raise `Refusal`."""
         try:
-            checked: dict[str, Any] = self.model.model_validate(arguments).root
+            return dict(self.model.model_validate(arguments).root)
         except pydantic.ValidationError as error:
             problems = [
                 f"{'.'.join(path) or 'arguments'}: {message}"
                 for path, message in list_errors(error)[:_MAX_PROBLEMS]
             ]
-            raise Refusal(f"Correct the arguments. {'; '.join(problems)}.") from None
-        return checked
+        # Raised outside `except`. Python cannot collect a cycle through pydantic 2.9's error.
+        raise Refusal(f"Correct the arguments. {'; '.join(problems)}.")
 
 
 def shorten(description: str) -> str:
