@@ -7,6 +7,7 @@ If a part that protects money is missing, this raises before anything is bought.
 # No postponed annotations here: LangGraph injects `config` and `runtime` by their annotations.
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple, NoReturn
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import ToolCall
+from langchain_core.messages import BaseMessage, ToolCall
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import set_config_context, var_child_runnable_config
 from langchain_core.tools import StructuredTool
@@ -31,6 +32,8 @@ from langgraph.types import Command, interrupt
 from ..errors import SumeError
 from ..session import Session
 from ..transport.flow import Flow
+
+_GAVE_UP = re.compile(r"Model call (failed after|limits exceeded)|('.+' t|T)ool call limit reached")
 
 
 @dataclass(eq=False)
@@ -91,7 +94,10 @@ class _Watcher(BaseCallbackHandler):
             parent.opening, parent.first_step = input, metadata.get("langgraph_step", 0)
 
     def on_chain_end(self, output: Any, /, *, run_id: UUID, **more: Any) -> None:  # type: ignore[override]
-        self.runs.pop(run_id, None)
+        if run := self.runs.pop(run_id, None):
+            messages = output.get("messages") if isinstance(output, dict) else None
+            if isinstance(messages, list) and any(map(has_given_up, messages[-1:])):
+                run.has_failed = True  # Like a subagent that raises, it has handed nothing over.
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **more: Any) -> None:
         # An interrupt, or a hand-over to the parent graph, travels as an exception too.
@@ -143,6 +149,11 @@ class Place:
     def is_new_input(self) -> bool:
         """`False` for a resume or a replay."""
         return not isinstance(self.root.input, Command | None)
+
+
+def has_given_up(message: object) -> bool:
+    """Whether it is the notice with which LangChain's middleware ends an unfinished turn."""
+    return isinstance(message, BaseMessage) and bool(_GAVE_UP.match(message.text))
 
 
 def read_channel(config: RunnableConfig, name: str) -> Any:

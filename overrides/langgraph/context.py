@@ -289,7 +289,8 @@ def _calls_in(messages: Iterable[BaseMessage]) -> dict[str, bool]:
             # An application closes a stopped call with a message of its own, which has no record.
             is_stand_in = message.tool_call_id in ours and not message.artifact
             name = f"{reply}/{message.tool_call_id}"
-            calls[name] = message.status != "error" and not is_stand_in
+            has_failed = message.status == "error" or _compat.has_given_up(message)
+            calls[name] = not (has_failed or is_stand_in)
             unnamed += [] if message.name else [name]
         elif starts_turn(message):
             # A subagent's call never has a record. Its stand-in names no tool, and gets no reply.

@@ -7,7 +7,6 @@ text are a model's words.
 
 from __future__ import annotations
 
-import re
 from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -33,7 +32,14 @@ from ..tools.attachments import Attachment, by_message
 from ..tools.decision import STEPS_BETWEEN_RUNS
 from ..tools.records import PENDING, Generation, Request, digest, read_record
 from ..transport.settings import read_name
-from ._compat import Place, earlier_checkpoints, has_next_task, read_channel, was_queued_before
+from ._compat import (
+    Place,
+    earlier_checkpoints,
+    has_given_up,
+    has_next_task,
+    read_channel,
+    was_queued_before,
+)
 
 #: The key in a reply's `response_metadata` under which `model.mark` stores its digests.
 MARK = "sume"
@@ -58,8 +64,6 @@ _HALF = 10
 _SAMPLES = 4096
 #: How many checkpoints back to look for the start of a replayed turn.
 _MAX_STEPS = 50
-#: How LangChain's middleware ends a turn that the model has not finished. Only the text shows it.
-_GAVE_UP = re.compile(r"Model call (failed after|limits exceeded)|('.+' t|T)ool call limit reached")
 
 
 class Conversation:
@@ -436,7 +440,7 @@ def _is_cut_short(turn: Sequence[BaseMessage], *, default: bool = False) -> bool
     if not replies:
         return default
     if not replies[-1].tool_calls:
-        return bool(_GAVE_UP.match(replies[-1].text))
+        return has_given_up(replies[-1])
     results = {m.tool_call_id: read_record(m.artifact) for m in turn if isinstance(m, ToolMessage)}
     # A call that has no result counts as pending.
     records = (results.get(c["id"] or "", {"status": PENDING}) for c in replies[-1].tool_calls)

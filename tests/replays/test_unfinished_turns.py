@@ -1,6 +1,7 @@
 """A purchase that the user never saw is not bought again, whatever has closed its turn."""
 
 import pytest
+from langchain.agents import create_agent
 from langchain.agents.middleware import (
     ModelCallLimitMiddleware,
     ModelRetryMiddleware,
@@ -8,6 +9,7 @@ from langchain.agents.middleware import (
     ToolCallLimitMiddleware,
 )
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import tool
 
 from sume_client.overrides.demo.model import ScriptedModel
 from tests.scenarios.graph.agents import fail_to_answer, results, stop
@@ -15,7 +17,7 @@ from tests.scenarios.graph.harness import staged
 from tests.scenarios.graph.models import BOAT, CUP
 from tests.scenarios.graph.replays import ASK
 from tests.scenarios.graph.stage import request, thread
-from tests.scenarios.graph.teams import BRIEF, managed
+from tests.scenarios.graph.teams import BRIEF, Manager, managed
 
 
 @pytest.fixture
@@ -49,6 +51,33 @@ def test_a_notice_that_middleware_gave_up_is_no_answer(on_stage, middleware, wor
     stage.graph, stage.script.plan = stage.agent(stage.saver), [[CUP]]
     assert results(stage.ask(words)) == [charge.id for charge in fake.charges]
     assert results(stage.ask(words)) == [fake.charges[1].id]
+
+
+@pytest.mark.parametrize("steps", [[[BRIEF], [BRIEF]], [[BRIEF]]], ids=["at once", "next turn"])
+def test_a_subagent_that_gave_up_has_handed_nothing_over(on_stage, steps):
+    """Its model fails once, after the purchase, and the parent calls it again."""
+    stage, fake = on_stage
+    script, failures = stage.script, [ConnectionError()]
+
+    def failing_once(messages):
+        if failures and isinstance(messages[-1], ToolMessage):
+            raise failures.pop()
+        return script(messages)
+
+    @tool
+    def task(description: str, subagent_type: str) -> str:
+        """Give a brief to the studio."""
+        ends.append(studio.invoke({"messages": [HumanMessage(description)]}))
+        return ends[-1]["messages"][-1].text
+
+    ends, manager = [], Manager(rewrites=True)
+    stage.script, manager.steps = failing_once, steps
+    studio = stage.agent(middleware=ModelRetryMiddleware(max_retries=0))
+    stage.graph = create_agent(ScriptedModel(script=manager), [task], checkpointer=stage.saver)
+    stage.ask(ASK)
+    if len(ends) == 1:
+        stage.ask("Try again")
+    assert results(ends[1]) == [charge.id for charge in fake.charges]
 
 
 def summarise(stage, *, keep):
