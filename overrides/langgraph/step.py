@@ -94,7 +94,6 @@ class Step:
         #: By slot, the entries that are known to have won one.
         self._winners: dict[str, Entry] = {}
         self._foreign: set[str] = set()
-        self._new_keys: set[str] = set()
 
     def preview(self) -> Flow[dict[int, Take | Refusal]]:
         """Give what each call would get, by position."""
@@ -175,8 +174,6 @@ class Step:
                 if wishes:
                     outcomes |= self._decide(ledger, wishes, position, is_allowed, writes)
                 self._outcomes = outcomes
-                takes = [each for each in outcomes.values() if isinstance(each, Take)]
-                self._new_keys |= {take.key for take in takes if take.is_new}
                 planning += calls if writes else []
 
         while True:
@@ -273,7 +270,7 @@ class Step:
             records = {e["key"]: branch.records.get(e["key"]) for e in entries}
             received = {key for key, r in records.items() if r and r["status"] == "completed"}
             claims = update.claims(records.keys() - received)
-            known = Known(entries, claims, reserved, lists.takes(update), self._new_keys)
+            known = Known(entries, claims, reserved, lists.takes(update))
             plan = decide(wishes, known, branch)
             outcomes = self._outcomes_of(plan, known)
             if writes:

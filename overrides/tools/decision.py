@@ -114,8 +114,6 @@ class Known(NamedTuple):
     #: For each wording: the take after the highest that has been listed, and the lower ones that
     #: have not. Other requests have the rest.
     takes: Mapping[str, tuple[int, list[int]]] = {}
-    #: New keys from this message's earlier plans. A call is not asked about another call's.
-    planned: Collection[str] = ()
 
 
 class Plan(NamedTuple):
@@ -146,12 +144,13 @@ def decide(wishes: Mapping[int, Wish], known: Known, branch: Branch) -> Plan:
     request_ids = [*dict.fromkeys(entry["request"]["id"] for entry in pool.values())]
 
     # The best pairs choose first: every reuse before any question, and real purchases first.
-    pairs = []
+    pairs, ours = [], {wish.entry["holder"] for wish in wishes.values()}
     for position, key in itertools.product(wishes.keys() - got.keys(), pool):
         column, overlap = compare(wishes[position].entry, pool[key], branch.text)
         action = _action(wishes[position], key, relations[key], column, known.claims, branch)
-        holder = wishes[position].entry["holder"]
-        is_siblings = key in known.planned and pool[key]["holder"] != holder
+        # A call is not asked about what another call of its message is buying.
+        holder = pool[key]["holder"]
+        is_siblings = holder in ours and holder != wishes[position].entry["holder"]
         if action == REUSE or (action == ASK and not is_siblings):
             is_reuse = action == REUSE and (key in real or column == IDENTICAL)
             fit = request_ids.index(pool[key]["request"]["id"]), column, relations[key], -overlap

@@ -131,6 +131,17 @@ def test_one_approve_buys_only_for_the_subagent_whose_question_was_shown(open_st
     assert len(fake.charges) == len(shown) == 2
 
 
+def test_a_second_call_to_the_subagent_is_bought_after_a_pause(open_stage):
+    """The new run knows only from the parent's messages that the first call has its result."""
+    stage, fake = open_stage()
+    ends, manager = managed(stage)
+    manager.steps = [[BRIEF], [BRIEF]]
+    stage.run(request(ASK), interrupt_after=["tools"])
+    stage.run(None)
+    assert results(*ends) == [charge.id for charge in fake.charges]
+    assert len(fake.charges) == 2
+
+
 def test_a_subagent_that_raised_has_handed_nothing_over(open_stage):
     """Its tool's error becomes a message, and the parent calls it again in the same turn."""
     stage, fake = open_stage()

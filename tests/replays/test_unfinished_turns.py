@@ -123,6 +123,15 @@ def test_a_failed_turn_is_known_after_its_request_was_summarised(on_stage, fail)
     assert results(stage.ask("One more")) == [fake.charges[1].id]
 
 
+def test_an_older_request_that_comes_again_is_still_the_request_after_a_pause(on_stage):
+    """It is not the last message, and the model has not yet written a mark that names it."""
+    stage, fake = on_stage
+    for number in range(2):
+        stage.run(request(ASK, id=f"message-{number}"))
+    stage.run(request(ASK, id="message-0"), interrupt_before=["model"])
+    assert results(stage.run(None)) == [fake.charges[0].id]
+
+
 @pytest.mark.parametrize("how", ["parked", "stopped"])
 def test_an_abandoned_subagents_job_is_found_some_turns_later(on_stage, how):
     """The application has closed the parent's call with a message that looks like a result."""
