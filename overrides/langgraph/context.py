@@ -279,22 +279,24 @@ def _last_reply(messages: Sequence[BaseMessage]) -> AIMessage:
 def _calls_in(messages: Iterable[BaseMessage]) -> dict[str, bool]:
     """Return whether each tool call got its result, by its name in `Entry.callers`."""
     calls: dict[str, bool] = {}
-    reply, ours, unnamed = None, set(), list[str]()
+    reply, ours, unread = AIMessage(""), set(), list[str]()
     for message in messages:
         if isinstance(message, AIMessage):
-            reply, unnamed = message.id, []
-            calls |= {f"{reply}/{call['id']}": False for call in message.tool_calls}
-            ours = {call["id"] for call in message.tool_calls if call["name"].startswith("sume_")}
+            reply, unread = message, []
+            calls |= {f"{reply.id}/{call['id']}": False for call in reply.tool_calls}
+            ours = {call["id"] for call in reply.tool_calls if call["name"].startswith("sume_")}
         elif isinstance(message, ToolMessage):
+            name = f"{reply.id}/{message.tool_call_id}"
             # An application closes a stopped call with a message of its own, which has no record.
             is_stand_in = message.tool_call_id in ours and not message.artifact
-            name = f"{reply}/{message.tool_call_id}"
             has_failed = message.status == "error" or _compat.has_given_up(message)
             calls[name] = not (has_failed or is_stand_in)
-            unnamed += [] if message.name else [name]
+            # A subagent's call never has a record. Its stand-in gets no reply. Nor does the result
+            # with which some graphs end, but that one names its tool, and no model was to follow.
+            if not message.name or "loops" in read_mark(reply):
+                unread.append(name)
         elif starts_turn(message):
-            # A subagent's call never has a record. Its stand-in names no tool, and gets no reply.
-            calls |= dict.fromkeys(unnamed, False)
+            calls |= dict.fromkeys(unread, False)
     return calls
 
 

@@ -383,8 +383,10 @@ def _second_answers(
 ) -> list[int]:
     """A weak model answers one question twice, and would pay for what it has just taken."""
     yeses = {position for position, entry in got.items() if _is_shown(entry["key"], claims, branch)}
-    noes = sorted(wishes.keys() - got.keys(), key=lambda p: (not wishes[p].wants_another, p))
-    return noes[max(branch.asked - len(yeses), 0) :] if yeses else []
+    # A call that an earlier plan let through still counts, so that planning again allows no more.
+    noes = [p for p in wishes.keys() - yeses if not (p in got and got[p]["reused"])]
+    noes.sort(key=lambda p: (p not in got, not wishes[p].wants_another, p))
+    return [p for p in noes[max(branch.asked - len(yeses), 0) :] if p not in got] if yeses else []
 
 
 def _holding(wish: Wish, purchase: Entry, *, reused: bool) -> Entry:

@@ -11,13 +11,14 @@ from langchain.agents.middleware import (
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 
+from sume_client.langgraph import SumeMiddleware
 from sume_client.overrides.demo.model import ScriptedModel
 from tests.scenarios.graph.agents import fail_to_answer, results, stop
 from tests.scenarios.graph.harness import staged
 from tests.scenarios.graph.models import BOAT, CUP
 from tests.scenarios.graph.replays import ASK
 from tests.scenarios.graph.stage import request, thread
-from tests.scenarios.graph.teams import BRIEF, Manager, managed
+from tests.scenarios.graph.teams import BRIEF, Manager, Studio, managed
 
 
 @pytest.fixture
@@ -153,3 +154,19 @@ def test_an_abandoned_subagents_job_is_found_some_turns_later(on_stage, how):
     say(stage, "One more")
     assert results(*ends) == [charge.id for charge in fake.charges]
     assert len(fake.charges) == 2
+
+
+def test_a_stand_in_that_names_its_tool_is_no_result_if_the_model_never_read_it(on_stage):
+    """The parent's mark shows that its model was to run again."""
+    stage, fake = on_stage
+    studio, manager, sume = Studio(stage), Manager(rewrites=True), stage.contender.client
+    rules = SumeMiddleware(sume, generation_spend_cap_usd=2, tools=[])
+    model = ScriptedModel(script=manager)
+    stage.graph = create_agent(model, [studio.tool()], middleware=[rules], checkpointer=stage.saver)
+    stop(stage, fake)
+    [stand_in], manager.steps = stage.results_for_open_calls(), []
+    stand_in.name = "task"
+    stage.run({"messages": [stand_in, HumanMessage("Any news?")]})
+    manager.steps = [[BRIEF]]
+    say(stage, "Where is it?")
+    assert results(*studio.ends) == [charge.id for charge in fake.charges]
