@@ -44,9 +44,11 @@ from sume_client.overrides.demo.model import Rewording, ScriptedModel, tool_call
 from sume_client.testing import FakeSume
 from tests.scenarios.graph.harness import staged
 from tests.scenarios.graph.stage import request, thread
+from tests.scenarios.graph.teams import managed
 from tests.support.proxy import Proxy
 from tests.support.servers import Postgres, Redis
 
+IDS = {"user_id": "ann", "sume_request_id": "message-1"}
 STORED = """
 SELECT (SELECT sum(length(checkpoint) + length(metadata)) FROM checkpoints)
      + (SELECT sum(length(channel) + length(value)) FROM writes)
@@ -106,7 +108,7 @@ def mark_bytes(way):
     return max(added(turn[1]) for turn in turns)
 
 
-def round_trips(server, on_reword, **setup):
+def round_trips(server, on_reword, *, delegates=False, **setup):
     """Return the round trips for a new paid call, and for a reworded replay of it."""
 
     def count(run):
@@ -120,14 +122,17 @@ def round_trips(server, on_reword, **setup):
         Proxy(server.url()) as proxy,
         staged(folder, ledger=proxy.url, rewords=True, on_reword=on_reword, **setup) as (stage, _),
     ):
+        if delegates:
+            managed(stage)
         count(lambda: stage.ask("Warm up"))  # It connects and creates the tables.
         new = count(lambda: stage.ask("A teaser"))
         checkpoint = stage.before("model", visit=3)
         return new, count(lambda: stage.run(None, checkpoint.config))
 
 
-def added_round_trips(server, **setup):
-    reuse, buy = (round_trips(server, on_reword, **setup) for on_reword in ("reuse", "buy"))
+def added_round_trips(server, *, delegates=False, **setup):
+    reuse = round_trips(server, "reuse", delegates=delegates, **setup)
+    buy = round_trips(server, "buy", **setup)  # A subagent would keep lists even with this.
     return reuse[0] - buy[0], reuse[1] - buy[1]
 
 
@@ -189,8 +194,9 @@ def measure() -> list[tuple[str, str, str]]:
         for case, given, settings in [
             ("", {}, {}),
             (", with a `business_id` in the state", {"business_id": "order-42"}, {}),
-            (", with ids in the config", {}, {"sume_business_id": "order-42", "user_id": "ann"}),
+            (", with ids in the config", {}, {"sume_business_id": "order-42", **IDS}),
             (", with a `user_id` too", {"business_id": "order-42"}, {"user_id": "ann"}),
+            (", and a request id", {"business_id": "order-42"}, IDS),
         ]
         for generations in (20, 200)
     ]
@@ -203,7 +209,12 @@ def measure() -> list[tuple[str, str, str]]:
     rows.append(("CPU a call for 100 calls in a message, over 10", f"{ratio:.2f}", "at most 1.5"))
     for name, kind in [("PostgreSQL", Postgres), ("Redis", Redis)]:
         with kind() as server:
-            for case, setup in [("", {}), (", with approval", {"approve_above_usd": 0})]:
+            for case, setup in [
+                ("", {}),
+                (", with approval", {"approve_above_usd": 0}),
+                (", in a subagent", {"delegates": True}),
+                (", in a subagent with approval", {"delegates": True, "approve_above_usd": 0}),
+            ]:
                 new, replay = added_round_trips(server, way="agent", **setup)
                 what = f"Ledger round trips that matching adds to a call, on {name}{case}"
                 rows.append((what, f"{new:+} when new, {replay:+} on a replay", "at most 3"))
