@@ -1,11 +1,13 @@
 """CPU for one call, and cold start time, compared with httpx and two other SDKs."""
 
+import itertools
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from tests.benchmarks import stub
 from tests.benchmarks.rounds import interleave, seconds_each, show
@@ -40,6 +42,7 @@ def call(text):
     client.images.generate(prompt=text)
 """,
 }
+PROCESSES = 3
 _HEAD = "import os, sys, time\nurl, ledger = sys.argv[1:]\n"
 _ONCE = "call(os.urandom(8).hex())"
 _ON_REQUEST = """
@@ -76,13 +79,15 @@ def _cpu(pythons, url):
         print(file=worker.stdin, flush=True)
         return float(worker.stdout.readline())
 
+    # One process can be slow for its whole life, so each contender has several.
     with ExitStack() as stack:
         contenders = {}
-        for name, python in pythons.items():
-            command = _command(python, name, _ON_REQUEST, url, "memory://")
+        for name, number in itertools.product(pythons, range(PROCESSES)):
+            command = _command(pythons[name], name, _ON_REQUEST, url, "memory://")
             worker = subprocess.Popen(command, stdin=-1, stdout=-1, text=True)
-            contenders[name] = partial(ask, stack.enter_context(worker))
-        cpu = interleave(contenders, 25)
+            contenders[name, number] = partial(ask, stack.enter_context(worker))
+        each = interleave(contenders, 25)
+    cpu = {name: median(each[name, number] for number in range(PROCESSES)) for name in pythons}
     what = "CPU for one guarded Agent Completion, memory ledger"
     return [(what, _compare(cpu, "ours", f"{cpu['httpx'] * 1e6:.0f} µs"), "1.25 or less")]
 
